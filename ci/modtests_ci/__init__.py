@@ -1,0 +1,1 @@
+"""Plan, shard, run and merge any pytest suite. Imports neither torch nor `modtests`."""

@@ -1,0 +1,158 @@
+"""The `[tool.modtests]` table of pyproject.toml, validated once."""
+
+import dataclasses
+import datetime
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from modtests_ci.backends import BUILT_IN, Backend
+from modtests_ci.errors import UsageError, suggest
+from modtests_ci.patterns import matches, matches_name
+from modtests_ci.records.plan import AXES
+
+Positive = Annotated[int, Meta(ge=1)]
+Names = str | tuple[str, ...]
+
+
+class _Table(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+    pass
+
+
+class Entry(_Table, frozen=True, kw_only=True):
+    """Selects tests by id, backend and axes; all that are given must match."""
+
+    reason: Annotated[str, Meta(min_length=1)]
+    test: str | None = None
+    backend: str | None = None
+    module: str | None = None
+    check: str | None = None
+    device: str | None = None
+    dtype: str | None = None
+    mode: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.selectors:
+            raise ValueError(f"An entry must select by test, backend, {', '.join(AXES)}")
+
+    @property
+    def selectors(self) -> dict[str, str]:
+        given = {key: getattr(self, key) for key in ("test", "backend", *AXES)}
+        return {key: pattern for key, pattern in given.items() if pattern is not None}
+
+    def selects(self, test: str, backend: str, axes: Mapping[str, str]) -> bool:
+        if self.test is not None and not matches(self.test, test):
+            return False
+        names = {**axes, "backend": backend}
+        return all(
+            key in names and matches_name(pattern, names[key])
+            for key, pattern in self.selectors.items()
+            if key != "test"
+        )
+
+
+class Quarantine(Entry, frozen=True, kw_only=True):
+    until: datetime.date
+
+
+class Xfail(Entry, frozen=True, kw_only=True):
+    raises: str | None = None
+
+
+class BackendTable(_Table, frozen=True):
+    device: str | None = None
+    imports: str | None = msgspec.field(default=None, name="import")
+    visible_devices: str | None = None
+    runner: Names | None = None
+    shards: Positive | None = None
+
+
+class Config(_Table, frozen=True):
+    """Top-level keys are the defaults of the command-line options of the same names."""
+
+    backend: Names | None = None
+    builtin: bool | None = None
+    module: Names | None = None
+    check: Names | None = None
+    dtype: Names | None = None
+    slow: bool | None = None
+    shards: Positive | None = None
+    target_minutes: Annotated[float, Meta(gt=0)] | None = None
+    workers: Positive | None = None
+    devices: str | tuple[int | str, ...] | None = None
+    cold: bool | None = None
+    retries: Annotated[int, Meta(ge=0)] | None = None
+    timeout: Annotated[float, Meta(gt=0)] | None = None
+    seed: Annotated[int, Meta(ge=0)] | None = None
+    explain: bool | None = None
+    variant: str | None = None
+    out: str | None = None
+    history: str | None = None
+    commit: str | None = None
+    fail_on_flaky: bool | None = None
+
+    quarantine: tuple[Quarantine, ...] = ()
+    xfail: tuple[Xfail, ...] = ()
+    backends: dict[str, BackendTable] = {}
+
+    def __post_init__(self) -> None:
+        for name, table in self.backends.items():
+            if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+                raise ValueError(f"Name backend {name!r} with lower-case letters, digits and _")
+            if table.device is None and name not in BUILT_IN:
+                raise ValueError(f'Backend {name!r} needs a torch device type: device = "{name}"')
+
+    @property
+    def all_backends(self) -> dict[str, Backend]:
+        """The built-in backends as adjusted, then the declared ones."""
+        backends = dict(BUILT_IN)
+        for name, table in self.backends.items():
+            given = {k: v for k, v in msgspec.structs.asdict(table).items() if v is not None}
+            if isinstance(table.runner, str):
+                given["runner"] = (table.runner,)
+            backends[name] = dataclasses.replace(backends.get(name, Backend(name, name)), **given)
+        return backends
+
+    def find_backend(self, name: str) -> Backend:
+        backends = self.all_backends
+        if name.casefold() not in backends:
+            raise UsageError(
+                f"There is no backend {name!r}. {suggest(name, backends)} "
+                "Declare your own under [tool.modtests.backends.NAME] in pyproject.toml."
+            )
+        return backends[name.casefold()]
+
+
+def find_project(start: Path) -> Path | None:
+    """The nearest pyproject.toml in or above `start`."""
+    candidates = (folder / "pyproject.toml" for folder in (start, *start.parents))
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def load_config(start: Path) -> Config:
+    path = find_project(start)
+    if path is None:
+        return Config()
+    try:
+        project = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {path}: {error}. Save it as valid TOML in UTF-8.") from None
+    try:
+        return msgspec.convert(project.get("tool", {}).get("modtests", {}), Config)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{path}, [tool.modtests]: {_advise(str(error))}") from None
+
+
+def _advise(complaint: str) -> str:
+    unknown = re.search(r"unknown field `(.*?)`", complaint)
+    if unknown is None:
+        return f"{complaint}."
+    tables = {"$.quarantine": Quarantine, "$.xfail": Xfail, "$.backends": BackendTable}
+    table = next((kind for where, kind in tables.items() if where in complaint), Config)
+    keys = [field.encode_name for field in msgspec.structs.fields(table)]
+    return f"{complaint}. {suggest(unknown[1], keys)}"

@@ -1,0 +1,1 @@
+"""What every pytest process loads: `--mt-` options, stable ids, axes, seeds and device hooks."""

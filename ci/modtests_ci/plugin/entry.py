@@ -1,0 +1,101 @@
+"""The pytest entry point. A suite that does not use modtests sees only unused options."""
+
+import random
+import sys
+
+import pytest
+
+from modtests_ci.config import find_project
+from modtests_ci.errors import UsageError
+from modtests_ci.plugin import filters, hookspecs, options
+from modtests_ci.plugin.identity import AXES_MARK, axes_of, seed_of
+from modtests_ci.plugin.xfail import KnownFailures
+
+DEVICES_MARK = "mt_devices"
+
+RUNS_NO_TEST = pytest.StashKey[bool]()
+"""Set in `config.stash` by a process that only directs workers, and must not touch a device."""
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(hookspecs)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.add_options(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", f"{AXES_MARK}(module, check, device, dtype, mode): a test's place in the matrix"
+    )
+    config.addinivalue_line(
+        "markers", f"{DEVICES_MARK}(count): the test needs this many devices, or is skipped"
+    )
+    if config.option.mt_seed is not None:
+        config.pluginmanager.register(_Seeding())
+    path = find_project(config.invocation_params.dir)
+    if path and b"tool.modtests" in path.read_bytes() and options.project(config).xfail:
+        named = options.requested_backends(config)
+        backend = named[0].name if named else "cpu"
+        config.pluginmanager.register(KnownFailures(options.project(config).xfail, backend))
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    backends = options.requested_backends(config)
+    if config.option.collectonly or config.stash.get(RUNS_NO_TEST, False):
+        return
+    for backend in backends:
+        try:
+            config.hook.pytest_modtests_require(backend=backend)
+        except UsageError as error:
+            raise pytest.UsageError(str(error)) from None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(
+    session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
+) -> None:
+    given = {axis: config.getoption(f"mt_{axis}") for axis in options.FILTERS}
+    patterns = {axis: names for axis, names in given.items() if names}
+    if not patterns:
+        return
+    try:
+        kept = filters.select([axes_of(item) for item in items], patterns)
+    except UsageError as error:
+        if not session.testsfailed:
+            raise pytest.UsageError(str(error)) from None
+        kept = [False] * len(items)  # The name may well be in the file that failed to import.
+    config.hook.pytest_deselected(items=[i for i, k in zip(items, kept, strict=True) if not k])
+    items[:] = [item for item, keep in zip(items, kept, strict=True) if keep]
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    needed = devices_needed(item)
+    if needed < 2:
+        return
+    config = item.config
+    named = options.requested_backends(config)
+    name = axes_of(item).get("device") or (named[0].name if named else "cpu")
+    backend = options.project(config).find_backend(name)
+    count = config.hook.pytest_modtests_device_count(backend=backend) or 1
+    if count < needed:
+        pytest.skip(f"needs {needed} {backend.name} devices, and has {count}")
+
+
+def devices_needed(item: pytest.Item) -> int:
+    mark = item.get_closest_marker(DEVICES_MARK)
+    return 1 if mark is None else int(mark.args[0] if mark.args else mark.kwargs.get("count", 2))
+
+
+class _Seeding:
+    """Seeds before the fixtures, so that a fixture that seeds has the last word."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        seed = seed_of(item)
+        random.seed(seed)
+        if "numpy" in sys.modules:
+            sys.modules["numpy"].random.seed(seed)
+        item.config.hook.pytest_modtests_seed(seed=seed)

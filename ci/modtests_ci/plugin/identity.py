@@ -1,0 +1,55 @@
+"""A test's id, axes and seed: the same on every machine, wherever the code lies."""
+
+import functools
+import hashlib
+import sys
+from pathlib import Path
+
+import pytest
+
+from modtests_ci.records.plan import Axes
+
+AXES_MARK = "mt_axes"
+
+
+def id_of(item: pytest.Item) -> str:
+    """pytest's node id, with the path of an installed package's file starting at the package.
+
+    pytest derives that path from the root directory and the arguments, so it would name the
+    virtual environment, or be empty.
+    """
+    path, separator, rest = item.nodeid.partition("::")
+    path = _installed_path(item.path, item.config.rootpath) or path
+    # A lone surrogate, as from an undecodable file name, cannot be written as UTF-8.
+    return (path + separator + rest).encode(errors="backslashreplace").decode()
+
+
+def axes_of(item: pytest.Item) -> Axes:
+    """The axes from every `mt_axes` mark on the test; the nearest mark wins."""
+    axes: Axes = {}
+    for mark in item.iter_markers(AXES_MARK):
+        axes = {name: str(value) for name, value in mark.kwargs.items()} | axes
+    return axes
+
+
+def seed_of(item: pytest.Item) -> int:
+    """A 32-bit seed from the run's seed and the test's id, whatever the shard or order."""
+    key = f"{item.config.option.mt_seed or 0}:{id_of(item)}"
+    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=4).digest())
+
+
+@functools.cache
+def _installed_path(file: Path, root: Path) -> str | None:
+    """The path from the top-level package, unless the file is one of the project's own."""
+    for folder in file.parents:
+        if folder == root:
+            return None
+        if folder.name in ("site-packages", "dist-packages"):
+            return file.relative_to(folder).as_posix()
+    top = file
+    while (top.parent / "__init__.py").is_file():
+        top = top.parent
+    if top == file:
+        bases = [folder for folder in file.parents[1:] if str(folder) in sys.path]
+        return file.relative_to(bases[0]).as_posix() if bases else None
+    return file.relative_to(top.parent).as_posix()

@@ -1,0 +1,77 @@
+"""The `--mt-` options: declaring them, reading them, and writing them for a child process."""
+
+import pytest
+
+from modtests_ci.backends import Backend
+from modtests_ci.config import Config, load_config
+from modtests_ci.errors import UsageError
+from modtests_ci.records.plan import Selection
+
+FILTERS = ("module", "check", "dtype")
+
+_PROJECT = pytest.StashKey[Config]()
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("modtests")
+    group.addoption(
+        "--mt-backend",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="Make cells for this backend, which must be present. May repeat. "
+        "Default: cpu, cuda and any other accelerator present.",
+    )
+    for axis in FILTERS:
+        group.addoption(
+            f"--mt-{axis}",
+            action="append",
+            default=[],
+            metavar="NAME",
+            help=f"Keep only the cells of this {axis}; * is a wildcard. May repeat.",
+        )
+    group.addoption(
+        "--mt-seed",
+        type=int,
+        metavar="N",
+        help="Seed every test from N and its id. Without it only cells are seeded, from 0.",
+    )
+    group.addoption("--mt-slow", action="store_true", help="Add the checks that cost seconds.")
+
+
+def pytest_arguments(selection: Selection, backend: str, seed: int) -> list[str]:
+    """The arguments with which planner, workers and reruns all collect the same tests."""
+    return [
+        f"--mt-backend={backend}",
+        f"--mt-seed={seed}",
+        *(f"--mt-module={name}" for name in selection.modules),
+        *(f"--mt-check={name}" for name in selection.checks),
+        *(f"--mt-dtype={name}" for name in selection.dtypes),
+        *(["--mt-slow"] if selection.slow else []),
+        *(["--mt-builtin"] if selection.builtin else []),
+        *selection.pytest_args,
+    ]
+
+
+def hash_seed(seed: int) -> dict[str, str]:
+    """The environment in which a set of strings has the same order in every process."""
+    return {"PYTHONHASHSEED": str(seed % 2**32)}
+
+
+def project(config: pytest.Config) -> Config:
+    """The project's `[tool.modtests]` table."""
+    if _PROJECT not in config.stash:
+        try:
+            config.stash[_PROJECT] = load_config(config.invocation_params.dir)
+        except UsageError as error:
+            raise pytest.UsageError(str(error)) from None
+    return config.stash[_PROJECT]
+
+
+def requested_backends(config: pytest.Config) -> list[Backend]:
+    """The backends asked for by name; none under plain pytest, by default."""
+    try:
+        named = (project(config).find_backend(name) for name in config.option.mt_backend)
+        return list(dict.fromkeys(named))
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None

@@ -1,0 +1,164 @@
+"""results.jsonl: what happened in one shard, one event a line, appended as it happens.
+
+A shard's folder holds this file and a copy of the plan. The first line is `Started`. A resumed
+shard appends another `Started`. A journal whose last event is not `Finished` was cut off.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from modtests_ci.errors import UsageError
+from modtests_ci.records.formats import decode
+from modtests_ci.records.plan import Axes, Revision
+
+JOURNAL_FILE = "results.jsonl"
+
+AttemptOutcome = Literal["passed", "failed", "error", "crashed", "timeout", "skipped", "xfailed"]
+FAILURES = frozenset({"failed", "error", "crashed", "timeout"})
+
+Cause = Literal["deterministic", "seed", "order", "random", "not-reproduced"]
+
+
+class Attempt(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One execution of a test: set-up, call and teardown together."""
+
+    outcome: AttemptOutcome
+    seconds: float
+    message: str
+    """Empty for a pass, the reason for a skip. For a failure the first line is the error, as in
+    `ValueError: too big`; the traceback or stack and the captured output follow."""
+    worker: str = ""
+    """One process, named uniquely within a journal. Its attempts are in the order it ran them."""
+    host: str = ""
+    device: str = ""
+    """The entry of the visibility mask that the worker saw; empty without one."""
+    started: float = 0.0
+    """Seconds since the epoch."""
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome in FAILURES
+
+    @property
+    def headline(self) -> str:
+        return self.message.partition("\n")[0]
+
+
+class Environment(Struct, frozen=True):
+    host: str = ""
+    python: str = ""
+    torch: str = ""
+    """Empty where torch is not installed."""
+    devices: tuple[str, ...] = ()
+    """The model name of each device."""
+    revision: Revision = Revision()
+
+
+class Explanation(Struct, frozen=True):
+    """Why a test fails, as far as experiments showed."""
+
+    cause: Cause
+    polluter: str | None = None
+    failing_seed: int | None = None
+    passing_seed: int | None = None
+    rate: float | None = None
+    evidence: str = ""
+    """One sentence on what was tried and seen."""
+
+
+class _Event(Struct, frozen=True, tag_field="event", tag=str.lower):
+    pass
+
+
+class Started(_Event, frozen=True):
+    format: int
+    plan: str
+    shard: str
+    execution: str
+    """Unique to this start, so that a second copy of the folder is known for what it is."""
+    time: float
+    job_attempt: int = 1
+    """Which attempt of the CI job this is. The highest decides, then the latest `time`."""
+    workers: int = 1
+    environment: Environment = Environment()
+
+
+class Collected(_Event, frozen=True):
+    """How the runner's collection differs from the plan's."""
+
+    unplanned: dict[str, Axes] = {}
+    """All tests that only the runner has, whichever shard `Plan.adopter` gives them to."""
+    absent: tuple[str, ...] = ()
+    """This shard's tests that only the planner had."""
+
+
+class Ran(_Event, frozen=True, gc=False):
+    test: str
+    attempt: Attempt
+
+
+class Problem(_Event, frozen=True):
+    """A failure outside the tests: collection, a session hook, a coverage threshold."""
+
+    message: str
+
+
+class Note(_Event, frozen=True):
+    """Something that the summary should say, and that changes no verdict."""
+
+    message: str
+
+
+class Explained(_Event, frozen=True):
+    test: str
+    explanation: Explanation
+
+
+class Finished(_Event, frozen=True):
+    time: float
+    interrupted: bool = False
+
+
+Event = Started | Collected | Ran | Problem | Note | Explained | Finished
+
+_ENCODER = msgspec.json.Encoder()
+_DECODER = msgspec.json.Decoder(Event)
+
+
+@dataclass(frozen=True, slots=True)
+class Journal:
+    started: Started
+    events: tuple[Event, ...]
+    """Those after the first line."""
+    damaged_lines: int = 0
+
+    @property
+    def finished(self) -> Finished | None:
+        """`None` if the shard never ended. Explanations come after the end."""
+        last = next((e for e in reversed(self.events) if not isinstance(e, Explained)), None)
+        return last if isinstance(last, Finished) else None
+
+
+def encode(event: Event) -> bytes:
+    return _ENCODER.encode(event) + b"\n"
+
+
+def read_journal(path: Path) -> Journal:
+    """All that can be read of a journal. Raises `UsageError` if not even its first line can."""
+    events: list[Event] = []
+    damaged = 0
+    try:
+        with path.open("rb") as lines:
+            started = decode(lines.readline(), Started, path)
+            for line in filter(bytes.strip, lines):
+                try:
+                    events.append(_DECODER.decode(line))
+                except (msgspec.DecodeError, UnicodeError, RecursionError):
+                    damaged += 1
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Copy the shard again.") from None
+    return Journal(started, tuple(events), damaged)

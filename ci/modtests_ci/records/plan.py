@@ -1,0 +1,97 @@
+"""plan.json: every test of a run, and the shard that owes its result."""
+
+import zlib
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from modtests_ci.errors import UsageError, suggest
+from modtests_ci.records.formats import decode
+
+PLAN_FILE = "plan.json"
+AXES = ("module", "check", "device", "dtype", "mode")
+
+Axes = dict[str, str]
+
+
+class Revision(Struct, frozen=True):
+    """Which code ran."""
+
+    commit: str = ""
+    """Empty when unknown."""
+    changes: str = ""
+    """A digest of what is not committed; empty for a clean tree."""
+    branch: str = ""
+    on_default_branch: bool = False
+
+
+class Selection(Struct, frozen=True):
+    """Which tests pytest is asked for."""
+
+    pytest_args: tuple[str, ...] = ()
+    builtin: bool = False
+    modules: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    slow: bool = False
+
+
+class Shard(Struct, frozen=True):
+    id: str
+    backend: str
+    tests: tuple[str, ...]
+    """In the order of collection. May be empty."""
+    seconds: float
+    """The expected time from its first test to its last, on the planned workers."""
+    estimates: tuple[float, ...] = ()
+    """The expected seconds of each test; empty without history."""
+    axes: dict[str, Axes] = {}
+    """By test id, for the tests that have any."""
+
+
+class PlanError(Struct, frozen=True):
+    """A failure during collection. It fails the run; the tests that were found still run."""
+
+    backend: str
+    message: str
+
+
+class Plan(Struct, frozen=True):
+    format: int
+    id: str
+    """A digest of what is planned: equal on all machines that plan the same."""
+    shards: tuple[Shard, ...]
+    selection: Selection = Selection()
+    seed: int = 0
+    variant: str = ""
+    retries: int = 2
+    timeout: float = 300.0
+    revision: Revision = Revision()
+    errors: tuple[PlanError, ...] = ()
+
+    def shard(self, id: str) -> Shard:
+        for shard in self.shards:
+            if shard.id == id.casefold():
+                return shard
+        ids = [shard.id for shard in self.shards]
+        raise UsageError(f"The plan has no shard {id!r}. {suggest(id, ids)}")
+
+    def adopter(self, test: str, backend: str) -> Shard:
+        """The one shard that runs a test which the runners collect and the planner did not."""
+        shards = [shard for shard in self.shards if shard.backend == backend]
+        return shards[zlib.crc32(test.encode()) % len(shards)]
+
+
+def read_plan(path: Path) -> Plan:
+    try:
+        return decode(path.read_bytes(), Plan, path)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {path}: {error.strerror}. `modtests plan` writes it; "
+            "--out names its folder."
+        ) from None
+
+
+def write_plan(plan: Plan, path: Path) -> None:
+    path.write_bytes(msgspec.json.encode(plan))

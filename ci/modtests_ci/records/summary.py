@@ -1,0 +1,138 @@
+"""summary.json: the merged run. Every output is a view of this record and nothing else."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from modtests_ci.records.journal import Attempt, Environment, Explanation
+from modtests_ci.records.plan import Axes, Revision
+
+SUMMARY_FILE = "summary.json"
+
+Verdict = Literal["passed", "failed", "incomplete"]
+Outcome = Literal["passed", "failed", "flaky", "skipped", "xfailed", "quarantined", "missing"]
+
+EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "incomplete": 3}
+
+
+class Counts(Struct, frozen=True):
+    total: int = 0
+    passed: int = 0
+    failed: int = 0
+    flaky: int = 0
+    skipped: int = 0
+    xfailed: int = 0
+    quarantined: int = 0
+    missing: int = 0
+
+
+class Past(Struct, frozen=True, gc=False):
+    """What history knew of a test before this run."""
+
+    status: Literal["new", "already-failing", "known-flaky"]
+    since: str = ""
+    """For `already-failing`: the first commit of the default branch's failing streak."""
+    runs: int = 0
+    flaky_runs: int = 0
+    interval: tuple[float, float] = (0.0, 1.0)
+    """A 95% interval for the flake rate."""
+    recent: str = ""
+    """One letter a run, oldest first: p passed, F failed, k flaky, s skipped, - not run."""
+    suspect: bool = False
+    """It flips often across commits, which hints at flakiness and does not prove it."""
+
+
+class Result(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One test, counted once."""
+
+    id: str
+    backend: str
+    variant: str
+    shard: str
+    outcome: Outcome
+    axes: Axes
+    attempts: tuple[Attempt, ...]
+    """Oldest first, those of earlier attempts of the CI job included."""
+    reason: str = ""
+    """Why it is missing or quarantined."""
+    command: str = ""
+    """Reproduces it; for a failed, flaky or quarantined test of a planned run."""
+    past: Past | None = None
+    """For a failed, flaky or quarantined test, when there is a history."""
+    explanation: Explanation | None = None
+
+
+class Group(Struct, frozen=True):
+    """Failures of one cause."""
+
+    title: str
+    """As in `212 failures: every bfloat16 cell of Conv1d and Conv2d on cuda; cpu passes`."""
+    tests: tuple[str, ...]
+    cause: str
+    """The error's first line, with numbers and addresses taken out."""
+    members: tuple[int, ...]
+    """Indices into `Summary.tests`, since an id may stand there once a backend and variant.
+    The first is the example to show."""
+
+
+class Error(Struct, frozen=True):
+    """Something wrong outside the tests."""
+
+    shard: str
+    message: str
+    verdict: Literal["failed", "incomplete"] = "failed"
+
+
+class Note(Struct, frozen=True):
+    """Advice that changes no verdict."""
+
+    message: str
+    snippet: str = ""
+    """Text to copy as it is, such as a quarantine entry."""
+
+
+class ShardRun(Struct, frozen=True):
+    id: str
+    backend: str
+    variant: str
+    state: Literal["finished", "interrupted", "cut-off", "absent"]
+    tests: int
+    planned_seconds: float
+    started: float = 0.0
+    seconds: float = 0.0
+    workers: int = 0
+    job_attempt: int = 1
+    environment: Environment = Environment()
+
+
+class Summary(Struct, frozen=True):
+    format: int
+    verdict: Verdict
+    counts: Counts
+    tests: tuple[Result, ...]
+    groups: tuple[Group, ...]
+    """Largest first."""
+    errors: tuple[Error, ...]
+    notes: tuple[Note, ...] = ()
+    shards: tuple[ShardRun, ...] = ()
+    scope: str = ""
+    """Empty for a whole run; else what the verdict covers, as in `shard cpu-2 of 4 alone`."""
+    revision: Revision = Revision()
+    seed: int | None = None
+
+
+class FlakyTest(Struct, frozen=True):
+    """A row of `modtests flaky`."""
+
+    id: str
+    backend: str
+    variant: str
+    runs: int
+    flaky_runs: int
+    interval: tuple[float, float]
+    wasted_seconds: float
+    """What its failed attempts on code that also passed have cost."""
+    recent: str
+    """As `Past.recent`."""
+    suspect: bool = False
+    """Listed apart: it only flips across commits."""

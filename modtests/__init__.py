@@ -1,0 +1,1 @@
+"""Test every PyTorch module on every device and dtype."""
