@@ -1,0 +1,24 @@
+"""Every concrete class of torch.nn as cases, each with a reference written from its formula.
+
+A family is a file of this package with a function ``cases()``. Files whose names start with an
+underscore hold what the families share.
+"""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from modtests.case import Case
+
+__all__ = ["cases"]
+
+
+def cases() -> Iterator[Case]:
+    """Yield the cases of every family, in the same order on every machine."""
+    for name in sorted(found.name for found in pkgutil.iter_modules(__path__)):
+        if not name.startswith("_"):
+            yield from importlib.import_module(f"{__name__}.{name}").cases()
