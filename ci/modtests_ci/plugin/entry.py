@@ -8,6 +8,7 @@ import pytest
 from modtests_ci.config import find_project
 from modtests_ci.errors import UsageError
 from modtests_ci.plugin import filters, hookspecs, options
+from modtests_ci.plugin.collection import LeaveOut
 from modtests_ci.plugin.identity import AXES_MARK, axes_of, seed_of
 from modtests_ci.plugin.xfail import KnownFailures
 
@@ -34,6 +35,8 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     if config.option.mt_seed is not None:
         config.pluginmanager.register(_Seeding())
+    if config.option.mt_leave_out:
+        config.pluginmanager.register(LeaveOut(config.option.mt_leave_out))
     path = find_project(config.invocation_params.dir)
     if path and b"tool.modtests" in path.read_bytes() and options.project(config).xfail:
         named = options.requested_backends(config)

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ from modtests_ci.records.plan import Axes
 AXES_MARK = "mt_axes"
 
 
-def id_of(item: pytest.Item) -> str:
+def id_of(item: pytest.Item | pytest.Collector) -> str:
     """pytest's node id, with the path of an installed package's file starting at the package.
 
     pytest derives that path from the root directory and the arguments, so it would name the
@@ -32,6 +31,13 @@ def axes_of(item: pytest.Item) -> Axes:
     return axes
 
 
+def group_of(item: pytest.Item) -> str | None:
+    """The `xdist_group`, named as xdist names it: tests of one group share a worker."""
+    marks = item.iter_markers("xdist_group")
+    names = {str(m.args[0] if m.args else m.kwargs.get("name", "default")) for m in marks}
+    return "_".join(sorted(names)) if names else None
+
+
 def seed_of(item: pytest.Item) -> int:
     """A 32-bit seed from the run's seed and the test's id, whatever the shard or order."""
     key = f"{item.config.option.mt_seed or 0}:{id_of(item)}"
@@ -49,7 +55,4 @@ def _installed_path(file: Path, root: Path) -> str | None:
     top = file
     while (top.parent / "__init__.py").is_file():
         top = top.parent
-    if top == file:
-        bases = [folder for folder in file.parents[1:] if str(folder) in sys.path]
-        return file.relative_to(bases[0]).as_posix() if bases else None
-    return file.relative_to(top.parent).as_posix()
+    return None if top == file else file.relative_to(top.parent).as_posix()

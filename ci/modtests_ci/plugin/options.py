@@ -1,5 +1,7 @@
 """The `--mt-` options: declaring them, reading them, and writing them for a child process."""
 
+import argparse
+
 import pytest
 
 from modtests_ci.backends import Backend
@@ -37,6 +39,7 @@ def add_options(parser: pytest.Parser) -> None:
         help="Seed every test from N and its id. Without it only cells are seeded, from 0.",
     )
     group.addoption("--mt-slow", action="store_true", help="Add the checks that cost seconds.")
+    group.addoption("--mt-leave-out", action="append", default=[], help=argparse.SUPPRESS)
 
 
 def pytest_arguments(selection: Selection, backend: str, seed: int) -> list[str]:
@@ -49,6 +52,7 @@ def pytest_arguments(selection: Selection, backend: str, seed: int) -> list[str]
         *(f"--mt-dtype={name}" for name in selection.dtypes),
         *(["--mt-slow"] if selection.slow else []),
         *(["--mt-builtin"] if selection.builtin else []),
+        *(f"--mt-leave-out={file}" for file in selection.left_out),
         *selection.pytest_args,
     ]
 

@@ -35,6 +35,8 @@ class Selection(Struct, frozen=True):
     checks: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
     slow: bool = False
+    left_out: tuple[str, ...] = ()
+    """Files whose import killed or hung the planner. Each is one of `Plan.errors`."""
 
 
 class Shard(Struct, frozen=True):

@@ -1,0 +1,78 @@
+"""A scratch project in which tests run the real commands, as real processes."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+_OUTSIDE = ("GITHUB_", "CI_", "BUILDKITE", "PYTEST_", "MODTESTS_", "COV_", "GIT_", "FORCE_COLOR")
+
+
+@dataclass
+class Project:
+    path: Path
+    env: dict = field(default_factory=dict)
+
+    def write(self, name, text):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(textwrap.dedent(text), encoding="utf-8")
+        return file
+
+    def start(self, *command, env=None, **options):
+        """Start a process here; stdout and stderr are one pipe."""
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_OUTSIDE)}
+        # hypothesis's plugin is installed for our own tests, and is slow to load.
+        quick = {"PYTEST_ADDOPTS": "-p no:hypothesispytest"}
+        defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "cwd": self.path}
+        return subprocess.Popen(
+            [str(word) for word in command],
+            env=inherited | quick | self.env | (env or {}),
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            **defaults | options,
+        )
+
+    def call(self, *command, exit=0, input=None, **options):
+        """The output of a command that must end with status `exit` (`None`: with any)."""
+        if input is not None:
+            options["stdin"] = subprocess.PIPE
+        with self.start(*command, **options) as process:
+            try:
+                output, _ = process.communicate(input, timeout=600)
+            finally:
+                process.kill()
+        assert exit is None or process.returncode == exit, output
+        return output
+
+    def modtests(self, *args, **options):
+        return self.call(sys.executable, "-m", "modtests", *args, **options)
+
+    def pytest(self, *args, **options):
+        return self.call(sys.executable, "-m", "pytest", *args, **options)
+
+    def json(self, name):
+        return json.loads((self.path / name).read_bytes())
+
+    def summary(self, out="test-results"):
+        return self.json(f"{out}/summary.json")
+
+    def outcomes(self, out="test-results"):
+        return {test["id"]: test["outcome"] for test in self.summary(out)["tests"]}
+
+
+@pytest.fixture
+def project(tmp_path):
+    path = tmp_path / "project"
+    path.mkdir()
+    return Project(path)
