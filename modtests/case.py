@@ -1,0 +1,108 @@
+"""How to build a module, how to call it, and what is known about it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import torch
+from torch import nn
+
+from modtests_ci.errors import UsageError
+
+if TYPE_CHECKING:
+    from modtests.engine.trial import Trial
+
+Mode = Literal["train", "eval"]
+Errors = type[BaseException] | tuple[type[BaseException], ...]
+
+MODES: tuple[Mode, ...] = ("train", "eval")
+
+
+@dataclass(frozen=True, slots=True)
+class Xfail:
+    """A known failure of one case. It is strict: where it applies and the check passes, that fails.
+
+    `check`, `dtype`, `backend` and `mode` each take one value or a tuple; left out, they mean all.
+    With `raises` or `match` (a regular expression), any other failure is still a failure.
+    """
+
+    check: str | tuple[str, ...]
+    reason: str
+    _: KW_ONLY
+    dtype: torch.dtype | tuple[torch.dtype, ...] = ()
+    backend: str | tuple[str, ...] = ()
+    mode: Mode | tuple[Mode, ...] = ()
+    raises: Errors | None = None
+    match: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.reason.strip():
+            raise UsageError(f"Xfail({self.check!r}) needs a reason. Say why it fails.")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Case:
+    """One way to build and call a module: `Case(nn.Linear, args=(4, 2), inputs=[(3, 4)])`.
+
+    Nothing is built or drawn until a check runs. Cases with one `name` share their cells, and a
+    cell reports each case that fails. `dataclasses.replace` gives a variation.
+    """
+
+    factory: Callable[..., nn.Module]
+    """A module class, or any function that returns a new module."""
+    args: Sequence[Any] = ()
+    """The factory's arguments. Makers are drawn, a `Case` is built, and modules and tensors are
+    copied for each build; floating ones follow the cell's dtype. A tuple is just a tuple here."""
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    inputs: Sequence[Any] = ()
+    """The call's arguments. A tuple of ints is the shape of a Gaussian tensor, and `()` is 0-dim.
+    Tensors are copied; makers (`modtests.inputs`) and functions without arguments are drawn; other
+    tuples, lists and dicts hold more of these; anything else, such as `[4, 4]`, is passed on."""
+    kw_inputs: Mapping[str, Any] = field(default_factory=dict)
+    """The call's keyword arguments, written like `inputs`."""
+    method: str = "forward"
+    name: str = ""
+    """The `module` axis of the cells. By default the name of the class or function."""
+
+    reference: Callable[..., Any] | None = None
+    """`reference(m, *inputs, **kw_inputs)`: what the call should return, in the same nesting.
+
+    It runs on the CPU, on float64 (or complex128) copies of the values that the module got, and
+    autograd gives the expected gradients. `m` is a `modtests.State`: `m.weight`, `m.training`,
+    `m.option("eps", 1e-5)`. Without a reference, the module's own float64 run stands in.
+    """
+    raises: Errors | None = None
+    """Makes this an error case, which only the `errors` check runs. The call must raise this; or
+    the factory must, if the case has no inputs."""
+    match: str | None = None
+    """A regular expression that the message of `raises` must contain."""
+
+    dtypes: Sequence[torch.dtype] = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+    """Add `torch.complex64` and `torch.complex128` for a module that supports them."""
+    modes: Sequence[Mode] | None = None
+    """By default both; but only train if `modes_differ` is False."""
+    modes_differ: bool | None = None
+    """Whether train and eval give other outputs or state for these inputs. Checked if declared."""
+    keeps_channels_last: bool | None = None
+    """Whether a channels-last input gives a channels-last output, or else a contiguous one.
+    Checked if declared."""
+    derivatives: Literal[0, 1, 2] | None = None
+    """How many derivatives finite differences should confirm: 0 for a surrogate gradient, 1 for no
+    double backward. By default 2, with a skip where the module has no second derivative."""
+    batch_dim: int | None = 0
+    """Where inputs and outputs have their batch. None for an unbatched call."""
+    mixes_batch: bool = False
+    """Samples affect each other on purpose."""
+    perturb: bool = True
+    """Add noise to parameters that start as one constant, and to saved buffers that start as all
+    zeros or all ones, so that ignoring them shows."""
+
+    tolerance: float | Mapping[torch.dtype, float] | None = None
+    """In place of the rule: the error allowed, as a share of a tensor's largest value."""
+    xfail: Sequence[Xfail] = ()
+    only: Sequence[str] | None = None
+    """The only checks to run, for a case with a narrow purpose: huge values, a large sample."""
+    checks: Sequence[Callable[["Trial"], None]] = ()
+    """Checks of your own, each named after its function and run per device, dtype and mode. One
+    gets a `modtests.Trial` and raises AssertionError."""
