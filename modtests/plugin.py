@@ -1,1 +1,53 @@
-"""The torch side of the pytest plugin."""
+"""The torch side of the pytest plugin. It imports torch only for a test that needs a device."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from modtests.devices.presence import INSTALL_TORCH, count_devices, has_torch
+from modtests_ci.backends import Backend
+
+SUITES = Path(__file__).with_name("suites")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("modtests").addoption(
+        "--mt-builtin", action="store_true", help="Name the built-in suites as one more path."
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.mt_builtin:
+        _add_suites(config)
+
+
+def _add_suites(config: pytest.Config) -> None:
+    if not has_torch():
+        raise pytest.UsageError(f"The built-in suites need torch. {INSTALL_TORCH}")
+    # As with any path argument, `testpaths` and the current folder then no longer apply.
+    given = config.args if config.args_source is config.ArgsSource.ARGS else []
+    config.args = list(dict.fromkeys([*given, str(SUITES)]))
+    config.args_source = config.ArgsSource.ARGS
+
+
+def pytest_modtests_require(backend: Backend) -> None:
+    count_devices(backend)
+
+
+def pytest_modtests_device_count(backend: Backend) -> int:
+    return count_devices(backend)
+
+
+def pytest_modtests_seed(seed: int) -> None:
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+
+
+def pytest_modtests_synchronize(backend: Backend) -> None:
+    if backend.device in ("cpu", "sim"):
+        return
+    runtime = getattr(sys.modules.get("torch"), backend.device, None)
+    if synchronize := getattr(runtime, "synchronize", None):
+        synchronize()

@@ -1,0 +1,1 @@
+"""Finding and using devices. Only `presence`, `probe` and `selection` import without torch."""

@@ -1,0 +1,54 @@
+"""Puts a backend's device to use, and leaves the process as it was."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+
+from modtests.devices import sim
+from modtests.devices.presence import count_devices
+from modtests_ci.backends import Backend
+
+
+@contextlib.contextmanager
+def use(backend: Backend) -> Iterator[torch.device]:
+    """Yield the device as its tensors report it, index included. May raise `DeviceAbsent`."""
+    count_devices(backend)
+    if backend.device == "cpu":
+        yield torch.device("cpu")
+    elif backend.device == "sim":
+        with sim.simulate() as device:
+            yield device
+    else:
+        with without_tf32():
+            yield torch.empty(0, device=backend.device).device
+
+
+def second_device(backend: Backend, first: torch.device) -> torch.device | None:
+    """Another device of the backend than the one that `use` gave, if this process sees one."""
+    if first.index is None or count_devices(backend) < 2:
+        return None
+    return torch.device(first.type, 1 if first.index == 0 else 0)
+
+
+@contextlib.contextmanager
+def without_tf32() -> Iterator[None]:
+    """Make float32 mean float32 in matrix products, convolutions and RNNs.
+
+    torch has an old and a new set of switches, and refuses to read the old ones while the two
+    disagree. So both are set, the old first, since that overwrites the new.
+    """
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    with contextlib.ExitStack() as undo:
+        switches = [matmul, torch.backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
+        for switch in switches:
+            undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+        with contextlib.suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        with contextlib.suppress(RuntimeError):
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        for switch in switches:
+            switch.fp32_precision = "ieee"
+        yield

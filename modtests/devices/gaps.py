@@ -1,0 +1,63 @@
+"""What backends lack. A gap is asserted, so a row fails once torch has filled it."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from modtests.devices.dtypes import dtype_name
+from modtests_ci.backends import Backend
+
+HALVES = (torch.float16, torch.bfloat16)
+
+MISSING_DTYPES = {"mps": (torch.float64, torch.complex128)}
+"""By device type: the dtypes in which no tensor can be made. They get no cells."""
+
+
+@dataclass(frozen=True, slots=True)
+class MissingKernel:
+    on: str
+    """A device type, or a backend's name. The rows of cpu hold for sim, which runs its kernels."""
+    names: tuple[str, ...]
+    """Modules, as on the `module` axis, or operations of the built-in suites."""
+    dtypes: tuple[torch.dtype, ...]
+    match: str = "not implemented for"
+    """A regular expression, searched for in the message."""
+    raises: type[Exception] = RuntimeError
+
+
+MISSING_KERNELS = (
+    MissingKernel("cpu", ("CTCLoss",), HALVES),
+    MissingKernel("cuda", ("CTCLoss",), HALVES),
+)
+
+
+def has_dtype(backend: Backend, dtype: torch.dtype) -> bool:
+    return dtype not in MISSING_DTYPES.get(backend.device, ())
+
+
+def missing_kernel(backend: Backend, name: str, dtype: torch.dtype) -> MissingKernel | None:
+    places = (backend.name, "cpu" if backend.device == "sim" else backend.device)
+    rows = (row for row in MISSING_KERNELS if row.on in places)
+    return next((row for row in rows if name in row.names and dtype in row.dtypes), None)
+
+
+@contextlib.contextmanager
+def expecting_gap(backend: Backend, name: str, dtype: torch.dtype) -> Iterator[None]:
+    """The body must raise the listed error where the kernel is missing; else it just runs."""
+    gap = missing_kernel(backend, name, dtype)
+    if gap is None:
+        yield
+        return
+    try:
+        yield
+    except gap.raises as error:
+        if not re.search(gap.match, str(error)):
+            raise
+    else:
+        raise AssertionError(
+            f"{name} ran in {dtype_name(dtype)} on {backend.name}, but is listed as a missing "
+            f"kernel. Remove its row from {__name__}, so that its values are checked."
+        )

@@ -1,0 +1,1 @@
+"""The built-in suites: `pytest --mt-builtin`, or `pytest --pyargs modtests.suites`."""
