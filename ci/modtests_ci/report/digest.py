@@ -1,0 +1,200 @@
+"""What a reader needs of a run: what broke, whether it is new, and how to reproduce it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from modtests_ci.records.journal import Attempt
+from modtests_ci.records.summary import Group, Result, ShardRun, Summary
+from modtests_ci.report.wording import (
+    SIMULATED,
+    duration,
+    environment_label,
+    past_phrase,
+    plural,
+    short_commit,
+)
+
+_STATUSES = {
+    "new": "new",
+    "already-failing": "already failing on the default branch",
+    "known-flaky": "known to be flaky",
+    "": "without history",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A group of failures, with the new ones first."""
+
+    group: Group
+    members: Sequence[int]
+    example: Result
+    new: int
+    history: str
+    """Empty without a history."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """The tests that one shard owes for one reason."""
+
+    where: str
+    reason: str
+    tests: Sequence[Result]
+
+
+@dataclass(frozen=True, slots=True)
+class Grid:
+    """Counts by backend and dtype. A test without a dtype stands under the empty one."""
+
+    environments: Sequence[str]
+    dtypes: Sequence[str]
+    cells: Mapping[tuple[str, str], Mapping[str, int]]
+
+
+@dataclass(frozen=True, slots=True)
+class Digest:
+    summary: Summary
+    counts: Mapping[str, int]
+    context: str
+    """The commit and the seed."""
+    caveats: Sequence[str]
+    """What the verdict does not cover."""
+    novelty: str
+    """The answer to "is it my change?"; empty when nothing failed."""
+    failures: Sequence[Failure]
+    """Groups with new failures first, then by size."""
+    gaps: Sequence[Gap]
+    flaky: Sequence[Result]
+    quarantined: Sequence[Result]
+    grid: Grid
+    balance: Sequence[str]
+
+
+def digest(summary: Summary) -> Digest:
+    notable: defaultdict[str, list[Result]] = defaultdict(list)
+    for test in summary.tests:
+        if test.outcome != "passed":
+            notable[test.outcome].append(test)
+    failures = [_failure(group, summary.tests) for group in summary.groups]
+    tallies = Counter(
+        [(t.backend, t.variant, t.axes.get("dtype", ""), t.outcome) for t in summary.tests]
+    )
+    return Digest(
+        summary=summary,
+        counts=msgspec.structs.asdict(summary.counts),
+        context=_context(summary),
+        caveats=_caveats(summary, {backend for backend, *_ in tallies}),
+        novelty=_novelty(notable["failed"]),
+        failures=sorted(failures, key=lambda failure: not failure.new),
+        gaps=_gaps(notable["missing"]),
+        flaky=notable["flaky"],
+        quarantined=notable["quarantined"],
+        grid=_grid(tallies),
+        balance=_balance(summary.shards),
+    )
+
+
+def last_failure(test: Result) -> Attempt:
+    """The attempt to show as evidence; a blank one if none failed."""
+    failed = (attempt for attempt in reversed(test.attempts) if attempt.failed)
+    return next(failed, None) or Attempt("failed", 0.0, "")
+
+
+def _context(summary: Summary) -> str:
+    revision = summary.revision
+    parts = [
+        revision.commit and f"commit {short_commit(revision.commit)}",
+        revision.branch and f"on {revision.branch}",
+        revision.changes and "with uncommitted changes",
+    ]
+    seed = "" if summary.seed is None else f"seed {summary.seed}"
+    return ", ".join(filter(None, (" ".join(filter(None, parts)), seed)))
+
+
+def _caveats(summary: Summary, backends: set[str]) -> list[str]:
+    caveats = []
+    if summary.scope:
+        caveats.append(f"This verdict covers {summary.scope}, not the whole run.")
+    if SIMULATED in backends:
+        caveats.append(
+            f"{SIMULATED} is a device simulated on the CPU: it is no evidence about real hardware."
+        )
+    return caveats
+
+
+def _status(test: Result) -> str:
+    return test.past.status if test.past else ""
+
+
+def _statuses(counts: Counter[str]) -> str:
+    return ", ".join(f"{counts[key]:,} {words}" for key, words in _STATUSES.items() if counts[key])
+
+
+def _novelty(failed: Sequence[Result]) -> str:
+    counts = Counter(map(_status, failed))
+    if not counts:
+        return ""
+    if set(counts) == {""}:
+        return "Unknown: there is no history to compare these failures with."
+    answer = "Likely" if counts["new"] else "Unknown" if counts[""] else "Unlikely"
+    return f"{answer}: of {plural(len(failed), 'failure')}, {_statuses(counts)}."
+
+
+def _failure(group: Group, tests: Sequence[Result]) -> Failure:
+    members = sorted(group.members, key=lambda index: _status(tests[index]) != "new")
+    example = tests[members[0]]
+    pasts = [tests[index].past for index in members]
+    counts = Counter(past.status if past else "" for past in pasts)
+    history = "" if set(counts) == {""} else _statuses(counts)
+    if example.past and len({past and past_phrase(past) for past in pasts}) == 1:
+        history = past_phrase(example.past)
+    return Failure(group, members, example, counts["new"], history)
+
+
+def _gaps(missing: Sequence[Result]) -> list[Gap]:
+    owed: defaultdict[tuple[str, str, str], list[Result]] = defaultdict(list)
+    for test in missing:
+        owed[test.shard or test.backend, test.variant, test.reason].append(test)
+    gaps = [
+        Gap(environment_label(shard, variant), reason, tests)
+        for (shard, variant, reason), tests in owed.items()
+    ]
+    return sorted(gaps, key=lambda gap: -len(gap.tests))
+
+
+def _grid(tallies: Mapping[tuple[str, str, str, str], int]) -> Grid:
+    cells: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    for (backend, variant, dtype, outcome), count in tallies.items():
+        cells[environment_label(backend, variant), dtype][outcome] = count
+    return Grid(
+        environments=sorted({environment for environment, _ in cells}),
+        dtypes=sorted({dtype for _, dtype in cells}, key=lambda dtype: (not dtype, dtype)),
+        cells=dict(cells),
+    )
+
+
+def _balance(shards: Sequence[ShardRun]) -> list[str]:
+    """One sentence a backend, since only the shards of one backend are balanced together."""
+    finished: defaultdict[str, list[ShardRun]] = defaultdict(list)
+    for shard in shards:
+        if shard.state == "finished":
+            finished[environment_label(shard.backend, shard.variant)].append(shard)
+    return [f"{name}: {_spread(peers)}." for name, peers in finished.items()]
+
+
+def _spread(shards: Sequence[ShardRun]) -> str:
+    slowest = max(shards, key=lambda shard: shard.seconds)
+    if len(shards) == 1:
+        return (
+            f"{slowest.id} took {duration(slowest.seconds)} on {plural(slowest.workers, 'worker')}"
+        )
+    times = [shard.seconds for shard in shards]
+    over = slowest.seconds * len(times) / sum(times) - 1 if any(times) else 0
+    return (
+        f"{len(shards)} shards took {duration(min(times))} to {duration(max(times))}; "
+        f"{slowest.id}, the slowest, is {over:.0%} over the mean"
+    )

@@ -1,0 +1,90 @@
+"""What GitHub Actions shows of a run: the step summary, annotations and the step's outputs."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from modtests_ci.errors import UsageError
+from modtests_ci.records.summary import Result, Summary
+from modtests_ci.report.digest import Digest, last_failure
+from modtests_ci.report.digest import digest as digest_of
+from modtests_ci.report.markdown import SIZE_LIMIT, markdown
+from modtests_ci.report.text import clip, excerpt, inert, inert_command, one_line
+from modtests_ci.report.wording import environment_label, plural
+
+# GitHub shows 10 annotations of each severity for a step, and cuts each at 4,096 characters.
+_ANNOTATIONS = 10
+_MESSAGE_LIMIT = 4_096
+_MESSAGE_ESCAPES = {"%": "%25", "\r": "%0D", "\n": "%0A"}
+_PROPERTY_ESCAPES = _MESSAGE_ESCAPES | {":": "%3A", ",": "%2C"}
+
+
+def publish_to_github(summary: Summary) -> None:
+    """Print annotations, and append to the files that GitHub's variables name, where set."""
+    digest = digest_of(summary)
+    if name := os.environ.get("GITHUB_OUTPUT"):
+        outputs = {"verdict": summary.verdict, **digest.counts}
+        _append(Path(name), "".join(f"{key}={value}\n" for key, value in outputs.items()).encode())
+    if name := os.environ.get("GITHUB_STEP_SUMMARY"):
+        path = Path(name)
+        # The limit is for the whole step, which may have written there already.
+        taken = path.stat().st_size if path.is_file() else 0
+        _append(path, markdown(digest, SIZE_LIMIT - taken))
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in _annotations(digest, encoding):
+        print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def _append(path: Path, data: bytes) -> None:
+    try:
+        with path.open("ab") as file:
+            file.write(data)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {path}: {error.strerror}. "
+            "Use --github only in a step of a GitHub Actions job."
+        ) from None
+
+
+def _annotations(digest: Digest, encoding: str) -> Iterator[str]:
+    errors = [
+        (f"Error outside the tests{error.shard and f' in {error.shard}'}", error.message)
+        for error in digest.summary.errors[:_ANNOTATIONS]
+    ]
+    gaps = [
+        (f"{gap.where}: {plural(len(gap.tests), 'test')} without a result", gap.reason)
+        for gap in digest.gaps[:_ANNOTATIONS]
+    ]
+    failures = [
+        (
+            failure.group.title + (failure.history and f" [{failure.history}]"),
+            _evidence(failure.example, encoding),
+        )
+        for failure in digest.failures[:_ANNOTATIONS]
+    ]
+    # One of each kind comes first, so that ten groups cannot hide an absent shard.
+    kinds = (failures, errors, gaps)
+    chosen = [each for kind in kinds for each in kind[:1]]
+    chosen += [each for kind in kinds for each in kind[1:]]
+    for title, message in chosen[:_ANNOTATIONS]:
+        yield _annotation("error", title, message)
+    for test in digest.flaky[:_ANNOTATIONS]:
+        yield _annotation("warning", "Flaky test", _evidence(test, encoding))
+
+
+def _evidence(test: Result, encoding: str) -> str:
+    where = f" on {environment_label(test.backend, test.variant)}" if test.backend else ""
+    lines = [clip(one_line(test.id), 500) + where]
+    if test.command:
+        lines.append(f"Reproduce: {inert_command(test.command, encoding)}")
+    return "\n".join([*lines, "", excerpt(last_failure(test).message, 2_000)])
+
+
+def _annotation(severity: str, title: str, message: str) -> str:
+    title = clip(inert(one_line(title)), 250)
+    message = clip(inert(message[: 2 * _MESSAGE_LIMIT]).strip() or title, _MESSAGE_LIMIT)
+    return (
+        f"::{severity} title={title.translate(str.maketrans(_PROPERTY_ESCAPES))}"
+        f"::{message.translate(str.maketrans(_MESSAGE_ESCAPES))}"
+    )

@@ -1,0 +1,199 @@
+"""junit.xml: one testcase a test, in Surefire's dialect, with properties for the rest.
+
+The XML is written as text: building elements would take longer than all the rest of a merge.
+"""
+
+import functools
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+
+from modtests_ci.records.journal import Attempt
+from modtests_ci.records.summary import Error, Result, ShardRun, Summary
+from modtests_ci.report.text import clip, one_line, printable
+from modtests_ci.report.wording import environment_name
+
+_CASES_PER_CHUNK = 1_000
+_MESSAGE_ATTRIBUTE_LIMIT = 1_000
+# JUnit has no element for these, so a property names them.
+_OWN_OUTCOMES = frozenset({"flaky", "xfailed", "quarantined", "missing"})
+_SKIPPED_OUTCOMES = frozenset({"skipped", "xfailed", "quarantined"})
+
+
+def render_junit(summary: Summary) -> Iterator[bytes]:
+    suites: defaultdict[tuple[str, str, str], list[Result]] = defaultdict(list)
+    for test in summary.tests:
+        suites[test.backend, test.variant, test.shard].append(test)
+    totals = {key: _totals(tests) for key, tests in suites.items()}
+    errors = _errors(summary)
+    error_totals = Counter(tests=len(errors), errors=len(errors))
+    shards = {(shard.backend, shard.variant, shard.id): shard for shard in summary.shards}
+
+    yield b'<?xml version="1.0" encoding="utf-8"?>\n'
+    everything = sum(totals.values(), error_totals)
+    yield f'<testsuites name="modtests"{_counted(everything)}>\n'.encode()
+    for key, tests in suites.items():
+        backend, variant, shard = key
+        name = environment_name(shard or backend, variant)
+        details = _counted(totals[key]) + _origin(shards.get(key))
+        yield _open_suite(
+            name, details, backend=backend, variant=variant, shard=shard, scope=summary.scope
+        )
+        # Other tools know a test by classname and name, so the classname tells backends apart.
+        classname = _attribute(environment_name(backend, variant))
+        for start in range(0, len(tests), _CASES_PER_CHUNK):
+            chunk = tests[start : start + _CASES_PER_CHUNK]
+            yield "".join([_testcase(test, classname) for test in chunk]).encode()
+        yield b"</testsuite>\n"
+    if errors or not suites:
+        yield _open_suite("outside the tests", _counted(error_totals), scope=summary.scope)
+        for number, error in enumerate(errors, 1):
+            yield _error_case(number, error).encode()
+        yield b"</testsuite>\n"
+    yield b"</testsuites>\n"
+
+
+def _errors(summary: Summary) -> Sequence[Error]:
+    """At least one, if a run that did not pass would otherwise look green to other tools."""
+    counts = summary.counts
+    if summary.verdict == "passed" or summary.errors or counts.failed or counts.missing:
+        return summary.errors
+    return [Error("", f"The verdict is {summary.verdict}: see summary.md.", summary.verdict)]
+
+
+def _totals(tests: Sequence[Result]) -> Counter[str]:
+    totals = Counter(tests=len(tests))
+    for test in tests:
+        if test.outcome == "failed":
+            totals["errors" if _is_error(_failures(test)[-1]) else "failures"] += 1
+        elif test.outcome == "missing":
+            totals["errors"] += 1
+        elif test.outcome in _SKIPPED_OUTCOMES:
+            totals["skipped"] += 1
+    totals["ms"] = round(1000 * sum([test.attempts[-1].seconds for test in tests if test.attempts]))
+    return totals
+
+
+def _counted(totals: Counter[str]) -> str:
+    names = ("tests", "failures", "errors", "skipped")
+    return "".join(f' {name}="{totals[name]}"' for name in names) + (
+        f' time="{totals["ms"] / 1000:.3f}"'
+    )
+
+
+def _origin(shard: ShardRun | None) -> str:
+    if shard is None or not shard.started:
+        return ""
+    started = datetime.fromtimestamp(shard.started, UTC).isoformat(timespec="seconds")
+    return f' timestamp="{started}" hostname="{_attribute(shard.environment.host)}"'
+
+
+def _open_suite(name: str, details: str, **properties: str) -> bytes:
+    listed = _properties({"format": "1", **properties}.items())
+    return (
+        f'<testsuite name="{_attribute(name)}"{details}>\n<properties>{listed}</properties>\n'
+    ).encode()
+
+
+def _testcase(test: Result, classname: str) -> str:
+    seconds = test.attempts[-1].seconds if test.attempts else 0
+    start = f'<testcase classname="{classname}" name="{_attribute(test.id)}" time="{seconds:.3f}"'
+    properties = _axis_properties(tuple(test.axes.items())) if test.axes else ""
+    elements = ""
+    if not test.id.isprintable():
+        properties += _properties([("id", json.dumps(test.id))])
+    if test.outcome != "passed":
+        outcome = test.outcome if test.outcome in _OWN_OUTCOMES else ""
+        properties += _properties(
+            [("outcome", outcome), ("reason", test.reason), ("command", test.command)]
+        )
+        elements = _outcome_elements(test)
+    if properties:
+        return f"{start}><properties>{properties}</properties>{elements}</testcase>\n"
+    return f"{start}>{elements}</testcase>\n" if elements else f"{start}/>\n"
+
+
+def _outcome_elements(test: Result) -> str:
+    if test.outcome == "failed":
+        *earlier, last = _failures(test)
+        tag = "error" if _is_error(last) else "failure"
+        return _element(tag, last.outcome, last.message) + _interim("rerun", earlier)
+    failures = [attempt for attempt in test.attempts if attempt.failed]
+    if test.outcome == "flaky":
+        return _interim("flaky", failures)
+    if test.outcome == "missing":
+        final = _element("error", "missing", f"No result. {test.reason}".strip())
+    elif test.outcome == "quarantined":
+        final = _element("skipped", "quarantined", f"Quarantined. {test.reason}".strip())
+    else:
+        final = _element(
+            "skipped", test.outcome, test.attempts[-1].message if test.attempts else ""
+        )
+    return final + _interim("rerun", failures)
+
+
+def _failures(test: Result) -> list[Attempt]:
+    """Of a failed test: never none, since a testcase without one would read as a pass."""
+    return [attempt for attempt in test.attempts if attempt.failed] or [
+        Attempt("failed", 0.0, test.reason)
+    ]
+
+
+def _is_error(attempt: Attempt) -> bool:
+    return attempt.outcome != "failed"
+
+
+def _element(tag: str, kind: str, message: str) -> str:
+    return f"<{tag}{_described(kind, message)}>{_text(message)}</{tag}>"
+
+
+def _interim(prefix: str, attempts: Iterable[Attempt]) -> str:
+    elements = ""
+    for attempt in attempts:
+        tag = prefix + ("Error" if _is_error(attempt) else "Failure")
+        elements += (
+            f'<{tag}{_described(attempt.outcome, attempt.message)} time="{attempt.seconds:.3f}">'
+            f"<stackTrace>{_text(attempt.message)}</stackTrace></{tag}>"
+        )
+    return elements
+
+
+def _described(kind: str, message: str) -> str:
+    headline = clip(message.partition("\n")[0].rstrip("\r"), _MESSAGE_ATTRIBUTE_LIMIT)
+    return f' type="{kind}" message="{_attribute(headline)}"'
+
+
+def _error_case(number: int, error: Error) -> str:
+    name = _attribute(f"error {number} in {error.shard}" if error.shard else f"error {number}")
+    properties = _properties([("outcome", f"error-{error.verdict}"), ("shard", error.shard)])
+    return (
+        f'<testcase classname="modtests" name="{name}" time="0">'
+        f"<properties>{properties}</properties>"
+        f"{_element('error', error.verdict, error.message)}</testcase>\n"
+    )
+
+
+def _axis_properties(axes: Iterable[tuple[str, str]]) -> str:
+    return "".join(map(_axis_property, axes))
+
+
+@functools.lru_cache(maxsize=4096)
+def _axis_property(axis: tuple[str, str]) -> str:
+    return _properties([(f"axis.{axis[0]}", axis[1])])
+
+
+def _properties(properties: Iterable[tuple[str, str]]) -> str:
+    return "".join(
+        f'<property name="modtests.{_attribute(name)}" value="{_attribute(value)}"/>'
+        for name, value in properties
+        if value
+    )
+
+
+def _attribute(text: str) -> str:
+    return one_line(text).replace("&", "&amp;").replace("<", "&lt;").replace('"', "&quot;")
+
+
+def _text(text: str) -> str:
+    return printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -1,0 +1,107 @@
+"""summary.md, in GitHub's Markdown and within GitHub's limit."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from modtests_ci.records.summary import Summary
+from modtests_ci.report import outline
+from modtests_ci.report.digest import Digest, digest
+from modtests_ci.report.text import clip, inert_command, one_line, printable
+
+SIZE_LIMIT = 2**20 - 1024
+"""In bytes. GitHub drops a step summary of more than 1 MiB, and does not fail the step."""
+
+_ENTRIES = 50
+_CUT_NOTICE_SIZE = 200
+_SIGNS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️"}
+_LOUD = frozenset({"strong", "failed", "missing", "incomplete", "flaky"})
+# Besides Markdown's own: HTML, entities, tables, maths, references, emoji and bare links.
+_MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#@]|:(?=[\w/+-])|(?<=www)\.", re.IGNORECASE)
+_BLOCK_START = re.compile(r"^(\d*)(?=[-+=.)])")
+
+
+def render_markdown(summary: Summary) -> Iterator[bytes]:
+    yield markdown(digest(summary), SIZE_LIMIT)
+
+
+def markdown(digest: Digest, size: int) -> bytes:
+    """The totals, then as much of each section as fits into `size` bytes."""
+    verdict = digest.summary.verdict
+    lines = [f"## {_SIGNS[verdict]} modtests: {verdict}", _spans(outline.totals(digest))]
+    if digest.context:
+        lines[-1] += f" ({_prose(clip(digest.context, 300))})"
+    head = _paragraphs([*lines, *map(_block, outline.preamble(digest))])
+
+    sections = outline.sections(digest, _ENTRIES)
+    entries = [[_paragraphs([*map(_block, entry)]) for entry in each.entries] for each in sections]
+    room = size - len(head) - _CUT_NOTICE_SIZE * len(sections)
+    shares = _share([sum(map(len, each)) for each in entries], room)
+    return head + b"".join(map(_section, sections, entries, shares))
+
+
+def _share(wants: Sequence[int], room: int) -> list[int]:
+    """Small sections get all that they want, and large ones split the rest."""
+    shares = [0] * len(wants)
+    for served, index in enumerate(sorted(range(len(wants)), key=wants.__getitem__)):
+        shares[index] = min(wants[index], room // (len(wants) - served))
+        room -= shares[index]
+    return shares
+
+
+def _section(section: outline.Section, entries: Sequence[bytes], room: int) -> bytes:
+    shown = []
+    for entry in entries:
+        if len(entry) <= room:
+            shown.append(entry)
+            room -= len(entry)
+    if len(shown) < section.total:
+        shown.append(_paragraphs([f"_{section.left_out(len(shown))}_"]))
+    return _paragraphs([f"### {section.title}"]) + b"".join(shown)
+
+
+def _paragraphs(paragraphs: Sequence[str]) -> bytes:
+    return "".join(f"{paragraph}\n\n" for paragraph in paragraphs if paragraph).encode()
+
+
+def _block(block: outline.Block) -> str:
+    match block:
+        case outline.Line(spans):
+            return _BLOCK_START.sub(r"\1\\", _spans(spans).strip())
+        case outline.Listing(text):
+            return _fenced(printable(text).rstrip("\n"), "text")
+        case outline.Command(text):
+            return _fenced(inert_command(text), "sh")
+        case outline.Table(header, rows):
+            cells = [[*map(_prose, header)], ["---"] * len(header)]
+            cells += [[*map(_spans, row)] for row in rows]
+            return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+        case outline.Folded(title, blocks):
+            body = "\n\n".join(map(_block, blocks))
+            return body and f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
+
+
+def _spans(spans: outline.Spans) -> str:
+    return "".join(map(_span, spans))
+
+
+def _span(span: outline.Span) -> str:
+    if span.style == "code":
+        text = one_line(span.text)
+        ticks = _ticks(text, 1)
+        return f"{ticks} {text} {ticks}" if "`" in text else f"{ticks}{text}{ticks}"
+    # A tag, since whether ** means bold depends on the characters on either side of it.
+    return f"<b>{_prose(span.text)}</b>" if span.style in _LOUD else _prose(span.text)
+
+
+def _prose(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", one_line(text))
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = _ticks(text, 3)
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _ticks(text: str, least: int) -> str:
+    """More backticks than any run of them in `text`."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])

@@ -1,0 +1,158 @@
+"""The summary and the list of flaky tests, for a terminal or a CI log.
+
+Lines are left for the terminal to wrap: a command stays one line to copy, and no wrapping moves
+a test's `::` to the start of a line, where GitHub would obey it.
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from modtests_ci.records.summary import FlakyTest, Summary
+from modtests_ci.report import outline
+from modtests_ci.report.digest import digest
+from modtests_ci.report.outline import Span, Spans
+from modtests_ci.report.text import inert, inert_command, one_line
+from modtests_ci.report.wording import (
+    RECENT_LEGEND,
+    duration,
+    environment_label,
+    flake_rate,
+    recent_marks,
+)
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_ENTRIES = 5
+_INDENT = Span("  ")
+_GUTTER = 3
+_STYLES = {
+    "strong": "bold",
+    "quiet": "dim",
+    "command": "cyan",
+    "passed": "green",
+    "failed": "bold red",
+    "missing": "bold yellow",
+    "incomplete": "bold yellow",
+    "flaky": "yellow",
+    "quarantined": "magenta",
+}
+
+
+def print_summary(summary: Summary, out: Path, console: Console) -> None:
+    """Print the short form. `out` is the folder that holds the report files."""
+    facts = digest(summary)
+    verdict = [Span(summary.verdict.upper(), summary.verdict), Span("  "), *outline.totals(facts)]
+    context = Span(facts.context and f" ({facts.context})", "quiet")
+    lines = [[*verdict, context], *(line.spans for line in outline.preamble(facts))]
+    for section in outline.sections(facts, _ENTRIES):
+        lines += [[], [Span(section.title, "strong")], *_section(section, console)]
+    # A log is read from its end.
+    report = Span(f"  Report: {out / 'report.html'}")
+    _print([*lines, [], [verdict[0], report]], console)
+
+
+def print_flaky(rows: Sequence[FlakyTest], console: Console) -> None:
+    """Print the rows in their order, with those that are only suspected apart."""
+    proven = [row for row in rows if not row.suspect]
+    suspects = [row for row in rows if row.suspect]
+    lines: list[Spans] = [[Span("No test has both failed and passed on the same code.")]]
+    if proven:
+        lines = [[Span("Flaky tests, costliest first", "strong")], *_flaky_rows(proven)]
+    if suspects:
+        title = "Suspects: they often flip between commits, which does not prove them flaky"
+        lines += [[], [Span(title, "strong")], *_flaky_rows(suspects)]
+    if rows:
+        lines += [[], [Span(f"Recent runs are {RECENT_LEGEND}.", "quiet")]]
+    _print(lines, console)
+
+
+def _flaky_rows(rows: Sequence[FlakyTest]) -> list[Spans]:
+    header = ["Cost", "Flaky in (95% interval)", "Recent runs", "Backend", "Test"]
+    table: list[Sequence[Spans]] = [[[Span(name, "quiet")] for name in header]]
+    table += [
+        [
+            [Span(duration(row.wasted_seconds))],
+            [Span(flake_rate(row))],
+            [Span(recent_marks(row.recent), "flaky")],
+            [Span(environment_label(row.backend, row.variant))],
+            [Span(row.id, "strong")],
+        ]
+        for row in rows
+    ]
+    return _aligned(table)
+
+
+def _section(section: outline.Section, console: Console) -> Iterator[Spans]:
+    for entry in section.entries:
+        for position, block in enumerate(entry):
+            subordinate = position > 0 and section.noun != "table"
+            for line in _block(block, console):
+                yield [_INDENT, _INDENT, *line] if subordinate else [_INDENT, *line]
+    if section.total > len(section.entries):
+        yield [_INDENT, Span(section.left_out(len(section.entries)), "quiet")]
+
+
+def _block(block: outline.Block, console: Console) -> Sequence[Spans]:
+    match block:
+        case outline.Line(spans):
+            return [spans]
+        case outline.Listing(text):
+            return [[Span(line.expandtabs())] for line in textwrap.dedent(text).splitlines()]
+        case outline.Command(text):
+            return [[Span(inert_command(text, console.encoding), "command")]]
+        case outline.Table():
+            return _table(block, console.width - len(_INDENT.text))
+        case outline.Folded():
+            return []
+
+
+def _table(table: outline.Table, width: int) -> list[Spans]:
+    """In columns where they fit, or else one cell a line under each column's name."""
+    header: list[Spans] = [[Span(name, "quiet")] for name in table.header]
+    lines = _aligned([header, *table.rows])
+    if max(map(_width, lines)) <= width:
+        return lines
+    lines = []
+    for column, name in enumerate(header[1:], 1):
+        cells = _aligned([[row[0], row[column]] for row in table.rows if row[column]])
+        lines += [name, *([_INDENT, *line] for line in cells)]
+    return lines
+
+
+def _aligned(rows: Sequence[Sequence[Spans]]) -> list[Spans]:
+    widths = [max(map(_width, column)) + _GUTTER for column in zip(*rows, strict=True)]
+    lines: list[Spans] = []
+    for *cells, last in rows:
+        padded = (
+            [*cell, Span(" " * (width - _width(cell)))]
+            for cell, width in zip(cells, widths, strict=False)
+        )
+        lines.append([*(span for cell in padded for span in cell), *last])
+    return lines
+
+
+def _width(spans: Spans) -> int:
+    from rich.cells import cell_len
+
+    return sum(cell_len(one_line(span.text)) for span in spans)
+
+
+def _print(lines: Sequence[Spans], console: Console) -> None:
+    from rich.text import Text
+
+    encoding = console.encoding
+    shown = []
+    for spans in lines:
+        texts = [
+            one_line(s.text).encode(encoding, "backslashreplace").decode(encoding) for s in spans
+        ]
+        line = Text.assemble(*zip(texts, (_STYLES.get(s.style, "") for s in spans), strict=True))
+        # The whole line is judged, since `::` or `##[` could lie across two spans.
+        safe = inert(line.plain)
+        shown.append(line if safe == line.plain else Text(safe))
+    console.print(Text("\n").join(shown), soft_wrap=True)

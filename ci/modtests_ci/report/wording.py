@@ -1,0 +1,85 @@
+"""The phrases that all outputs share."""
+
+from collections.abc import Mapping
+
+from modtests_ci.records.journal import Explanation
+from modtests_ci.records.summary import FlakyTest, Outcome, Past
+
+OUTCOMES: tuple[Outcome, ...] = (
+    "failed",
+    "missing",
+    "flaky",
+    "quarantined",
+    "passed",
+    "xfailed",
+    "skipped",
+)
+"""In the order in which they deserve attention."""
+
+SIMULATED = "sim"
+_RECENT_MARKS = str.maketrans("pFks-", ".X~s ")
+RECENT_LEGEND = "oldest first: . passed, X failed, ~ flaky, s skipped"
+
+
+def environment_name(backend: str, variant: str) -> str:
+    return " ".join(filter(None, (backend, variant))) or "tests"
+
+
+def environment_label(backend: str, variant: str) -> str:
+    """For people, who must not take the simulated device for hardware."""
+    return environment_name(f"{backend} (simulated)" if backend == SIMULATED else backend, variant)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tally(counts: Mapping[str, int]) -> list[tuple[Outcome, str]]:
+    """Each outcome that occurs, with its phrase, as in `3 failed`."""
+    return [(name, f"{counts[name]:,} {name}") for name in OUTCOMES if counts.get(name)]
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+    )
+
+
+def short_commit(commit: str) -> str:
+    return commit[:10]
+
+
+def recent_marks(recent: str) -> str:
+    return recent.translate(_RECENT_MARKS)
+
+
+def flake_rate(record: Past | FlakyTest) -> str:
+    low, high = record.interval
+    return f"{record.flaky_runs:,} of {plural(record.runs, 'run')} ({low:.0%} to {high:.0%})"
+
+
+def past_phrase(past: Past) -> str:
+    if past.status == "known-flaky":
+        return f"known to be flaky, in {flake_rate(past)}"
+    phrase = "new"
+    if past.status == "already-failing":
+        since = f" since {short_commit(past.since)}" if past.since else ""
+        phrase = f"already failing on the default branch{since}"
+    return f"{phrase}; it often flips between commits" if past.suspect else phrase
+
+
+def explanation_phrase(explanation: Explanation) -> str:
+    match explanation:
+        case Explanation(cause="order", polluter=str(polluter)):
+            return f"fails after {polluter}"
+        case Explanation(cause="seed", failing_seed=int(failing), passing_seed=int(passing)):
+            return f"fails with seed {failing} and passes with seed {passing}"
+        case Explanation(cause="random", rate=float(rate)):
+            return f"fails at random, in {rate:.0%} of tries"
+    return {
+        "deterministic": "fails every time",
+        "not-reproduced": "did not fail again",
+    }.get(explanation.cause, f"cause: {explanation.cause}")
