@@ -30,6 +30,7 @@ class MissingKernel:
 
 MISSING_KERNELS = (
     MissingKernel("cpu", ("CTCLoss",), HALVES),
+    MissingKernel("cpu", ("AvgPool3d", "LPPool3d"), HALVES),
     MissingKernel("cuda", ("CTCLoss",), HALVES),
 )
 
