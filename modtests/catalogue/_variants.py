@@ -1,0 +1,47 @@
+"""Further cases of a class, made from its main one.
+
+The main case runs every check. Pickling or moving a module does not depend on its input's shape,
+so the others run only the checks whose answer they can change.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from modtests.case import Case, Errors, Xfail
+
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+WITH_COMPLEX = (*FLOATS, torch.complex64, torch.complex128)
+
+VALUE_CHECKS = ("forward", "cpu_gpu_parity")
+KERNEL_CHECKS = (*VALUE_CHECKS, "grad", "gradgrad", "non_contiguous_tensors", "memory_format")
+
+
+def variant(case: Case, *inputs: Any, **options: Any) -> Case:
+    """Other options, which may lead to another kernel, in place of all those given by keyword."""
+    return replace(case, kwargs=options, inputs=inputs or case.inputs, only=KERNEL_CHECKS)
+
+
+def edge(case: Case, *inputs: Any, **options: Any) -> Case:
+    """An unusual input (unbatched, empty, 0-dim, huge), held to the reference alone."""
+    return replace(case, kwargs={**case.kwargs, **options}, inputs=inputs, only=VALUE_CHECKS)
+
+
+def known_fault(case: Case, fault: Xfail) -> Case:
+    """A case that is there to show a fault of torch. One dtype is enough for that."""
+    return replace(case, xfail=[fault], only=["forward"], dtypes=(torch.float32,))
+
+
+def refusal(case: Case, raises: Errors, match: str, /, *inputs: Any, **options: Any) -> Case:
+    """An error of the call; or, without inputs, of the constructor."""
+    return Case(
+        case.factory,
+        case.args,
+        {**case.kwargs, **options},
+        inputs=inputs,
+        raises=raises,
+        match=match,
+        dtypes=(torch.float32,),
+        modes=("train",),
+    )

@@ -1,0 +1,72 @@
+"""Sliding windows as tables of indices: what convolution, pooling, padding and folding share."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Axis = Sequence[Sequence[int]]
+"""For each window along one axis, the positions that it covers. They may lie outside the input."""
+
+
+def per_axis(value: Any, dims: int) -> tuple[Any, ...]:
+    """An option that is given either once or for each axis."""
+    return tuple(value) if isinstance(value, tuple | list) else (value,) * dims
+
+
+def slide(count: int, kernel: int, stride: int, before: int, dilation: int) -> Axis:
+    """`count` windows, of which the first starts `before` places ahead of the input."""
+    return [[i * stride - before + k * dilation for k in range(kernel)] for i in range(count)]
+
+
+def fitting(
+    size: int, kernel: int, stride: int, padding: int, dilation: int, ceil_mode: bool = False
+) -> Axis:
+    """The windows that fit in a padded axis. With `ceil_mode` the last may hang over its end."""
+    room = size + 2 * padding - dilation * (kernel - 1) - 1
+    count = room // stride + 1
+    if ceil_mode and room % stride and count * stride < size + padding:
+        count += 1
+    return slide(count, kernel, stride, padding, dilation)
+
+
+def adaptive(size: int, count: int) -> Axis:
+    """`count` windows that share the axis evenly. The shorter ones are filled up with -1."""
+    spans = [range(i * size // count, math.ceil((i + 1) * size / count)) for i in range(count)]
+    longest = max(map(len, spans))
+    return [[*span, *[-1] * (longest - len(span))] for span in spans]
+
+
+class Windows:
+    """Windows over the last axes of a tensor, which have the given sizes."""
+
+    def __init__(self, sizes: Sequence[int], axes: Sequence[Axis]) -> None:
+        self.sizes = tuple(sizes)
+        self.counts = tuple(map(len, axes))
+        self.outside = math.prod(sizes)
+        flat = torch.zeros(1, 1, dtype=torch.int64)
+        for dim, (size, axis) in enumerate(zip(sizes, axes, strict=True)):
+            step = math.prod(sizes[dim + 1 :])
+            offsets = torch.tensor(
+                [[at * step if 0 <= at < size else self.outside for at in span] for span in axis]
+            )
+            flat = (flat[:, None, :, None] + offsets[:, None, :]).flatten(2).flatten(0, 1)
+        self.index = flat.clamp(max=self.outside)
+        """(window, place in it): the index into the flattened axes, or `outside`."""
+
+    def read(self, x: Tensor, fill: float = 0.0) -> Tensor:
+        """From (..., *sizes) to (..., window, place), with `fill` for what lies outside."""
+        flat = x.flatten(-len(self.sizes))
+        return torch.cat([flat, flat.new_full((*flat.shape[:-1], 1), fill)], -1)[..., self.index]
+
+    def add_up(self, values: Tensor) -> Tensor:
+        """From (..., window, place) to (..., *sizes), summing where windows overlap."""
+        total = values.new_zeros(*values.shape[:-2], self.outside + 1)
+        total = total.index_add(-1, self.index.flatten(), values.flatten(-2))
+        return total[..., :-1].reshape(*values.shape[:-2], *self.sizes)
+
+    def arrange(self, results: Tensor) -> Tensor:
+        """From (..., window) to one axis of windows for each axis of the input."""
+        return results.reshape(*results.shape[:-1], *self.counts)

@@ -1,0 +1,155 @@
+"""Convolutions: plain and transposed, eager and lazy, in one to three dimensions."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from modtests.case import Case
+from modtests.catalogue._variants import FLOATS, WITH_COMPLEX, edge, refusal, variant
+from modtests.catalogue._weights import add_bias, parameter
+from modtests.catalogue._windows import Windows, fitting, per_axis, slide
+from modtests.catalogue.padding import source
+from modtests.engine.state import State
+from modtests.inputs import normal
+
+
+def convolution(dims: int, m: State, x: Tensor) -> Tensor:
+    kernel, stride, dilation = _geometry(m, dims)
+    sizes, padding = x.shape[-dims:], m.option("padding", 0)
+    if padding == "same":
+        before = [d * (k - 1) // 2 for k, d in zip(kernel, dilation, strict=True)]
+        axes = map(slide, sizes, kernel, stride, before, dilation)
+    else:
+        padding = per_axis(0 if padding == "valid" else padding, dims)
+        axes = map(fitting, sizes, kernel, stride, padding, dilation)
+    mode = m.option("padding_mode", "zeros")
+    windows = Windows(
+        sizes,
+        [
+            [[source(at, size, mode) for at in span] for span in axis]
+            for size, axis in zip(sizes, axes, strict=True)
+        ],
+    )
+    groups, features = m.option("groups", 1), m.option("out_channels")
+    weight = parameter(m, "weight", features, x.shape[-dims - 1] // groups, *kernel)
+    y = torch.einsum(
+        "...giwk,goik->...gow",
+        windows.read(x).unflatten(-3, (groups, -1)),
+        weight.flatten(2).unflatten(0, (groups, -1)),
+    )
+    return add_bias(m, windows.arrange(y.flatten(-3, -2)), features, dims)
+
+
+def transposed(dims: int, m: State, x: Tensor, output_size: list[int] | None = None) -> Tensor:
+    """Each input element adds its multiple of the kernel to one window of the output."""
+    kernel, stride, dilation = _geometry(m, dims)
+    counts, padding = x.shape[-dims:], per_axis(m.option("padding", 0), dims)
+    extra = per_axis(m.option("output_padding", 0), dims)
+    sizes = output_size or [
+        (count - 1) * s - 2 * p + d * (k - 1) + e + 1
+        for count, k, s, p, d, e in zip(
+            counts, kernel, stride, padding, dilation, extra, strict=True
+        )
+    ]
+    windows = Windows(sizes[-dims:], list(map(slide, counts, kernel, stride, padding, dilation)))
+    groups, features = m.option("groups", 1), m.option("out_channels")
+    weight = parameter(m, "weight", x.shape[-dims - 1], features // groups, *kernel)
+    shares = torch.einsum(
+        "...giw,giok->...gowk",
+        x.flatten(-dims).unflatten(-2, (groups, -1)),
+        weight.flatten(2).unflatten(0, (groups, -1)),
+    )
+    return add_bias(m, windows.add_up(shares.flatten(-4, -3)), features, dims)
+
+
+def _geometry(m: State, dims: int) -> list[tuple[int, ...]]:
+    return [per_axis(m.option(name, 1), dims) for name in ("kernel_size", "stride", "dilation")]
+
+
+def cases() -> Iterator[Case]:
+    for dims in 1, 2, 3:
+        yield from _plain_cases(dims)
+        yield from _transposed_cases(dims)
+
+
+def _main_case(name: str, dims: int, sizes: tuple[int, ...]) -> Case:
+    """Options that differ between the axes, so that mixing two of them up shows."""
+    return Case(
+        getattr(nn, f"{name}{dims}d"),
+        args=(4, 6, (2, 3, 2)[:dims]),
+        kwargs={
+            "stride": (2, 1, 3)[:dims],
+            "padding": (1, 2, 0)[:dims],
+            "dilation": (3, 1, 2)[:dims],
+            "groups": 2,
+        },
+        inputs=[(2, 4, *sizes)],
+        reference=partial(convolution if name == "Conv" else transposed, dims),
+        dtypes=WITH_COMPLEX,
+        modes_differ=False,
+    )
+
+
+def _lazy_cases(eager: Case, sizes: tuple[int, ...], **options: object) -> Iterator[Case]:
+    """A lazy class becomes the eager one, so what is left to test is that it passes options on."""
+    cls = getattr(nn, f"Lazy{eager.factory.__name__}")
+    case = replace(eager, factory=cls, args=eager.args[1:])
+    yield case
+    yield edge(case, (4, *sizes), bias=False, **options)
+    yield refusal(case, ValueError, "divisible by groups", (2, 3, *sizes))
+
+
+def _plain_cases(dims: int) -> Iterator[Case]:
+    sizes = (5, 3, 4)[:dims]
+    case = _main_case("Conv", dims, sizes)
+    yield case
+    yield variant(case, bias=False)
+    # A span of odd length is padded more behind than ahead.
+    yield variant(case, padding="same", dilation=(3, 1, 2)[:dims])
+    for mode in "reflect", "replicate", "circular":
+        yield edge(case, *case.inputs, padding_mode=mode)
+    yield edge(case, *case.inputs, padding="same", stride=1, padding_mode="circular")
+    yield edge(case, *case.inputs, padding="valid")
+    # Depthwise and pointwise convolutions have kernels of their own.
+    yield replace(variant(case, padding=1, groups=4), args=(4, 8, 3), dtypes=FLOATS)
+    yield replace(variant(case), args=(4, 3, 1), dtypes=FLOATS)
+    yield from (edge(case, x) for x in _unusual(sizes))
+    yield from _lazy_cases(case, sizes, padding_mode="reflect")
+    yield from _refusals(case, sizes)
+    yield refusal(case, ValueError, "not supported for strided", padding="same")
+    yield refusal(case, ValueError, "Invalid padding string", padding="full")
+    yield refusal(case, ValueError, "padding_mode must be one of", padding_mode="mirror")
+    yield refusal(case, RuntimeError, "Kernel size can't be greater", (2, 4, *[1] * dims))
+
+
+def _transposed_cases(dims: int) -> Iterator[Case]:
+    sizes = (3, 4, 2)[:dims]
+    case = _main_case("ConvTranspose", dims, sizes)
+    case = replace(case, kwargs={**case.kwargs, "output_padding": (1, 0, 2)[:dims]})
+    sized = replace(
+        edge(case, *case.inputs, output_padding=0), kw_inputs={"output_size": [7, 2, 7][:dims]}
+    )
+    yield case
+    yield variant(case, bias=False)
+    yield sized
+    yield from (edge(case, x) for x in _unusual(sizes))
+    yield from _lazy_cases(case, sizes)
+    yield from _refusals(case, sizes)
+    yield refusal(case, ValueError, 'Only "zeros"', padding_mode="reflect")
+    yield refusal(case, ValueError, "valid sizes range", *case.inputs, [99] * dims)
+    yield refusal(case, RuntimeError, "output padding must be", *case.inputs, output_padding=3)
+
+
+def _unusual(sizes: tuple[int, ...]) -> list[object]:
+    return [(4, *sizes), (0, 4, *sizes), normal((2, 4, *sizes), std=300)]
+
+
+def _refusals(case: Case, sizes: tuple[int, ...]) -> Iterator[Case]:
+    yield refusal(case, ValueError, "in_channels must be divisible", groups=3)
+    yield refusal(case, ValueError, "out_channels must be divisible", groups=4)
+    yield refusal(case, ValueError, "positive integer", groups=0)
+    yield refusal(case, RuntimeError, "to have 4 channels", (2, 6, *sizes))
+    yield refusal(case, RuntimeError, r"\(unbatched\) or", sizes)

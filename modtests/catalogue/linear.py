@@ -1,0 +1,63 @@
+"""Linear maps."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from modtests.case import Case
+from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal, variant
+from modtests.catalogue._weights import add_bias, parameter
+from modtests.engine.state import State
+from modtests.inputs import normal
+
+
+def linear(m: State, x: Tensor) -> Tensor:
+    features = m.option("out_features")
+    weight = parameter(m, "weight", features, x.shape[-1])
+    return add_bias(m, (x.unsqueeze(-2) * weight).sum(-1), features)
+
+
+def bilinear(m: State, x1: Tensor, x2: Tensor) -> Tensor:
+    features = m.option("out_features")
+    weight = parameter(m, "weight", features, x1.shape[-1], x2.shape[-1])
+    products = x1[..., None, :, None] * weight * x2[..., None, None, :]
+    return add_bias(m, products.sum((-2, -1)), features)
+
+
+def cases() -> Iterator[Case]:
+    for cls, args in (nn.Linear, (5, 4)), (nn.LazyLinear, (4,)):
+        case = Case(
+            cls, args, inputs=[(3, 5)], reference=linear, dtypes=WITH_COMPLEX, modes_differ=False
+        )
+        yield case
+        yield replace(variant(case, (2, 3, 2, 5), bias=False), only=None)
+        yield from (edge(case, x) for x in [(5,), (0, 5), (2, 3, 5), normal((3, 5), std=1e3)])
+    plain = Case(nn.Linear, (5, 4))
+    yield refusal(plain, RuntimeError, "cannot be multiplied", (3, 4))
+    yield refusal(plain, RuntimeError, "at least 1D", ())
+
+    case = Case(
+        nn.Bilinear, (3, 5, 4), inputs=[(2, 3), (2, 5)], reference=bilinear, modes_differ=False
+    )
+    yield case
+    yield variant(case, (2, 2, 3), (2, 2, 5), bias=False)
+    yield edge(case, (3,), (5,))
+    yield edge(case, (0, 3), (0, 5))
+    yield edge(case, normal((2, 3), std=30), normal((2, 5), std=30))
+    yield refusal(case, RuntimeError, "batch dimensions do not match", (2, 3), (4, 5))
+    yield refusal(case, RuntimeError, "does not match weight", (2, 5), (2, 3))
+
+    case = Case(
+        nn.Identity,
+        args=(54,),
+        kwargs={"ignored": torch.int8},
+        inputs=[(2, 3, 2, 2)],
+        reference=lambda m, x: x,
+        dtypes=WITH_COMPLEX,
+        modes_differ=False,
+        keeps_channels_last=True,
+    )
+    yield case
+    yield from (edge(case, x) for x in [(), (0, 3)])

@@ -1,0 +1,76 @@
+"""Padding: constant, reflected, replicated and circular, in one to three dimensions."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from torch import Tensor, nn
+
+from modtests.case import Case
+from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal
+from modtests.catalogue._windows import Windows, per_axis
+from modtests.engine.state import State
+
+MODES = {
+    "Zero": "zeros",
+    "Constant": "zeros",
+    "Reflection": "reflect",
+    "Replication": "replicate",
+    "Circular": "circular",
+}
+
+
+def source(at: int, size: int, mode: str) -> int:
+    """The position whose value a padded axis shows at `at`. With "zeros" it stays outside."""
+    match mode:
+        case "reflect":
+            return size - 1 - abs(size - 1 - abs(at))
+        case "replicate":
+            return min(max(at, 0), size - 1)
+        case "circular":
+            return at % size
+    return at
+
+
+def pad(dims: int, mode: str, m: State, x: Tensor) -> Tensor:
+    # The amounts come in pairs, starting from the last axis.
+    amounts, sizes = per_axis(m.option("padding"), 2 * dims), x.shape[-dims:]
+    axes = [
+        [[source(at, size, mode)] for at in range(-before, size + after)]
+        for size, before, after in zip(sizes, amounts[-2::-2], amounts[::-2], strict=True)
+    ]
+    windows = Windows(sizes, axes)
+    return windows.arrange(windows.read(x, m.option("value", 0.0)).squeeze(-1))
+
+
+def cases() -> Iterator[Case]:
+    for kind in MODES:
+        for dims in 1, 2, 3:
+            yield from _cases_of(kind, dims)
+
+
+def _cases_of(kind: str, dims: int) -> Iterator[Case]:
+    sizes = (2, 3, 4)[-dims:]
+    case = Case(
+        getattr(nn, f"{kind}Pad{dims}d"),
+        kwargs={"padding": (3, 1, 0, 2, 1, 0)[: 2 * dims]}
+        | ({"value": -2.5} if kind == "Constant" else {}),
+        inputs=[(2, 2, *sizes)],
+        reference=partial(pad, dims, MODES[kind]),
+        dtypes=WITH_COMPLEX,
+        modes_differ=False,
+    )
+    yield case
+    yield edge(case, (2, *sizes), padding=1)
+    yield edge(case, (0, 2, *sizes))
+    # A negative amount crops.
+    yield edge(case, *case.inputs, padding=(-1, 0, 1, 0, 0, 1)[: 2 * dims])
+    match kind:
+        case "Zero" | "Constant":
+            yield refusal(case, RuntimeError, "Padding length", sizes[1:])
+        case "Reflection":
+            yield refusal(case, RuntimeError, "should be less than", *case.inputs, padding=4)
+        case "Replication":
+            yield refusal(case, (NotImplementedError, RuntimeError), "[Pp]adding", sizes)
+        case "Circular":
+            yield refusal(case, RuntimeError, "more than once", *case.inputs, padding=5)
+            yield refusal(case, ValueError, "expected .D or .D input", sizes)
