@@ -29,6 +29,8 @@ _STATUSES = {
 class Failure:
     """A group of failures, with the new ones first."""
 
+    number: int
+    """Its index in `Summary.groups`."""
     group: Group
     members: Sequence[int]
     example: Result
@@ -41,7 +43,7 @@ class Failure:
 class Gap:
     """The tests that one shard owes for one reason."""
 
-    where: str
+    title: str
     reason: str
     tests: Sequence[Result]
 
@@ -50,9 +52,12 @@ class Gap:
 class Grid:
     """Counts by backend and dtype. A test without a dtype stands under the empty one."""
 
-    environments: Sequence[str]
-    dtypes: Sequence[str]
+    environments: Mapping[tuple[str, str], str]
+    """The label of each backend and variant."""
+    dtypes: Mapping[str, str]
+    """The label of each dtype."""
     cells: Mapping[tuple[str, str], Mapping[str, int]]
+    """By the environment's label and the dtype."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,12 +79,12 @@ class Digest:
     balance: Sequence[str]
 
 
-def digest(summary: Summary) -> Digest:
+def digest_of(summary: Summary) -> Digest:
     notable: defaultdict[str, list[Result]] = defaultdict(list)
     for test in summary.tests:
         if test.outcome != "passed":
             notable[test.outcome].append(test)
-    failures = [_failure(group, summary.tests) for group in summary.groups]
+    failures = [_failure(*each, summary.tests) for each in enumerate(summary.groups)]
     tallies = Counter(
         [(t.backend, t.variant, t.axes.get("dtype", ""), t.outcome) for t in summary.tests]
     )
@@ -144,7 +149,7 @@ def _novelty(failed: Sequence[Result]) -> str:
     return f"{answer}: of {plural(len(failed), 'failure')}, {_statuses(counts)}."
 
 
-def _failure(group: Group, tests: Sequence[Result]) -> Failure:
+def _failure(number: int, group: Group, tests: Sequence[Result]) -> Failure:
     members = sorted(group.members, key=lambda index: _status(tests[index]) != "new")
     example = tests[members[0]]
     pasts = [tests[index].past for index in members]
@@ -152,7 +157,7 @@ def _failure(group: Group, tests: Sequence[Result]) -> Failure:
     history = "" if set(counts) == {""} else _statuses(counts)
     if example.past and len({past and past_phrase(past) for past in pasts}) == 1:
         history = past_phrase(example.past)
-    return Failure(group, members, example, counts["new"], history)
+    return Failure(number, group, members, example, counts["new"], history)
 
 
 def _gaps(missing: Sequence[Result]) -> list[Gap]:
@@ -160,7 +165,11 @@ def _gaps(missing: Sequence[Result]) -> list[Gap]:
     for test in missing:
         owed[test.shard or test.backend, test.variant, test.reason].append(test)
     gaps = [
-        Gap(environment_label(shard, variant), reason, tests)
+        Gap(
+            f"{environment_label(shard, variant)}: {plural(len(tests), 'test')} without a result",
+            reason,
+            tests,
+        )
         for (shard, variant, reason), tests in owed.items()
     ]
     return sorted(gaps, key=lambda gap: -len(gap.tests))
@@ -170,9 +179,11 @@ def _grid(tallies: Mapping[tuple[str, str, str, str], int]) -> Grid:
     cells: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
     for (backend, variant, dtype, outcome), count in tallies.items():
         cells[environment_label(backend, variant), dtype][outcome] = count
+    environments = sorted({(backend, variant) for backend, variant, *_ in tallies})
+    dtypes = sorted({dtype for _, dtype in cells}, key=lambda dtype: (not dtype, dtype))
     return Grid(
-        environments=sorted({environment for environment, _ in cells}),
-        dtypes=sorted({dtype for _, dtype in cells}, key=lambda dtype: (not dtype, dtype)),
+        environments={each: environment_label(*each) for each in environments},
+        dtypes={dtype: dtype or ("no dtype" if dtypes[0] else "all") for dtype in dtypes},
         cells=dict(cells),
     )
 

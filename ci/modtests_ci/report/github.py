@@ -7,11 +7,10 @@ from pathlib import Path
 
 from modtests_ci.errors import UsageError
 from modtests_ci.records.summary import Result, Summary
-from modtests_ci.report.digest import Digest, last_failure
-from modtests_ci.report.digest import digest as digest_of
+from modtests_ci.report.digest import Digest, digest_of, last_failure
 from modtests_ci.report.markdown import SIZE_LIMIT, markdown
 from modtests_ci.report.text import clip, excerpt, inert, inert_command, one_line
-from modtests_ci.report.wording import environment_label, plural
+from modtests_ci.report.wording import place
 
 # GitHub shows 10 annotations of each severity for a step, and cuts each at 4,096 characters.
 _ANNOTATIONS = 10
@@ -52,10 +51,7 @@ def _annotations(digest: Digest, encoding: str) -> Iterator[str]:
         (f"Error outside the tests{error.shard and f' in {error.shard}'}", error.message)
         for error in digest.summary.errors[:_ANNOTATIONS]
     ]
-    gaps = [
-        (f"{gap.where}: {plural(len(gap.tests), 'test')} without a result", gap.reason)
-        for gap in digest.gaps[:_ANNOTATIONS]
-    ]
+    gaps = [(gap.title, gap.reason) for gap in digest.gaps[:_ANNOTATIONS]]
     failures = [
         (
             failure.group.title + (failure.history and f" [{failure.history}]"),
@@ -74,8 +70,7 @@ def _annotations(digest: Digest, encoding: str) -> Iterator[str]:
 
 
 def _evidence(test: Result, encoding: str) -> str:
-    where = f" on {environment_label(test.backend, test.variant)}" if test.backend else ""
-    lines = [clip(one_line(test.id), 500) + where]
+    lines = [clip(one_line(test.id), 500) + place(test)]
     if test.command:
         lines.append(f"Reproduce: {inert_command(test.command, encoding)}")
     return "\n".join([*lines, "", excerpt(last_failure(test).message, 2_000)])

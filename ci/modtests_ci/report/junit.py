@@ -99,7 +99,7 @@ def _open_suite(name: str, details: str, **properties: str) -> bytes:
 def _testcase(test: Result, classname: str) -> str:
     seconds = test.attempts[-1].seconds if test.attempts else 0
     start = f'<testcase classname="{classname}" name="{_attribute(test.id)}" time="{seconds:.3f}"'
-    properties = _axis_properties(tuple(test.axes.items())) if test.axes else ""
+    properties = "".join(map(_axis_property, test.axes.items())) if test.axes else ""
     elements = ""
     if not test.id.isprintable():
         properties += _properties([("id", json.dumps(test.id))])
@@ -172,10 +172,6 @@ def _error_case(number: int, error: Error) -> str:
         f"<properties>{properties}</properties>"
         f"{_element('error', error.verdict, error.message)}</testcase>\n"
     )
-
-
-def _axis_properties(axes: Iterable[tuple[str, str]]) -> str:
-    return "".join(map(_axis_property, axes))
 
 
 @functools.lru_cache(maxsize=4096)

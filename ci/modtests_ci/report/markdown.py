@@ -5,7 +5,19 @@ from collections.abc import Iterator, Sequence
 
 from modtests_ci.records.summary import Summary
 from modtests_ci.report import outline
-from modtests_ci.report.digest import Digest, digest
+from modtests_ci.report.blocks import (
+    Block,
+    Command,
+    Folded,
+    Line,
+    Listing,
+    Section,
+    Span,
+    Spans,
+    Table,
+    bracketed,
+)
+from modtests_ci.report.digest import Digest, digest_of
 from modtests_ci.report.text import clip, inert_command, one_line, printable
 
 SIZE_LIMIT = 2**20 - 1024
@@ -14,14 +26,14 @@ SIZE_LIMIT = 2**20 - 1024
 _ENTRIES = 50
 _CUT_NOTICE_SIZE = 200
 _SIGNS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️"}
-_LOUD = frozenset({"strong", "failed", "missing", "incomplete", "flaky"})
+_LOUD = frozenset({"strong", "new", "caveat", "failed", "missing", "incomplete", "flaky"})
 # Besides Markdown's own: HTML, entities, tables, maths, references, emoji and bare links.
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#@]|:(?=[\w/+-])|(?<=www)\.", re.IGNORECASE)
 _BLOCK_START = re.compile(r"^(\d*)(?=[-+=.)])")
 
 
 def render_markdown(summary: Summary) -> Iterator[bytes]:
-    yield markdown(digest(summary), SIZE_LIMIT)
+    yield markdown(digest_of(summary), SIZE_LIMIT)
 
 
 def markdown(digest: Digest, size: int) -> bytes:
@@ -48,14 +60,14 @@ def _share(wants: Sequence[int], room: int) -> list[int]:
     return shares
 
 
-def _section(section: outline.Section, entries: Sequence[bytes], room: int) -> bytes:
+def _section(section: Section, entries: Sequence[bytes], room: int) -> bytes:
     shown = []
     for entry in entries:
         if len(entry) <= room:
             shown.append(entry)
             room -= len(entry)
     if len(shown) < section.total:
-        shown.append(_paragraphs([f"_{section.left_out(len(shown))}_"]))
+        shown.append(_paragraphs([f"_{section.left_out(len(shown))}. See report.html._"]))
     return _paragraphs([f"### {section.title}"]) + b"".join(shown)
 
 
@@ -63,29 +75,29 @@ def _paragraphs(paragraphs: Sequence[str]) -> bytes:
     return "".join(f"{paragraph}\n\n" for paragraph in paragraphs if paragraph).encode()
 
 
-def _block(block: outline.Block) -> str:
+def _block(block: Block) -> str:
     match block:
-        case outline.Line(spans):
+        case Line(spans):
             return _BLOCK_START.sub(r"\1\\", _spans(spans).strip())
-        case outline.Listing(text):
+        case Listing(text):
             return _fenced(printable(text).rstrip("\n"), "text")
-        case outline.Command(text):
+        case Command(text):
             return _fenced(inert_command(text), "sh")
-        case outline.Table(header, rows):
+        case Table(header, rows):
             cells = [[*map(_prose, header)], ["---"] * len(header)]
             cells += [[*map(_spans, row)] for row in rows]
             return "\n".join(f"| {' | '.join(row)} |" for row in cells)
-        case outline.Folded(title, blocks):
+        case Folded(title, blocks):
             body = "\n\n".join(map(_block, blocks))
             return body and f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
-def _spans(spans: outline.Spans) -> str:
-    return "".join(map(_span, spans))
+def _spans(spans: Spans) -> str:
+    return "".join(_span(bracketed(span)) for span in spans)
 
 
-def _span(span: outline.Span) -> str:
-    if span.style == "code":
+def _span(span: Span) -> str:
+    if span.style in ("code", "error"):
         text = one_line(span.text)
         ticks = _ticks(text, 1)
         return f"{ticks} {text} {ticks}" if "`" in text else f"{ticks}{text}{ticks}"

@@ -1,11 +1,23 @@
-"""The summary as a document of a few kinds of block, which the terminal and Markdown both set."""
+"""The summary as a document of blocks, which the terminal, Markdown and the page each set."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+from urllib.parse import urlencode
 
 from modtests_ci.records.summary import Error, Note, Result, ShardRun
-from modtests_ci.report.digest import Digest, Failure, Gap, Grid, last_failure
+from modtests_ci.report.blocks import (
+    Block,
+    Command,
+    Entry,
+    Folded,
+    Line,
+    Listing,
+    Section,
+    Span,
+    Spans,
+    Table,
+)
+from modtests_ci.report.digest import Digest, Failure, Gap, last_failure
 from modtests_ci.report.text import clip, excerpt
 from modtests_ci.report.wording import (
     duration,
@@ -13,66 +25,18 @@ from modtests_ci.report.wording import (
     explanation_phrase,
     flake_rate,
     past_phrase,
+    place,
     plural,
     tally,
 )
 
 T = TypeVar("T")
 
-_SPAN_LIMIT = 500
-_MESSAGE_LIMIT = 6_000
-_ERROR_LIMIT = 1_500
-
-
-class Span(NamedTuple):
-    text: str
-    style: str = ""
-    """`code`, `strong`, `quiet`, an outcome or a verdict."""
-
-
-Spans = Sequence[Span]
-
-
-class Line(NamedTuple):
-    spans: Spans
-
-
-class Listing(NamedTuple):
-    """Text whose lines and spacing matter."""
-
-    text: str
-
-
-class Command(NamedTuple):
-    text: str
-
-
-class Table(NamedTuple):
-    header: Sequence[str]
-    rows: Sequence[Sequence[Spans]]
-
-
-class Folded(NamedTuple):
-    """Detail for those who ask. A terminal, which cannot fold, leaves it out."""
-
-    title: str
-    blocks: Sequence["Block"]
-
-
-Block = Line | Listing | Command | Table | Folded
-Entry = Sequence[Block]
-
-
-@dataclass(frozen=True, slots=True)
-class Section:
-    title: str
-    entries: Sequence[Entry]
-    """The first of `total`, each to be shown whole or not at all."""
-    total: int
-    noun: str
-
-    def left_out(self, shown: int) -> str:
-        return f"Left out: {plural(self.total - shown, 'more ' + self.noun)}, in report.html."
+_SPAN_LIMIT = 600
+_TRACEBACK_LIMIT = 6_000
+_ERROR_LINES = 8
+_MEMBERS = 30
+_SHARD_LINES = 8
 
 
 def totals(digest: Digest) -> Spans:
@@ -82,34 +46,66 @@ def totals(digest: Digest) -> Spans:
 
 
 def preamble(digest: Digest) -> Iterator[Line]:
-    for caveat in digest.caveats:
-        yield _line(Span(caveat, "incomplete"))
     if digest.novelty:
         yield _line(Span("Is it your change?", "strong"), Span(f" {digest.novelty}"))
+    for caveat in digest.caveats:
+        yield _line(Span(caveat, "caveat"))
 
 
 def sections(digest: Digest, limit: int) -> list[Section]:
-    """Those that have something to say, most urgent first, with up to `limit` entries each."""
+    return [*findings(digest, limit), *_results(digest), *shards(digest)]
+
+
+def findings(digest: Digest, limit: int) -> list[Section]:
+    """The sections that have something to say, most urgent first, with up to `limit` entries."""
     summary = digest.summary
 
     def section(title: str, noun: str, items: Sequence[T], show: Callable[[T], Entry]) -> Section:
         return Section(title, [show(item) for item in items[:limit]], len(items), noun)
 
     found = [
-        section("Failures", "group", digest.failures, lambda f: _failure(f, summary.tests, limit)),
+        section("Failures", "group", digest.failures, lambda each: _failure(each, summary.tests)),
         section("Errors outside the tests", "error", summary.errors, _error),
-        section("Missing", "shard", digest.gaps, lambda gap: _gap(gap, limit)),
+        section("Missing", "shard", digest.gaps, _gap),
         section("Flaky", "flaky test", digest.flaky, _flaky),
         section("Quarantined", "quarantined test", digest.quarantined, _quarantined),
-        section("Results", "table", [digest.grid] if digest.grid.cells else [], _grid),
-        section("Shards", "table", [digest] if summary.shards else [], _shards),
         section("Notes", "note", summary.notes, _note),
     ]
     return [each for each in found if each.total]
 
 
-def _line(*spans: Span) -> Line:
-    return Line([Span(clip(text, _SPAN_LIMIT), style) for text, style in spans if text])
+def shards(digest: Digest) -> Iterator[Section]:
+    runs = digest.summary.shards
+    if not runs:
+        return
+    entries: list[Entry] = [[_line(Span(sentence))] for sentence in digest.balance[:_SHARD_LINES]]
+    for state in ("absent", "cut-off", "interrupted"):
+        if names := [environment_label(run.id, run.variant) for run in runs if run.state == state]:
+            label = Span(f"{state.capitalize()}:", "incomplete")
+            entries.append([_line(label, Span(f" {', '.join(names)}."))])
+    header = ["Shard", "State", "Tests", "Planned", "Took", "Workers", "Ran on"]
+    entries.append([Folded("Each shard", [Table(header, [*map(_shard_row, runs)])])])
+    yield Section("Shards", entries, len(entries), "entry")
+
+
+def _results(digest: Digest) -> Iterator[Section]:
+    grid = digest.grid
+    environments = list(grid.environments.values())
+    rows = [
+        [[Span(name)], *(_tally(grid.cells.get((each, dtype), {})) for each in environments)]
+        for dtype, name in grid.dtypes.items()
+    ]
+    if rows:
+        header = ["dtype" if any(grid.dtypes) else "", *environments]
+        yield Section("Results", [[Table(header, rows)]], 1, "table")
+
+
+def _line(*spans: Span, recent: str = "") -> Line:
+    return Line([s._replace(text=clip(s.text, _SPAN_LIMIT)) for s in spans if s.text], recent)
+
+
+def _link(**filters: object) -> str:
+    return "#" + urlencode(filters, errors="replace")
 
 
 def _tally(counts: Mapping[str, int]) -> Spans:
@@ -118,112 +114,94 @@ def _tally(counts: Mapping[str, int]) -> Spans:
 
 
 def _named(test: Result, *remarks: str) -> Line:
-    where = f" on {environment_label(test.backend, test.variant)}" if test.backend else ""
+    link = _link(test=test.id, on=environment_label(test.backend, test.variant))
     remark = "; ".join(filter(None, remarks))
-    return _line(Span(test.id, "code"), Span(where, "quiet"), Span(remark and f": {remark}"))
+    return _line(
+        Span(test.id, "code", link),
+        Span(place(test), "quiet"),
+        Span(remark and f": {remark}"),
+        recent=test.past.recent if test.past else "",
+    )
 
 
 def _evidence(test: Result) -> Iterator[Block]:
     failure = last_failure(test)
-    if failure.headline:
-        yield _line(Span(failure.headline.rstrip(), "code"))
+    if failure.headline.strip():
+        yield _line(Span(failure.headline.strip(), "error"))
     if test.explanation:
         yield _line(Span(f"It {explanation_phrase(test.explanation)}."))
     if test.command:
         yield Command(test.command)
     if failure.message.strip() != failure.headline.strip():
-        yield Folded("Traceback", [Listing(excerpt(failure.message, _MESSAGE_LIMIT))])
+        yield Folded("Traceback", [Listing(excerpt(failure.message, _TRACEBACK_LIMIT))])
 
 
-def _members(tests: Sequence[Result], total: int) -> Folded:
-    lines = [_named(test, past_phrase(test.past) if test.past else "") for test in tests]
-    title = (
-        f"All {total:,} tests" if total == len(tests) else f"{len(tests)} of the {total:,} tests"
-    )
-    return Folded(title, lines)
+def _members(first: Sequence[Result], total: int, link: str) -> Folded:
+    lines = [_named(test, past_phrase(test.past) if test.past else "") for test in first]
+    if total > len(first):
+        lines.append(_line(Span(f"... and {total - len(first):,} more.")))
+    return Folded(f"The {total:,} tests", lines, link)
 
 
-def _failure(failure: Failure, tests: Sequence[Result], limit: int) -> Entry:
-    history = Span(failure.history and f" [{failure.history}]", "failed" if failure.new else "")
+def _failure(failure: Failure, tests: Sequence[Result]) -> Entry:
+    history = Span(failure.history, "new" if failure.new else "known")
     blocks = [
-        _line(Span(failure.group.title, "strong"), history),
+        _line(Span(failure.group.title, "strong"), Span(failure.history and " "), history),
         _named(failure.example),
         *_evidence(failure.example),
     ]
     if len(failure.members) > 1:
-        blocks.append(_members([tests[i] for i in failure.members[:limit]], len(failure.members)))
+        first = [tests[index] for index in failure.members[:_MEMBERS]]
+        blocks.append(_members(first, len(failure.members), _link(group=failure.number)))
     return blocks
 
 
 def _error(error: Error) -> Entry:
-    headline, _, rest = error.message.partition("\n")
-    line = _line(Span(error.shard and f"{error.shard}: ", "strong"), Span(headline.rstrip()))
-    return [line, Listing(excerpt(rest.strip("\r\n"), _ERROR_LIMIT))] if rest.strip() else [line]
+    headline, *rest = error.message.strip().splitlines() or [""]
+    blocks: list[Block] = [
+        _line(Span(error.shard and f"{error.shard}: ", "strong"), Span(headline))
+    ]
+    # A traceback ends with its cause.
+    ending = "\n".join(clip(line, _SPAN_LIMIT) for line in rest[-_ERROR_LINES:])
+    if len(rest) > _ERROR_LINES:
+        whole = Listing(excerpt(error.message, _TRACEBACK_LIMIT))
+        return [*blocks, Listing(f"...\n{ending}"), Folded("The whole message", [whole])]
+    return [*blocks, Listing(ending)] if ending else blocks
 
 
-def _gap(gap: Gap, limit: int) -> Entry:
-    count = len(gap.tests)
-    line = _line(
-        Span(f"{gap.where}: {plural(count, 'test')} without a result", "strong"),
-        Span(gap.reason and f" ({gap.reason})"),
-    )
-    return [line, _named(gap.tests[0]) if count == 1 else _members(gap.tests[:limit], count)]
+def _gap(gap: Gap) -> Entry:
+    first, count = gap.tests[0], len(gap.tests)
+    line = _line(Span(gap.title, "strong"), Span(gap.reason and f". {gap.reason}"))
+    if count == 1:
+        return [line, _named(first)]
+    environment = environment_label(first.backend, first.variant)
+    link = _link(outcome="missing", environment=environment, shard=first.shard)
+    return [line, _members(gap.tests[:_MEMBERS], count, link)]
 
 
 def _flaky(test: Result) -> Entry:
     failed = sum(attempt.failed for attempt in test.attempts)
     now = f"failed {failed} of {plural(len(test.attempts), 'attempt')}" if failed else ""
-    before = (
-        f"flaky before in {flake_rate(test.past)}" if test.past and test.past.flaky_runs else ""
-    )
-    return [_named(test, now, before), *_evidence(test)]
+    known = test.past and test.past.flaky_runs and f"flaky before in {flake_rate(test.past)}"
+    return [_named(test, now, known or ""), *_evidence(test)]
 
 
 def _quarantined(test: Result) -> Entry:
     return [_named(test, test.reason), Folded("Its failure", list(_evidence(test)))]
 
 
-def _grid(grid: Grid) -> Entry:
-    def row(dtype: str) -> list[Spans]:
-        name = dtype or ("no dtype" if len(grid.dtypes) > 1 else "all")
-        cells = [grid.cells.get((environment, dtype), {}) for environment in grid.environments]
-        return [[Span(name)], *map(_tally, cells)]
-
-    corner = "dtype" if any(grid.dtypes) else ""
-    return [Table([corner, *grid.environments], [row(dtype) for dtype in grid.dtypes])]
-
-
-def _shards(digest: Digest) -> Entry:
-    shards = digest.summary.shards
-    unfinished = [
-        _line(Span(f"{environment_label(shard.id, shard.variant)}: {shard.state}.", "incomplete"))
-        for shard in shards
-        if shard.state != "finished"
-    ]
-    header = ["Shard", "State", "Tests", "Planned", "Took", "Workers", "Ran on"]
-    return [
-        *(_line(Span(sentence)) for sentence in digest.balance),
-        *unfinished[:5],
-        Folded("Each shard", [Table(header, [_shard_row(shard) for shard in shards])]),
-    ]
-
-
 def _shard_row(shard: ShardRun) -> list[Spans]:
     ran = shard.state != "absent"
     machine = shard.environment
-    ran_on = [
-        machine.host,
-        machine.torch and f"torch {machine.torch}",
-        *sorted(set(machine.devices)),
-    ]
+    torch = machine.torch and f"torch {machine.torch}"
     cells = [
         environment_label(shard.id, shard.variant),
         shard.state + (f" in job attempt {shard.job_attempt}" if shard.job_attempt > 1 else ""),
         f"{shard.tests:,}",
-        duration(shard.planned_seconds),
+        duration(shard.planned_seconds) if shard.planned_seconds else "",
         duration(shard.seconds) if ran else "",
         str(shard.workers) if ran else "",
-        ", ".join(filter(None, ran_on)),
+        ", ".join(filter(None, [machine.host, torch, *sorted(set(machine.devices))])),
     ]
     return [[Span(cell)] for cell in cells]
 

@@ -13,8 +13,19 @@ from typing import TYPE_CHECKING
 
 from modtests_ci.records.summary import FlakyTest, Summary
 from modtests_ci.report import outline
-from modtests_ci.report.digest import digest
-from modtests_ci.report.outline import Span, Spans
+from modtests_ci.report.blocks import (
+    Block,
+    Command,
+    Folded,
+    Line,
+    Listing,
+    Section,
+    Span,
+    Spans,
+    Table,
+    bracketed,
+)
+from modtests_ci.report.digest import digest_of
 from modtests_ci.report.text import inert, inert_command, one_line
 from modtests_ci.report.wording import (
     RECENT_LEGEND,
@@ -34,6 +45,9 @@ _STYLES = {
     "strong": "bold",
     "quiet": "dim",
     "command": "cyan",
+    "error": "red",
+    "caveat": "yellow",
+    "new": "bold red",
     "passed": "green",
     "failed": "bold red",
     "missing": "bold yellow",
@@ -45,11 +59,11 @@ _STYLES = {
 
 def print_summary(summary: Summary, out: Path, console: Console) -> None:
     """Print the short form. `out` is the folder that holds the report files."""
-    facts = digest(summary)
-    verdict = [Span(summary.verdict.upper(), summary.verdict), Span("  "), *outline.totals(facts)]
-    context = Span(facts.context and f" ({facts.context})", "quiet")
-    lines = [[*verdict, context], *(line.spans for line in outline.preamble(facts))]
-    for section in outline.sections(facts, _ENTRIES):
+    digest = digest_of(summary)
+    verdict = [Span(summary.verdict.upper(), summary.verdict), Span("  "), *outline.totals(digest)]
+    context = Span(digest.context and f" ({digest.context})", "quiet")
+    lines = [[*verdict, context], *(line.spans for line in outline.preamble(digest))]
+    for section in outline.sections(digest, _ENTRIES):
         lines += [[], [Span(section.title, "strong")], *_section(section, console)]
     # A log is read from its end.
     report = Span(f"  Report: {out / 'report.html'}")
@@ -87,31 +101,31 @@ def _flaky_rows(rows: Sequence[FlakyTest]) -> list[Spans]:
     return _aligned(table)
 
 
-def _section(section: outline.Section, console: Console) -> Iterator[Spans]:
+def _section(section: Section, console: Console) -> Iterator[Spans]:
     for entry in section.entries:
         for position, block in enumerate(entry):
-            subordinate = position > 0 and section.noun != "table"
+            subordinate = position > 0
             for line in _block(block, console):
                 yield [_INDENT, _INDENT, *line] if subordinate else [_INDENT, *line]
     if section.total > len(section.entries):
-        yield [_INDENT, Span(section.left_out(len(section.entries)), "quiet")]
+        yield [_INDENT, Span(f"{section.left_out(len(section.entries))}. See the report.", "quiet")]
 
 
-def _block(block: outline.Block, console: Console) -> Sequence[Spans]:
+def _block(block: Block, console: Console) -> Sequence[Spans]:
     match block:
-        case outline.Line(spans):
-            return [spans]
-        case outline.Listing(text):
+        case Line(spans):
+            return [[*map(bracketed, spans)]]
+        case Listing(text):
             return [[Span(line.expandtabs())] for line in textwrap.dedent(text).splitlines()]
-        case outline.Command(text):
+        case Command(text):
             return [[Span(inert_command(text, console.encoding), "command")]]
-        case outline.Table():
+        case Table():
             return _table(block, console.width - len(_INDENT.text))
-        case outline.Folded():
+        case Folded():
             return []
 
 
-def _table(table: outline.Table, width: int) -> list[Spans]:
+def _table(table: Table, width: int) -> list[Spans]:
     """In columns where they fit, or else one cell a line under each column's name."""
     header: list[Spans] = [[Span(name, "quiet")] for name in table.header]
     lines = _aligned([header, *table.rows])

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 
 from modtests_ci.records.journal import Explanation
-from modtests_ci.records.summary import FlakyTest, Outcome, Past
+from modtests_ci.records.summary import FlakyTest, Outcome, Past, Result
 
 OUTCOMES: tuple[Outcome, ...] = (
     "failed",
     "missing",
     "flaky",
     "quarantined",
-    "passed",
     "xfailed",
+    "passed",
     "skipped",
 )
 """In the order in which they deserve attention."""
@@ -28,6 +28,11 @@ def environment_name(backend: str, variant: str) -> str:
 def environment_label(backend: str, variant: str) -> str:
     """For people, who must not take the simulated device for hardware."""
     return environment_name(f"{backend} (simulated)" if backend == SIMULATED else backend, variant)
+
+
+def place(test: Result) -> str:
+    """What follows a test's id. Foreign JUnit may name no backend."""
+    return f" on {environment_label(test.backend, test.variant)}" if test.backend else ""
 
 
 def plural(count: int, noun: str) -> str:

@@ -1,0 +1,62 @@
+// One test, down to each attempt's traceback.
+
+function facts(test, details) {
+  const history = details.history && [details.history, " ", strip(test.past.recent ?? "")];
+  const rows = [
+    ["backend", test.backend && test.environment],
+    ["shard", test.shard],
+    ...Object.entries(test.axes),
+    ["reason", test.reason],
+    ["history", history],
+    ["cause", details.cause],
+  ];
+  const known = rows.filter(([, value]) => value);
+  return el("dl", {}, known.map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]));
+}
+
+function commandBox(command) {
+  const code = el("code", {}, command);
+  return el("div", { class: "command" }, code, copyButton(code));
+}
+
+function attemptView(attempt, index, message) {
+  const where = [
+    duration(attempt.seconds),
+    attempt.host,
+    attempt.worker && `worker ${attempt.worker}`,
+    attempt.device && `device ${attempt.device}`,
+  ];
+  const note = el("small", {}, where.filter(Boolean).join(" · "));
+  return [
+    el("h3", {}, mark(outcomeOf(attempt)), ` Attempt ${index + 1}: ${attempt.outcome} `, note),
+    message && el("pre", {}, message),
+  ];
+}
+
+async function drawDetail(view) {
+  const named = (test) => test.id === (view.test ?? "") && test.environment === view.on;
+  const test = view.on && tests.find(named);
+  if (!test) return $("#detail").close();
+  const details = await detailsOf(test);
+  if (linkToTest(test) !== linkTo({ test: currentView().test, on: currentView().on })) return;
+  const content = el(
+    "div",
+    {},
+    el("form", { method: "dialog" }, el("button", {}, "Close (Esc)")),
+    el("p", { class: "strong" }, mark(test.outcome), ` ${test.outcome}`),
+    el("h2", {}, test.id),
+    details.command && commandBox(details.command),
+    facts(test, details),
+    test.attempts.map((each, i) => attemptView(each, i, details.messages?.[i] ?? each.message)),
+  );
+  $("#detail").replaceChildren(content);
+  $("#detail").showModal();
+  $("#detail form button").focus();
+}
+
+function setUpDetail() {
+  const dialog = $("#detail");
+  dialog.addEventListener("close", () => change({ test: null, on: null }, { replace: true }));
+  dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
+  watch(["test", "on"], drawDetail);
+}
