@@ -1,12 +1,16 @@
 """The torch side of the pytest plugin. It imports torch only for a test that needs a device."""
 
+import contextlib
 import sys
 from pathlib import Path
 
 import pytest
 
-from modtests.devices.presence import INSTALL_TORCH, count_devices, has_torch
+from modtests.devices.presence import INSTALL_TORCH, DeviceAbsent, count_devices, has_torch
 from modtests_ci.backends import Backend
+from modtests_ci.plugin.identity import axes_of
+
+pytest_plugins = ["modtests.devices.cells"]
 
 SUITES = Path(__file__).with_name("suites")
 
@@ -19,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(_KeptSimulation(config))
     if config.option.mt_builtin:
         _add_suites(config)
 
@@ -30,6 +35,34 @@ def _add_suites(config: pytest.Config) -> None:
     given = config.args if config.args_source is config.ArgsSource.ARGS else []
     config.args = list(dict.fromkeys([*given, str(SUITES)]))
     config.args_source = config.ArgsSource.ARGS
+
+
+class _KeptSimulation:
+    """Keeps one simulation open from one sim cell to the next, and for no other test.
+
+    Setting it up takes longer than most cells, and a failure's report and the debugger can show
+    a simulated tensor only while it lasts.
+    """
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._open: contextlib.ExitStack | None = None
+        config.add_cleanup(self._close)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if axes_of(item).get("device") != "sim":
+            self._close()
+        elif self._open is None and "torch" in sys.modules:
+            from modtests.devices.sim import simulate
+
+            self._open = contextlib.ExitStack()
+            with contextlib.suppress(DeviceAbsent):  # The cell will say so itself.
+                self._open.enter_context(simulate())
+
+    def _close(self) -> None:
+        if self._open is not None:
+            self._open.close()
+            self._open = None
 
 
 def pytest_modtests_require(backend: Backend) -> None:

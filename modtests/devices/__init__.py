@@ -1,1 +1,1 @@
-"""Finding and using devices. Only `presence`, `probe` and `selection` import without torch."""
+"""Finding and using devices, and running tests on each of them."""

@@ -57,6 +57,14 @@ def count_devices(backend: Backend) -> int:
     return int(runtime.device_count()) if hasattr(runtime, "device_count") else 1
 
 
+def is_present(backend: Backend) -> bool:
+    try:
+        count_devices(backend)
+    except DeviceAbsent:
+        return False
+    return True
+
+
 def examine(backend: Backend) -> Presence:
     """All the facts. This initialises the device, after which a process must not fork."""
     try:

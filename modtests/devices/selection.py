@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pytest
 
-from modtests.devices.presence import DeviceAbsent, count_devices
+from modtests.devices.presence import is_present
 from modtests_ci.backends import Backend
 from modtests_ci.plugin.options import project, requested_backends
 
@@ -20,12 +20,9 @@ def backends_for(config: pytest.Config) -> tuple[Backend, ...]:
     return config.stash[_CHOSEN]
 
 
-def is_present_accelerator(backend: Backend) -> bool:
-    try:
-        return backend.device not in ("cpu", "sim") and count_devices(backend) > 0
-    except DeviceAbsent:
-        return False
-
-
 def _by_default(known: Iterable[Backend]) -> list[Backend]:
-    return [each for each in known if each.name in _ALWAYS or is_present_accelerator(each)]
+    return [
+        each
+        for each in known
+        if each.name in _ALWAYS or (each.device not in ("cpu", "sim") and is_present(each))
+    ]
