@@ -29,7 +29,7 @@ class MissingKernel:
 
 
 MISSING_KERNELS = (
-    MissingKernel("cpu", ("CTCLoss",), HALVES),
+    MissingKernel("cpu", ("CTCLoss", "MultiLabelMarginLoss", "MultiMarginLoss"), HALVES),
     MissingKernel("cpu", ("AvgPool3d", "LPPool3d"), HALVES),
     MissingKernel("cuda", ("CTCLoss",), HALVES),
 )

@@ -1,0 +1,148 @@
+"""Normalisation with running statistics: over the batch, or over each instance."""
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from torch import Tensor, nn
+
+from modtests.case import Case, Xfail
+from modtests.catalogue._calls import given, unbatched
+from modtests.catalogue._formulas import along_channels
+from modtests.catalogue._variants import KERNEL_CHECKS, edge, known_fault, refusal
+from modtests.engine.state import State
+from modtests.inputs import normal
+
+CHANNELS = 3
+MODE_CHECKS = (*KERNEL_CHECKS, "if_train_and_eval_modes_differ")
+SHAPES = {1: (2, CHANNELS, 5), 2: (2, CHANNELS, 2, 4), 3: (2, CHANNELS, 2, 1, 4)}
+
+LAZY_UNBATCHED = Xfail(
+    "forward",
+    "LazyInstanceNorm takes the channels of an unbatched input from the wrong dimension",
+    raises=ValueError,
+    match="to match num_features",
+)
+EMPTY_AFFINE = Xfail(
+    "forward",
+    "InstanceNorm with affine=True raises on an empty batch",
+    raises=IndexError,
+    match="out of range",
+)
+
+
+def moments(x: Tensor, dims: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance."""
+    mean = x.mean(dims, keepdim=True)
+    return mean, ((x - mean) ** 2).mean(dims, keepdim=True)
+
+
+def scale_channels(m: State, x: Tensor) -> Tensor:
+    x = x * along_channels(m.weight, x)
+    return x + along_channels(m.bias, x) if m.option("bias", True) else x
+
+
+def standardise(m: State, x: Tensor, mean: Tensor, var: Tensor) -> Tensor:
+    eps: float = m.option("eps", 1e-5)
+    return (x - mean) / (var + eps).sqrt()
+
+
+def _by_running(m: State, x: Tensor) -> Tensor:
+    return standardise(m, x, along_channels(m.running_mean, x), along_channels(m.running_var, x))
+
+
+def _by_own(m: State, x: Tensor, dims: tuple[int, ...], rate: float | None) -> Tensor:
+    """Standardise over `dims`, and move the running statistics at `rate` if there is one."""
+    if x.numel() == 0:
+        return x
+    mean, var = moments(x, dims)
+    if rate is not None:
+        count = x.numel() // mean.numel()
+        unbiased = var * count / (count - 1)
+        m.running_mean = (1 - rate) * m.running_mean + rate * mean.mean(0).flatten()
+        m.running_var = (1 - rate) * m.running_var + rate * unbiased.mean(0).flatten()
+    return standardise(m, x, mean, var)
+
+
+def batch_norm(m: State, x: Tensor, frozen: bool = False) -> Tensor:
+    tracks, rate = m.option("track_running_stats", True), m.option("momentum", 0.1)
+    if tracks and m.training and not frozen:
+        m.num_batches_tracked = m.num_batches_tracked + 1
+        if rate is None:
+            rate = 1 / int(m.num_batches_tracked)
+    if tracks and (frozen or not m.training):
+        y = _by_running(m, x)
+    else:
+        y = _by_own(m, x, (0, *range(2, x.dim())), rate if tracks else None)
+    return scale_channels(m, y) if m.option("affine", True) else y
+
+
+def instance_norm(m: State, x: Tensor, spatial: int, lazy: bool) -> Tensor:
+    """The lazy classes are affine and track statistics by default; the others do neither."""
+    if x.dim() == spatial + 1:
+        return instance_norm(m, x[None], spatial, lazy)[0]
+    tracks = m.option("track_running_stats", lazy)
+    if tracks and not m.training:
+        y = _by_running(m, x)
+    else:
+        y = _by_own(m, x, tuple(range(2, x.dim())), m.option("momentum", 0.1) if tracks else None)
+    return scale_channels(m, y) if m.option("affine", lazy) else y
+
+
+def without_bias(cls: type[nn.Module]) -> dict[str, bool]:
+    """`bias=False`, where the installed torch has that option."""
+    return {"bias": False} if "bias" in inspect.signature(cls).parameters else {}
+
+
+def cases() -> Iterator[Case]:
+    for spatial, shape in SHAPES.items():
+        for prefix, args in (("", (CHANNELS,)), ("Lazy", ())):
+            yield from _batch(getattr(nn, f"{prefix}BatchNorm{spatial}d"), args, shape)
+            yield from _instance(getattr(nn, f"{prefix}InstanceNorm{spatial}d"), args, shape)
+    yield from _batch(nn.SyncBatchNorm, (CHANNELS,), SHAPES[2])
+
+
+def _batch(cls: type[nn.Module], args: tuple[int, ...], shape: tuple[int, ...]) -> Iterator[Case]:
+    norm = Case(cls, args, reference=batch_norm, modes_differ=True, mixes_batch=True)
+    x = normal(shape, mean=0.5, std=2)
+    yield replace(given(norm, x), keeps_channels_last=True if len(shape) == 4 else None)
+    yield edge(norm, x, eps=0.5, momentum=0.75, **without_bias(cls))
+    yield edge(norm, x, momentum=None, affine=False)
+    untracked = given(norm, x, track_running_stats=False)
+    yield replace(untracked, modes_differ=False, modes=("train", "eval"), only=MODE_CHECKS)
+    if not args:
+        return
+    yield edge(norm, normal(shape, mean=300, std=100))
+    yield edge(norm, (0, *shape[1:]))
+    if len(shape) == 3:
+        yield given(norm, (6, CHANNELS))
+    yield refusal(norm, ValueError, "more than 1 value", (1, CHANNELS, *[1] * len(shape[2:])))
+    yield refusal(norm, ValueError, "got 1D input", (CHANNELS,))
+    yield refusal(norm, RuntimeError, "should contain 5 elements", (2, 5, *shape[2:]))
+
+
+def _instance(
+    cls: type[nn.Module], args: tuple[int, ...], shape: tuple[int, ...]
+) -> Iterator[Case]:
+    lazy = not args
+    reference = partial(instance_norm, spatial=len(shape) - 2, lazy=lazy)
+    default = Case(cls, args, reference=reference, modes_differ=lazy)
+    opposite = replace(
+        default, kwargs={"affine": not lazy, "track_running_stats": not lazy}, modes_differ=not lazy
+    )
+    full, bare = (default, opposite) if lazy else (opposite, default)
+    x = normal(shape, mean=0.5, std=2)
+    yield given(full, x)
+    yield replace(given(bare, x), only=MODE_CHECKS)
+    yield edge(full, x, eps=0.5, momentum=0.75, **without_bias(cls))
+    if lazy:
+        yield known_fault(unbatched(full, shape[1:]), LAZY_UNBATCHED)
+        return
+    yield unbatched(full, shape[1:])
+    yield edge(full, normal(shape, mean=300, std=100))
+    yield edge(bare, (0, *shape[1:]))
+    yield known_fault(given(bare, (0, *shape[1:]), affine=True), EMPTY_AFFINE)
+    yield refusal(bare, ValueError, "more than 1 spatial", (2, CHANNELS, *[1] * len(shape[2:])))
+    yield refusal(bare, ValueError, "got 1D input", (CHANNELS,))
+    yield refusal(full, ValueError, "to match num_features", (2, 5, *shape[2:]))

@@ -1,0 +1,108 @@
+"""Logistic losses, in which each output answers yes or no, and the KL divergence."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from modtests.case import Case, Xfail
+from modtests.catalogue._calls import given, unbatched
+from modtests.catalogue._reduction import each_reduction, loss_case, reduced, reduction_of
+from modtests.catalogue._variants import edge, known_fault, refusal
+from modtests.catalogue.activations import log1p_exp
+from modtests.engine.state import State
+from modtests.inputs import constant, log_probabilities, normal, positive, probabilities, signs
+
+SHAPE = (3, 4)
+EMPTY = (0, 4)
+HUGE = normal(SHAPE, std=300)
+SHARES = probabilities(SHAPE)
+
+OVERFLOWS = Xfail("forward", "SoftMarginLoss overflows to inf where the loss is just -y * x")
+
+
+def bce(m: State, x: Tensor, y: Tensor) -> Tensor:
+    yes, no = x.log().clamp(min=-100), (1 - x).log().clamp(min=-100)
+    return reduced(m, -m.option("weight", 1) * (y * yes + (1 - y) * no))
+
+
+def _logistic(m: State, x: Tensor, y: Tensor) -> Tensor:
+    losses = m.option("pos_weight", 1) * y * log1p_exp(-x) + (1 - y) * log1p_exp(x)
+    weighted: Tensor = m.option("weight", 1) * losses
+    return weighted
+
+
+def bce_with_logits(m: State, x: Tensor, y: Tensor) -> Tensor:
+    return reduced(m, _logistic(m, x, y))
+
+
+def multilabel_soft_margin(m: State, x: Tensor, y: Tensor) -> Tensor:
+    return reduced(m, _logistic(m, x, y).mean(-1))
+
+
+def soft_margin(m: State, x: Tensor, y: Tensor) -> Tensor:
+    return reduced(m, log1p_exp(-y * x))
+
+
+def kl_div(m: State, x: Tensor, y: Tensor) -> Tensor:
+    if m.option("log_target", False):
+        losses = y.exp() * (y - x)
+    else:
+        losses = y * (torch.where(y > 0, y, 1.0).log() - x)
+    if reduction_of(m) == "batchmean":
+        return losses.sum() / len(x)
+    return reduced(m, losses)
+
+
+def cases() -> Iterator[Case]:
+    yield from _bce()
+    yield from _on_logits()
+    yield from _soft_margin()
+    yield from _kl_div()
+
+
+def _bce() -> Iterator[Case]:
+    loss = loss_case(nn.BCELoss, bce)
+    certain = [constant(torch.tensor(row)) for row in ([0.0, 0, 1, 1], [0.0, 1, 0, 1])]
+    yield from each_reduction(given(loss, SHARES, SHARES, weight=positive((4,))))
+    yield edge(loss, SHARES, SHARES)
+    yield edge(loss, EMPTY, EMPTY, reduction="sum")
+    yield unbatched(loss, *certain, reduction="none")
+    yield unbatched(loss, probabilities(()), probabilities(()), reduction="none")
+    yield refusal(loss, ValueError, "target size", SHARES, probabilities((3, 1)))
+
+
+def _on_logits() -> Iterator[Case]:
+    single = loss_case(nn.BCEWithLogitsLoss, bce_with_logits)
+    multiple = loss_case(nn.MultiLabelSoftMarginLoss, multilabel_soft_margin)
+    weight = positive((4,))
+    yield from each_reduction(given(single, SHAPE, SHARES, weight=weight, pos_weight=weight))
+    yield from each_reduction(given(multiple, SHAPE, SHARES, weight=weight))
+    for loss in (single, multiple):
+        yield edge(loss, SHAPE, SHARES)
+        yield edge(loss, HUGE, SHARES, reduction="none")
+        yield edge(loss, EMPTY, EMPTY, reduction="sum")
+    yield unbatched(single, (), probabilities(()), reduction="none")
+    yield unbatched(multiple, (4,), probabilities((4,)), reduction="none")
+    yield refusal(single, ValueError, "Target size", SHAPE, (3, 1))
+    yield refusal(multiple, RuntimeError, "must match the size", SHAPE, (3, 5))
+
+
+def _soft_margin() -> Iterator[Case]:
+    loss = loss_case(nn.SoftMarginLoss, soft_margin)
+    yield from each_reduction(given(loss, SHAPE, signs(SHAPE)))
+    yield edge(loss, EMPTY, constant(EMPTY), reduction="sum")
+    yield unbatched(loss, (), signs(()), reduction="none")
+    yield known_fault(given(loss, normal(SHAPE, mean=100), signs(SHAPE)), OVERFLOWS)
+    yield refusal(loss, RuntimeError, "must match the size", SHAPE, signs((3, 5)))
+
+
+def _kl_div() -> Iterator[Case]:
+    loss = loss_case(nn.KLDivLoss, kl_div)
+    logs = log_probabilities(SHAPE)
+    yield from each_reduction(given(loss, logs, SHARES))
+    yield given(loss, logs, logs, log_target=True, reduction="batchmean")
+    yield edge(loss, HUGE, constant(torch.eye(*SHAPE)), reduction="none")
+    yield edge(loss, EMPTY, EMPTY, reduction="sum")
+    yield unbatched(loss, (), probabilities(()), reduction="none")
+    yield refusal(loss, RuntimeError, "must match the size", logs, (3, 5))

@@ -1,0 +1,71 @@
+"""A convolution fused with batch normalisation, as used in quantisation-aware training."""
+
+import importlib
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from torch import Tensor, nn
+
+from modtests.case import Case
+from modtests.catalogue._calls import given
+from modtests.catalogue._formulas import along_channels, passed_on, positive_part
+from modtests.catalogue._variants import edge, refusal
+from modtests.catalogue.batch_norm import batch_norm
+from modtests.catalogue.convolution import convolution
+from modtests.engine.state import State
+
+GEOMETRY = (
+    "out_channels",
+    "kernel_size",
+    "stride",
+    "padding",
+    "dilation",
+    "groups",
+    "padding_mode",
+)
+
+
+def conv_bn(dims: int, relu: bool, m: State, x: Tensor) -> Tensor:
+    """The weight is quantised as inference will see it: with the running scale folded in."""
+    scale = m.bn.weight / (m.bn.running_var + m.option("eps", 1e-5)).sqrt()
+    folded = m.weight * scale.reshape(-1, *[1] * (dims + 1))
+    plain = {**passed_on(m, *GEOMETRY), "bias": False}
+    y = convolution(dims, State({"weight": folded.tanh()}, plain, m.training, None), x)
+    y = y / along_channels(scale, y)
+    if m.option("bias", False):
+        y = y + along_channels(m.bias, y)
+    frozen = m.option("freeze_bn", False)
+    y = batch_norm(m.bn.with_options(passed_on(m, "eps", "momentum")), y, frozen=frozen)
+    return positive_part(y) if relu else y
+
+
+def cases() -> Iterator[Case]:
+    try:
+        fused = importlib.import_module("torch.ao.nn.intrinsic.qat")
+        quantization = importlib.import_module("torch.ao.quantization")
+    except ModuleNotFoundError:
+        return
+    # tanh stands in for the quantiser. It shows as well what is quantised, and has no steps at
+    # which rounding could tip a whole weight over.
+    qconfig = quantization.QConfig(activation=nn.Identity, weight=nn.Tanh)
+    for dims in 1, 2, 3:
+        for relu in False, True:
+            case = Case(
+                getattr(fused, f"ConvBn{'ReLU' if relu else ''}{dims}d"),
+                args=(2, 4, 2),
+                kwargs={"qconfig": qconfig},
+                reference=partial(conv_bn, dims, relu),
+                modes_differ=True,
+                mixes_batch=True,
+            )
+            yield from _variations(case, (2, 2, *(5, 3, 2)[:dims]))
+
+
+def _variations(case: Case, x: tuple[int, ...]) -> Iterator[Case]:
+    yield given(case, x)
+    strided = edge(case, x, stride=2, padding=1, dilation=2, groups=2, padding_mode="circular")
+    yield replace(given(strided, x, eps=0.5, momentum=0.75), modes=["train"])
+    yield replace(edge(case, x, bias=True, freeze_bn=True), modes_differ=False)
+    yield refusal(case, AssertionError, "qconfig must be provided", qconfig=None)
+    yield refusal(case, RuntimeError, "to have 2 channels", (2, 3, *x[2:]))

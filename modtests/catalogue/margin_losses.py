@@ -1,0 +1,129 @@
+"""Hinge losses: over classes, over pairs and over triplets."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from modtests.case import Case
+from modtests.catalogue._calls import given, unbatched
+from modtests.catalogue._formulas import positive_part
+from modtests.catalogue._reduction import each_reduction, loss_case, reduced
+from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal
+from modtests.catalogue.distance import pairwise_distance, vector_norm
+from modtests.engine.state import State
+from modtests.inputs import constant, ids, normal, positive, signs
+
+SHAPE = (6, 4)
+EMPTY = (0, 4)
+HUGE = normal(SHAPE, std=300)
+MISMATCH = "must match the size"
+
+
+def hinge_embedding(m: State, x: Tensor, y: Tensor) -> Tensor:
+    return reduced(m, torch.where(y == 1, x, positive_part(m.option("margin", 1.0) - x)))
+
+
+def margin_ranking(m: State, x1: Tensor, x2: Tensor, y: Tensor) -> Tensor:
+    return reduced(m, positive_part(m.option("margin", 0.0) - y * (x1 - x2)))
+
+
+def cosine_embedding(m: State, x1: Tensor, x2: Tensor, y: Tensor) -> Tensor:
+    cosine = (x1 * x2).sum(-1) / (vector_norm(x1) * vector_norm(x2))
+    apart = positive_part(cosine - m.option("margin", 0.0))
+    return reduced(m, torch.where(y == 1, 1 - cosine, apart))
+
+
+def multi_margin(m: State, x: Tensor, y: Tensor) -> Tensor:
+    others = torch.arange(x.shape[-1]) != y[..., None]
+    gaps = positive_part(m.option("margin", 1.0) - x.gather(-1, y[..., None]) + x)
+    weight = m.option("weight", x.new_ones(x.shape[-1]))[y]
+    return reduced(m, weight * (gaps ** m.option("p", 1) * others).mean(-1))
+
+
+def multilabel_margin(m: State, x: Tensor, y: Tensor) -> Tensor:
+    listed = (y < 0).cumsum(-1) == 0
+    chosen = ((y[..., None] == torch.arange(x.shape[-1])) & listed[..., None]).any(-2)
+    pairs = chosen[..., :, None] & ~chosen[..., None, :]
+    gaps = positive_part(1 - x[..., :, None] + x[..., None, :])
+    return reduced(m, (gaps * pairs).sum((-2, -1)) / x.shape[-1])
+
+
+def triplet_margin(m: State, anchor: Tensor, near: Tensor, far: Tensor) -> Tensor:
+    distance = m.option("distance_function", lambda a, b: pairwise_distance(m, a, b))
+    apart = distance(anchor, far)
+    if m.option("swap", False):
+        apart = torch.minimum(apart, distance(near, far))
+    return reduced(m, positive_part(distance(anchor, near) - apart + m.option("margin", 1.0)))
+
+
+def cases() -> Iterator[Case]:
+    yield from _pairs()
+    yield from _multi_margin()
+    yield from _multilabel_margin()
+    yield from _triplets()
+
+
+def _pairs() -> Iterator[Case]:
+    hinge = loss_case(nn.HingeEmbeddingLoss, hinge_embedding)
+    yield from each_reduction(given(hinge, SHAPE, signs(SHAPE), margin=0.5))
+    yield edge(hinge, HUGE, signs(SHAPE), reduction="none")
+    yield edge(hinge, EMPTY, constant(EMPTY), reduction="sum")
+    yield unbatched(hinge, (), signs(()), reduction="none")
+    yield refusal(hinge, RuntimeError, MISMATCH, SHAPE, signs((6, 5)))
+
+    ranking = loss_case(nn.MarginRankingLoss, margin_ranking)
+    yield from each_reduction(given(ranking, SHAPE, SHAPE, signs(SHAPE), margin=0.5))
+    yield edge(ranking, HUGE, HUGE, signs(SHAPE), reduction="none")
+    yield edge(ranking, (0,), (0,), constant((0,)), reduction="sum")
+    yield unbatched(ranking, (), (), signs(()), reduction="none")
+    yield refusal(ranking, RuntimeError, "same dimension", SHAPE, (6,), signs((6,)))
+
+    cosine = loss_case(nn.CosineEmbeddingLoss, cosine_embedding)
+    # torch adds 1e-12 under the root, which float64 would notice in vectors of unit size.
+    long = normal((8, 4), std=2)
+    yield from each_reduction(given(cosine, long, long, signs((8,)), margin=-0.5))
+    yield edge(cosine, long, long, signs((8,)), reduction="none")
+    yield edge(cosine, EMPTY, EMPTY, constant((0,)), reduction="sum")
+    yield unbatched(cosine, (8,), (8,), signs(()), reduction="none")
+    yield refusal(cosine, RuntimeError, "0D or 1D target", SHAPE, SHAPE, signs(SHAPE))
+
+
+def _multi_margin() -> Iterator[Case]:
+    loss = loss_case(nn.MultiMarginLoss, multi_margin, derivatives=1)
+    labels = ids((6,), 4)
+    yield from each_reduction(given(loss, SHAPE, labels, p=2, margin=0.5, weight=positive((4,))))
+    yield edge(loss, HUGE, labels, reduction="none")
+    yield edge(loss, SHAPE, labels, weight=positive((4,)))
+    yield edge(loss, EMPTY, ids((0,), 4), reduction="sum")
+    yield unbatched(loss, (4,), ids((), 4), reduction="none")
+    yield refusal(loss, ValueError, "only p == 1 and p == 2", p=3)
+
+
+def _multilabel_margin() -> Iterator[Case]:
+    loss = loss_case(nn.MultiLabelMarginLoss, multilabel_margin, derivatives=1)
+    # Labels after the first -1 do not count.
+    labels = torch.tensor([[3, 0, -1, 1], [2, -1, -1, -1], [-1, 0, 1, 2], [1, 2, 0, -1]])
+    yield from each_reduction(given(loss, (4, 4), labels))
+    yield edge(loss, normal((4, 4), std=300), labels, reduction="none")
+    yield edge(loss, EMPTY, ids(EMPTY, 4), reduction="sum")
+    yield unbatched(loss, (4,), labels[0], reduction="none")
+    yield refusal(loss, RuntimeError, "inconsistent target size", (4, 5), labels)
+
+
+def _largest_gap(a: Tensor, b: Tensor) -> Tensor:
+    return (a - b).abs().amax(-1)
+
+
+def _triplets() -> Iterator[Case]:
+    by_norm = loss_case(nn.TripletMarginLoss, triplet_margin, dtypes=WITH_COMPLEX)
+    by_function = loss_case(nn.TripletMarginWithDistanceLoss, triplet_margin)
+    distances = ({"p": 3.0, "eps": 0.25}, {"distance_function": _largest_gap})
+    for loss, distance in zip((by_norm, by_function), distances, strict=True):
+        yield from each_reduction(given(loss, *[(12, 3)] * 3, margin=0.5, swap=True, **distance))
+        yield edge(loss, *[SHAPE] * 3)
+        yield edge(loss, *[HUGE] * 3, reduction="none")
+        yield edge(loss, *[EMPTY] * 3, reduction="sum")
+        yield unbatched(loss, *[(4,)] * 3, reduction="none")
+        yield refusal(loss, ValueError, "margin", margin=0.0)
+        yield refusal(loss, RuntimeError, "number of dimensions", SHAPE, SHAPE, (4,))

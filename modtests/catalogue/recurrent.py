@@ -1,0 +1,167 @@
+"""RNN, LSTM and GRU, and their cells."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from modtests.case import Case
+from modtests.catalogue._calls import given, unbatched
+from modtests.catalogue._formulas import positive_part, project
+from modtests.catalogue._noise import dropout, dropout_cases
+from modtests.catalogue._variants import edge, refusal
+from modtests.devices.dtypes import COMPLEX
+from modtests.engine.state import State
+from modtests.inputs import normal, packed
+
+FEATURES, HIDDEN, STEPS, BATCH = 2, 3, 3, 4
+SIZES = {"input_size": FEATURES, "hidden_size": HIDDEN}
+
+Memory = tuple[Tensor, ...]
+"""(h,), or (h, c) for an LSTM."""
+Step = Callable[[State, Tensor, Tensor, Memory], Memory]
+"""The next memory, from W_ih x + b_ih, W_hh h + b_hh and the last memory."""
+
+
+def elman(m: State, from_input: Tensor, from_hidden: Tensor, memory: Memory) -> Memory:
+    total = from_input + from_hidden
+    return (positive_part(total) if m.option("nonlinearity", "tanh") == "relu" else total.tanh(),)
+
+
+def lstm(m: State, from_input: Tensor, from_hidden: Tensor, memory: Memory) -> Memory:
+    i, f, g, o = (from_input + from_hidden).chunk(4, -1)
+    c = f.sigmoid() * memory[1] + i.sigmoid() * g.tanh()
+    return o.sigmoid() * c.tanh(), c
+
+
+def gru(m: State, from_input: Tensor, from_hidden: Tensor, memory: Memory) -> Memory:
+    (xr, xz, xn), (hr, hz, hn) = from_input.chunk(3, -1), from_hidden.chunk(3, -1)
+    r, z = (xr + hr).sigmoid(), (xz + hz).sigmoid()
+    return ((1 - z) * (xn + r * hn).tanh() + z * memory[0],)
+
+
+def _advance(m: State, step: Step, suffix: str, x: Tensor, memory: Memory) -> Memory:
+    from_input, from_hidden = (
+        project(
+            v, m[f"weight_{k}{suffix}"], m[f"bias_{k}{suffix}"] if m.option("bias", True) else None
+        )
+        for k, v in (("ih", x), ("hh", memory[0]))
+    )
+    h, *rest = step(m, from_input, from_hidden, memory)
+    return (project(h, m[f"weight_hr{suffix}"]) if m.option("proj_size", 0) else h, *rest)
+
+
+def _initial(m: State, step: Step, hx: Any, x: Tensor, shape: tuple[int, ...]) -> Memory:
+    if hx is not None:
+        return (hx,) if isinstance(hx, Tensor) else tuple(hx)
+    hidden = m.option("hidden_size")
+    widths = (m.option("proj_size", 0) or hidden, hidden) if step is lstm else (hidden,)
+    return tuple(x.new_zeros(*shape, width) for width in widths)
+
+
+def _returned(memory: Memory) -> Tensor | Memory:
+    return memory[0] if len(memory) == 1 else memory
+
+
+def cell(step: Step, m: State, x: Tensor, hx: Any = None) -> Tensor | Memory:
+    return _returned(_advance(m, step, "", x, _initial(m, step, hx, x, x.shape[:-1])))
+
+
+def _layers(m: State, step: Step, x: Tensor, hx: Any, alive: Tensor | None) -> tuple[Tensor, Any]:
+    """Run over `x` of shape (steps, *, features). Memory stands still where not `alive`."""
+    layers = m.option("num_layers", 1)
+    directions = ("", "_reverse") if m.option("bidirectional", False) else ("",)
+    initial = _initial(m, step, hx, x, (layers * len(directions), *x.shape[1:-1]))
+    final: list[Memory] = []
+    for layer in range(layers):
+        x, sweeps = dropout(m, x) if layer else x, []
+        for direction in directions:
+            memory, outputs = tuple(part[len(final)] for part in initial), {}
+            for t in sorted(range(len(x)), reverse=bool(direction)):
+                new = _advance(m, step, f"_l{layer}{direction}", x[t], memory)
+                if alive is not None:
+                    new = tuple(map(partial(torch.where, alive[t, :, None]), new, memory))
+                memory, outputs[t] = new, new[0]
+            final.append(memory)
+            sweeps.append(torch.stack([outputs[t] for t in range(len(x))]))
+        x = torch.cat(sweeps, -1)
+    return x, _returned(tuple(torch.stack(parts) for parts in zip(*final, strict=True)))
+
+
+def network(step: Step, m: State, x: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+    if isinstance(x, PackedSequence):
+        # Packed data lists the living sequences step by step, the longest first.
+        rank = x.unsorted_indices
+        assert rank is not None
+        alive = rank < x.batch_sizes[:, None]
+        row = (x.batch_sizes.cumsum(0) - x.batch_sizes)[:, None] + rank
+        output, memory = _layers(m, step, x.data[row * alive], hx, alive)
+        return x._replace(data=output[alive][row[alive].argsort()]), memory
+    if x.dim() == 3 and m.option("batch_first", False):
+        output, memory = _layers(m, step, x.transpose(0, 1), hx, None)
+        return output.transpose(0, 1), memory
+    return _layers(m, step, x, hx, None)
+
+
+def cases() -> Iterator[Case]:
+    for name, step in (("RNN", elman), ("LSTM", lstm), ("GRU", gru)):
+        yield from _cells(getattr(nn, f"{name}Cell"), step)
+        yield from _networks(getattr(nn, name), step)
+
+
+def _hx(step: Step, *shape: int, width: int = HIDDEN) -> Any:
+    return ((*shape, width), (*shape, HIDDEN)) if step is lstm else (*shape, width)
+
+
+def _cells(cls: type[nn.Module], step: Step) -> Iterator[Case]:
+    unit = Case(cls, kwargs=SIZES, reference=partial(cell, step), modes_differ=False)
+    yield given(unit, (BATCH, FEATURES), _hx(step, BATCH))
+    yield edge(unit, (BATCH, FEATURES), bias=False)
+    yield edge(unit, normal((BATCH, FEATURES), std=30), _hx(step, BATCH))
+    yield edge(unit, (0, FEATURES))
+    yield unbatched(unit, (FEATURES,), _hx(step))
+    yield _on_complex(given(unit, normal((BATCH, FEATURES), std=0.3)))
+    yield refusal(unit, RuntimeError, "inconsistent input_size", (BATCH, 5))
+    yield refusal(unit, RuntimeError, "batch size", (BATCH, FEATURES), _hx(step, 5))
+    yield refusal(unit, ValueError, "1D or 2D", (1, BATCH, FEATURES))
+    if step is elman:
+        yield given(unit, (BATCH, FEATURES), _hx(step, BATCH), nonlinearity="relu")
+
+
+def _on_complex(case: Case) -> Case:
+    return replace(case, dtypes=COMPLEX, only=("forward", "grad"))
+
+
+def _networks(cls: type[nn.Module], step: Step) -> Iterator[Case]:
+    net = Case(cls, kwargs=SIZES, reference=partial(network, step), modes_differ=False, batch_dim=1)
+    x = (STEPS, BATCH, FEATURES)
+    ragged = packed([2, 3, 1, 2], FEATURES)
+    # cuDNN and oneDNN have other kernels for inference.
+    yield replace(given(net, x, _hx(step, 1, BATCH)), modes=("train", "eval"), only=["forward"])
+    yield given(net, (2, BATCH, FEATURES), _hx(step, 1, BATCH))
+    yield replace(given(net, ragged, bias=False), batch_dim=None)
+
+    deep = given(net, num_layers=2, bidirectional=True)
+    yield edge(deep, (BATCH, 2, FEATURES), _hx(step, 4, BATCH), batch_first=True)
+    yield edge(deep, ragged, _hx(step, 4, BATCH))
+    yield unbatched(net, (STEPS, FEATURES), _hx(step, 1), batch_first=True)
+    yield edge(net, normal(x, std=30), bias=False)
+    yield edge(net, (STEPS, 0, FEATURES))
+    yield _on_complex(given(net, normal((2, BATCH, FEATURES), std=0.3)))
+    yield from dropout_cases(given(net, (1, BATCH, FEATURES), num_layers=2))
+
+    if step is elman:
+        yield given(net, x, nonlinearity="relu")
+        yield refusal(net, ValueError, "Unknown nonlinearity", nonlinearity="gelu")
+    if step is lstm:
+        yield given(net, (2, BATCH, FEATURES), _hx(step, 1, BATCH, width=2), proj_size=2)
+        yield edge(deep, ragged, proj_size=2)
+    yield refusal(net, ValueError, "proj_size", proj_size=HIDDEN)
+    yield refusal(net, ValueError, "dropout should be", dropout=1.5)
+    yield refusal(net, RuntimeError, "must be equal to input_size", (STEPS, BATCH, 5))
+    yield refusal(net, RuntimeError, "Expected hidden", x, _hx(step, 2, BATCH))
+    yield refusal(net, RuntimeError, "larger than 0", (0, BATCH, FEATURES))
