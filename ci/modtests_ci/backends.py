@@ -1,6 +1,11 @@
 """The table of backends. Standard library only: a noxfile reads it before anything is installed."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from modtests_ci.errors import UsageError, suggest
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +20,8 @@ class Backend:
     runner: tuple[str, ...] = ()
     """GitHub runner labels."""
     shards: int | None = None
+    wheels: str | None = "cpu"
+    """The name of PyTorch's wheel index; None where pip's ordinary torch is the right build."""
 
     @property
     def needs_hardware(self) -> bool:
@@ -25,10 +32,47 @@ BUILT_IN = {
     backend.name: backend
     for backend in (
         Backend("cpu", "cpu"),
-        Backend("cuda", "cuda", visible_devices="CUDA_VISIBLE_DEVICES"),
-        Backend("rocm", "cuda", visible_devices="HIP_VISIBLE_DEVICES"),
-        Backend("mps", "mps"),
-        Backend("xpu", "xpu", visible_devices="ZE_AFFINITY_MASK"),
+        Backend("cuda", "cuda", visible_devices="CUDA_VISIBLE_DEVICES", wheels="cu130"),
+        Backend("rocm", "cuda", visible_devices="HIP_VISIBLE_DEVICES", wheels="rocm7.2"),
+        Backend("mps", "mps", wheels=None),
+        Backend("xpu", "xpu", visible_devices="ZE_AFFINITY_MASK", wheels="xpu"),
         Backend("sim", "sim"),
     )
 }
+
+
+def declare(tables: Mapping[str, Mapping[str, Any]]) -> dict[str, Backend]:
+    """The built-in backends as `[tool.modtests.backends]` adjusts them, then the declared ones."""
+    return BUILT_IN | {name: _declared(name, table) for name, table in tables.items()}
+
+
+def find(name: str, backends: Mapping[str, Backend]) -> Backend:
+    if name.casefold() not in backends:
+        raise UsageError(
+            f"There is no backend {name!r}. {suggest(name, backends)} "
+            "Declare your own under [tool.modtests.backends.NAME] in pyproject.toml."
+        )
+    return backends[name.casefold()]
+
+
+def _declared(name: str, table: Mapping[str, Any]) -> Backend:
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise UsageError(f"Name backend {name!r} with lower-case letters, digits and _.")
+    if name not in BUILT_IN and not table.get("device"):
+        raise UsageError(f'Backend {name!r} needs a torch device type: device = "{name}".')
+    base = BUILT_IN.get(name) or _out_of_tree(name, table["device"])
+    runner = table.get("runner") or ()
+    return replace(
+        base,
+        device=table.get("device") or base.device,
+        imports=table.get("import"),
+        visible_devices=table.get("visible-devices") or base.visible_devices,
+        runner=tuple(runner) if isinstance(runner, list | tuple) else (runner,),
+        shards=table.get("shards"),
+    )
+
+
+def _out_of_tree(name: str, device: str) -> Backend:
+    """A device that torch does not know is added to its CPU build by an import."""
+    builds = (backend.wheels for backend in BUILT_IN.values() if backend.device == device)
+    return Backend(name, device, wheels=next(builds, "cpu"))

@@ -1,9 +1,7 @@
 """The `[tool.modtests]` table of pyproject.toml, validated once."""
 
-import dataclasses
 import datetime
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -11,9 +9,10 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from modtests_ci.backends import BUILT_IN, Backend
+from modtests_ci.backends import Backend, declare, find
 from modtests_ci.errors import UsageError, suggest
 from modtests_ci.patterns import matches, matches_name
+from modtests_ci.project import read_project, table
 from modtests_ci.records.plan import AXES
 
 Positive = Annotated[int, Meta(ge=1)]
@@ -101,31 +100,15 @@ class Config(_Table, frozen=True):
     backends: dict[str, BackendTable] = {}
 
     def __post_init__(self) -> None:
-        for name, table in self.backends.items():
-            if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-                raise ValueError(f"Name backend {name!r} with lower-case letters, digits and _")
-            if table.device is None and name not in BUILT_IN:
-                raise ValueError(f'Backend {name!r} needs a torch device type: device = "{name}"')
+        declare(msgspec.to_builtins(self.backends))
 
     @property
     def all_backends(self) -> dict[str, Backend]:
         """The built-in backends as adjusted, then the declared ones."""
-        backends = dict(BUILT_IN)
-        for name, table in self.backends.items():
-            given = {k: v for k, v in msgspec.structs.asdict(table).items() if v is not None}
-            if isinstance(table.runner, str):
-                given["runner"] = (table.runner,)
-            backends[name] = dataclasses.replace(backends.get(name, Backend(name, name)), **given)
-        return backends
+        return declare(msgspec.to_builtins(self.backends))
 
     def find_backend(self, name: str) -> Backend:
-        backends = self.all_backends
-        if name.casefold() not in backends:
-            raise UsageError(
-                f"There is no backend {name!r}. {suggest(name, backends)} "
-                "Declare your own under [tool.modtests.backends.NAME] in pyproject.toml."
-            )
-        return backends[name.casefold()]
+        return find(name, self.all_backends)
 
 
 def find_project(start: Path) -> Path | None:
@@ -139,11 +122,7 @@ def load_config(start: Path) -> Config:
     if path is None:
         return Config()
     try:
-        project = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot read {path}: {error}. Save it as valid TOML in UTF-8.") from None
-    try:
-        return msgspec.convert(project.get("tool", {}).get("modtests", {}), Config)
+        return msgspec.convert(table(read_project(path), "tool", "modtests"), Config)
     except msgspec.ValidationError as error:
         raise UsageError(f"{path}, [tool.modtests]: {_advise(str(error))}") from None
 
@@ -153,6 +132,6 @@ def _advise(complaint: str) -> str:
     if unknown is None:
         return f"{complaint}."
     tables = {"$.quarantine": Quarantine, "$.xfail": Xfail, "$.backends": BackendTable}
-    table = next((kind for where, kind in tables.items() if where in complaint), Config)
-    keys = [field.encode_name for field in msgspec.structs.fields(table)]
+    holder = next((kind for where, kind in tables.items() if where in complaint), Config)
+    keys = [field.encode_name for field in msgspec.structs.fields(holder)]
     return f"{complaint}. {suggest(unknown[1], keys)}"

@@ -1,0 +1,1 @@
+"""Setting another repository up."""

@@ -1,0 +1,94 @@
+"""`modtests init`: write a noxfile, the workflows and a configuration table; overwrite nothing."""
+
+import json
+import os
+import subprocess
+import tomllib
+from importlib import resources
+from pathlib import Path
+
+from modtests_ci.adopt.requirements import is_portable, session_arguments, to_url
+from modtests_ci.errors import UsageError
+from modtests_ci.project import read_project, table
+from modtests_ci.source import checkout, source_url
+
+WORKFLOW = ".github/workflows/modtests.yml"
+CALLER = ".github/workflows/modtests-ci.yml"
+
+
+def init(root: Path, source: str | None = None) -> list[str]:
+    """Returns what was done and what is left to do, line by line."""
+    url = to_url(source or source_url(), root)
+    project = read_project(root / "pyproject.toml")
+    configured = "modtests" in table(project, "tool")
+    files = {
+        "noxfile.py": _template("noxfile.py.in")
+        .replace("@ARGUMENTS@", session_arguments(root, project))
+        .replace("@REQUIREMENT@", json.dumps(f"modtests @ {url}", ensure_ascii=False)),
+        CALLER: _template("caller.yml").replace("@BRANCHES@", json.dumps(_default_branches(root))),
+        WORKFLOW: _reusable_workflow(),
+    }
+    try:
+        lines = [_create(root, name, text) for name, text in files.items()]
+        lines.append("kept     pyproject.toml" if configured else _add_table(root))
+        noxfile = (root / "noxfile.py").read_bytes()
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {error.filename}: {error.strerror}. "
+            "Cure that and run `modtests init` again; it keeps what is there."
+        ) from None
+    if b"add_sessions" not in noxfile:
+        lines += ["", "Add this to noxfile.py, whose sessions the workflow runs:", ""]
+        lines += files["noxfile.py"].splitlines()
+    if not is_portable(url):
+        lines += ["", f"Only this machine has {url}."]
+        lines.append("For CI and other people, put modtests' git URL in its place in noxfile.py.")
+    return [*lines, "", "Next: pip install nox && nox -s cpu"]
+
+
+def _create(root: Path, name: str, text: str) -> str:
+    path = root / name
+    if os.path.lexists(path):
+        return f"kept     {name}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", encoding="utf-8", newline="\n") as file:
+        file.write(text)
+    return f"wrote    {name}"
+
+
+def _add_table(root: Path) -> str:
+    """Append, so that the rest of the file stays as it is, byte for byte."""
+    path, text = root / "pyproject.toml", _template("table.toml")
+    if not path.exists():
+        return _create(root, path.name, text)
+    before = path.read_bytes()
+    addition = (b"\n" if before.endswith(b"\n") else b"\n\n") + text.encode()
+    if b"\r\n" in before:
+        addition = addition.replace(b"\n", b"\r\n")
+    try:
+        tomllib.loads((before + addition).decode("utf-8-sig"))
+    except tomllib.TOMLDecodeError:
+        return "kept     pyproject.toml, whose inline `tool` table cannot be added to"
+    with path.open("ab") as file:
+        file.write(addition)
+    return "added    [tool.modtests] to pyproject.toml"
+
+
+def _default_branches(root: Path) -> list[str]:
+    ask = ["git", "symbolic-ref", "--short", "refs/remotes/origin/HEAD"]
+    try:
+        answer = subprocess.run(ask, cwd=root, capture_output=True, encoding="utf-8", check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return ["main", "master"]
+    return [answer.stdout.strip().removeprefix("origin/")]
+
+
+def _reusable_workflow() -> str:
+    """Its one source is the file that this repository runs, which the build puts in the wheel."""
+    if root := checkout():
+        return (root / WORKFLOW).read_text(encoding="utf-8")
+    return _template("modtests.yml")
+
+
+def _template(name: str) -> str:
+    return (resources.files("modtests_ci.adopt") / "templates" / name).read_text(encoding="utf-8")

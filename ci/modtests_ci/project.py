@@ -1,0 +1,27 @@
+"""Reading pyproject.toml. Standard library only: a noxfile needs it before any install."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from modtests_ci.errors import UsageError
+
+
+def read_project(path: Path) -> dict[str, Any]:
+    """The whole document; an absent file is an empty one."""
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"Cannot read {path}: {error}. Save it as valid TOML in UTF-8.") from None
+
+
+def table(document: dict[str, Any], *keys: str) -> dict[str, Any]:
+    """The table under `keys`, or an empty one."""
+    for depth, key in enumerate(keys, start=1):
+        document = document.get(key, {})
+        if not isinstance(document, dict):
+            name = ".".join(keys[:depth])
+            raise UsageError(f"In pyproject.toml, {name} must be a table, written [{name}].")
+    return document

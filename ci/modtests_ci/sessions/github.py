@@ -1,0 +1,149 @@
+"""The reusable workflow's logic: which jobs exist, where they run, what artifacts are named."""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import nox
+
+from modtests_ci.backends import Backend, find
+from modtests_ci.errors import UsageError
+from modtests_ci.sessions.stages import Project, modtests
+
+PLAN = Path("test-results/plan.json")
+HISTORY = Path(".modtests/history.db")
+
+Inputs = Mapping[str, Any]
+Runner = Any
+"""Whatever `runs-on` takes: a label, a list of labels, or a group."""
+
+
+def plan(project: Project, session: nox.Session) -> None:
+    """The workflow's plan job."""
+    inputs = json.loads(os.environ["MODTESTS_INPUTS"])
+    runners, left_out = assign_runners(inputs, project.backends, os.environ["MODTESTS_FORK_RUNNER"])
+    for message in left_out:
+        print(f"::warning title=A backend was left out::{message}", flush=True)
+        _append("GITHUB_STEP_SUMMARY", f"{message}\n")
+    if not runners:
+        raise UsageError("No backend has a runner, so nothing can be tested.")
+    options = plan_options(inputs, list(runners))
+    planner = project.backends[next(iter(runners)) if inputs["plan-on-backend"] else "cpu"]
+    PLAN.unlink(missing_ok=True)
+    # A plan records what went wrong in collection, and the report fails for it after the rest ran.
+    modtests(session, project.prepare(session, planner), "plan", *options, codes=(0, 1, 3))
+    if not PLAN.exists():
+        raise UsageError(f"modtests did not write {PLAN}. Its message is above.")
+    planned = json.loads(PLAN.read_bytes())
+    _append("GITHUB_OUTPUT", f"matrix={json.dumps(job_matrix(planned, runners))}")
+    _append("GITHUB_OUTPUT", f"artifacts={artifact_prefix(inputs, planned['id'])}")
+
+
+def recover_history(project: Project, session: nox.Session) -> None:
+    """Fetch the history from an earlier run's artifact, after the cache has lost it."""
+    name, repository = os.environ["HISTORY_NAME"], os.environ["GITHUB_REPOSITORY"]
+    query = ("--method", "GET", "--raw-field", f"name={name}", "--raw-field", "per_page=100")
+    listing = subprocess.run(
+        ["gh", "api", f"repos/{repository}/actions/artifacts", *query],
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    run = newest_trusted_run(json.loads(listing.stdout)["artifacts"], os.environ["GITHUB_REF_NAME"])
+    if run is None:
+        session.log("No earlier run has kept a history, so this one starts it.")
+        return
+    where = ("--repo", repository, "--name", name, "--dir", HISTORY.parent)
+    session.run("gh", "run", "download", str(run), *where, external=True)
+
+
+def assign_runners(
+    inputs: Inputs, backends: Mapping[str, Backend], fork_runner: str
+) -> tuple[dict[str, Runner], list[str]]:
+    """Each backend's runner, and why the others get no job: an unmatched job queues for a day."""
+    if not re.fullmatch(r"[a-z0-9_]+( [a-z0-9_]+)*", inputs["backends"]):
+        raise UsageError(
+            f"The input `backends` is {inputs['backends']!r}. "
+            "Give lower-case names with single spaces between them, as in `cpu cuda`."
+        )
+    wanted = [find(name, backends) for name in dict.fromkeys(inputs["backends"].split())]
+    given = _given_runners(inputs["runners"], backends)
+    if inputs["plan-on-backend"] and (len(wanted) > 1 or _only_configured(wanted[0], given)):
+        raise UsageError(
+            "With `plan-on-backend`, call the workflow once for each backend, "
+            "and give that backend's labels in the input `runners`."
+        )
+    runners, left_out = {}, []
+    for backend in wanted:
+        own = given.get(backend.name) or list(backend.runner)
+        if backend.needs_hardware and fork_runner:
+            left_out.append(f"{backend.name} was not tested: this code comes from a fork.")
+        elif backend.needs_hardware and not own:
+            left_out.append(f"{backend.name} was not tested: no runner is configured for it.")
+        else:
+            runners[backend.name] = fork_runner or own or inputs["runner"]
+    return runners, left_out
+
+
+def plan_options(inputs: Inputs, backends: Sequence[str]) -> list[str]:
+    given = [
+        f"--{key}={inputs[key]}" for key in ("shards", "target-minutes", "variant") if inputs[key]
+    ]
+    chosen = [f"--backend={name}" for name in backends]
+    return [*chosen, *given, f"--out={PLAN.parent}", f"--history={HISTORY}"]
+
+
+def job_matrix(planned: Mapping[str, Any], runners: Mapping[str, Runner]) -> list[dict[str, Any]]:
+    if strays := {shard["backend"] for shard in planned["shards"]} - runners.keys():
+        raise UsageError(f"Name {min(strays)} in the input `backends`, not in `args`.")
+    return [
+        {"shard": shard["id"], "backend": shard["backend"], "runner": runners[shard["backend"]]}
+        for shard in planned["shards"]
+    ]
+
+
+def artifact_prefix(inputs: Inputs, plan_id: str) -> str:
+    """Differs between the calls in one run, and between the plans of a run that is repeated."""
+    digest = hashlib.sha256(json.dumps([inputs, plan_id], sort_keys=True).encode()).hexdigest()
+    parts = ("modtests", *inputs["backends"].split(), inputs["variant"], digest[:10])
+    return "-".join(filter(None, parts))
+
+
+def newest_trusted_run(artifacts: Sequence[Mapping[str, Any]], branch: str) -> int | None:
+    """Any pull request can upload an artifact of the same name, even from a branch named alike."""
+    trusted = [
+        (artifact["created_at"], run["id"])
+        for artifact in artifacts
+        if not artifact["expired"]
+        and (run := artifact["workflow_run"])
+        and run["head_branch"] == branch
+        and run["head_repository_id"] == run["repository_id"]
+    ]
+    return max(trusted)[1] if trusted else None
+
+
+def _given_runners(text: str, backends: Mapping[str, Backend]) -> dict[str, Runner]:
+    try:
+        given = json.loads(text or "{}")
+    except ValueError:
+        given = None
+    if not isinstance(given, dict):
+        raise UsageError(
+            f"The input `runners` is {text!r}. "
+            'Give a JSON object, as in {"cuda": ["self-hosted", "gpu"]}.'
+        )
+    return {find(name, backends).name: runner for name, runner in given.items()}
+
+
+def _only_configured(backend: Backend, given: Mapping[str, Runner]) -> bool:
+    """The plan job is placed before any file of the repository has been read."""
+    return bool(backend.runner) and not given.get(backend.name)
+
+
+def _append(variable: str, line: str) -> None:
+    with Path(os.environ[variable]).open("a", encoding="utf-8") as file:
+        print(line, file=file)
