@@ -1,0 +1,48 @@
+"""The questions that the planner and `modtests flaky` ask.
+
+An absent file has no answers. A damaged one raises `UsageError`, and is left as it is.
+"""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+from modtests_ci.history.store import reading
+from modtests_ci.history.timeline import RECENT_RUNS, Timeline
+from modtests_ci.records.summary import FlakyTest
+
+
+def durations(path: Path, backend: str, variant: str = "") -> dict[str, float]:
+    """The expected seconds of each known test."""
+    with reading(path) as history:
+        roster = history.roster(backend, variant)
+    pairs = zip(roster.ids, roster.seconds, strict=True)
+    return {test: seconds for test, seconds in pairs if seconds is not None}
+
+
+def flaky_tests(path: Path) -> list[FlakyTest]:
+    """The costliest first; after them, the tests that are only suspected."""
+    with reading(path) as history:
+        tests = [
+            test for lane in history.lanes() for test in _flaky(*lane, history.timeline(*lane))
+        ]
+    return sorted(tests, key=lambda t: (t.suspect, -t.wasted_seconds, -t.flaky_runs, t.id))
+
+
+def _flaky(backend: str, variant: str, timeline: Timeline) -> Iterator[FlakyTest]:
+    weigh = functools.cache(timeline.evidence)  # Tests that broke together share a strip.
+    for test in timeline.troubled():
+        strip = timeline.strip(test)
+        evidence = weigh(strip)
+        if evidence.flaky or evidence.suspect:
+            yield FlakyTest(
+                id=test,
+                backend=backend,
+                variant=variant,
+                runs=evidence.runs,
+                flaky_runs=len(evidence.flaky),
+                interval=evidence.interval,
+                wasted_seconds=round(timeline.failed_seconds(test, evidence.flaky), 3),
+                recent=strip[-RECENT_RUNS:],
+                suspect=evidence.suspect,
+            )

@@ -1,0 +1,127 @@
+"""History's compact form: tests are numbered, and a run is one letter and one place a number.
+
+A row for each test and run would be 4,000,000 rows at 200 runs of 20,000 tests.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from modtests_ci.history.run import FAILED, FLAKY, NOT_RUN, PASSED, Run, letter, place
+from modtests_ci.records.plan import Revision
+
+MAX_PLACES = 256
+
+
+class Roster(Struct, frozen=True):
+    """The tests of one backend and variant. A test's number is its index in each list."""
+
+    ids: list[str] = []
+    seconds: list[float | None] = []
+    """A moving average, in which the newest run weighs half."""
+    last_run: list[int] = []
+
+
+class Heading(Struct, frozen=True):
+    revision: Revision
+    torch: str
+    sources: dict[str, int]
+
+    def same_run(self, run: Run) -> bool:
+        """Whether `run` holds some of the same results, for the same code."""
+        mine, theirs = self.revision, run.revision
+        same_commit = mine.commit == theirs.commit
+        if same_commit and mine.changes == theirs.changes:
+            return not self.sources.keys().isdisjoint(run.sources)
+        return same_commit and self.sources.keys() < run.sources.keys()
+
+    def covers(self, run: Run) -> bool:
+        return all(self.sources.get(name, -1) >= count for name, count in run.sources.items())
+
+
+class Row(Struct, frozen=True):
+    """One run, by test number. Tests that were numbered later lie past its end."""
+
+    letters: bytes
+    places: list[str]
+    first_places: bytes
+    """For each test, the index in `places` of where its first attempt ran; 0 is unknown."""
+    failed_seconds: dict[int, float]
+
+
+def enrol(roster: Roster, run: Run, run_id: int, oldest_kept: int) -> tuple[Roster, list[int]]:
+    """The roster with this run's tests and times, and the number of each of its results."""
+    ids, seconds, last_run = list(roster.ids), list(roster.seconds), list(roster.last_run)
+    known = dict(zip(ids, itertools.count()))
+    numbers = [known.get(result.id, -1) for result in run.results]
+    free = _free_numbers(roster, set(numbers), oldest_kept)
+    for index, result in enumerate(run.results):
+        number = numbers[index]
+        if number < 0:
+            number = numbers[index] = next(free)
+            if number < len(ids):
+                ids[number], seconds[number] = result.id, None
+            else:
+                ids.append(result.id)
+                seconds.append(None)
+                last_run.append(0)
+        last_run[number] = run_id
+        if result.attempts:
+            now, before = result.attempts[-1].seconds, seconds[number]
+            seconds[number] = now if before is None else (before + now) / 2
+    return Roster(ids, seconds, last_run), numbers
+
+
+def _free_numbers(roster: Roster, taken: set[int], oldest_kept: int) -> Iterator[int]:
+    """First those of tests that no kept run has, so that renamed tests do not pile up."""
+    for number, last in enumerate(roster.last_run):
+        if last < oldest_kept and number not in taken:
+            yield number
+    yield from itertools.count(len(roster.ids))
+
+
+def pack(run: Run, numbers: Sequence[int], width: int) -> Row:
+    letters = [NOT_RUN] * width
+    first_places = bytearray(width)
+    places = {"": 0}
+    indices: dict[tuple[str, str], int] = {}
+    failed_seconds = {}
+    for number, result in zip(numbers, run.results, strict=True):
+        mark = letters[number] = PASSED if result.outcome == "passed" else letter(result)
+        if not result.attempts:
+            continue
+        first = result.attempts[0]
+        index = indices.get((first.host, first.device))
+        if index is None:
+            index = indices[first.host, first.device] = _index(places, place(first))
+        first_places[number] = index
+        if mark in (FAILED, FLAKY):
+            failed_seconds[number] = sum(each.seconds for each in result.attempts if each.failed)
+    return Row("".join(letters).encode(), list(places), bytes(first_places), failed_seconds)
+
+
+def overlay(old: Row, new: Row) -> Row:
+    """One run from two merges of it, as before and after a job was re-run."""
+    letters, first_places = list(new.letters.decode()), bytearray(new.first_places)
+    places = dict(zip(new.places, itertools.count()))
+    for number, before in enumerate(old.letters.decode()):
+        now = letters[number]
+        if now == NOT_RUN:
+            letters[number] = before
+            first_places[number] = _index(places, old.places[old.first_places[number]])
+        elif before == FLAKY or {before, now} == {PASSED, FAILED}:
+            letters[number] = FLAKY
+    failed_seconds = old.failed_seconds | new.failed_seconds
+    return Row("".join(letters).encode(), list(places), bytes(first_places), failed_seconds)
+
+
+def joint_sources(headings: Sequence[Heading], run: Run) -> Mapping[str, int]:
+    pairs = [pair for each in (*headings, run) for pair in each.sources.items()]
+    return dict(sorted(pairs))  # Of equal names, the highest count comes last and stays.
+
+
+def _index(places: dict[str, int], name: str) -> int:
+    if len(places) < MAX_PLACES:
+        return places.setdefault(name, len(places))
+    return places.get(name, 0)

@@ -1,0 +1,150 @@
+"""What the runs of one backend and variant say about a test. No I/O."""
+
+import functools
+import itertools
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from modtests_ci.history.rows import Heading, Row
+from modtests_ci.history.run import FAILED, FLAKY, NOT_RUN, PASSED, Run
+from modtests_ci.records.plan import Revision
+from modtests_ci.records.summary import Past
+
+RECENT_RUNS = 30
+SUSPICIOUS_FLIPS = 4
+"""Within the default branch's last `RECENT_RUNS`. A break and its fix are two."""
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    runs: int
+    """Those in which the test passed or failed."""
+    flaky: tuple[int, ...]
+    """The positions of the runs in which it failed, on code where it also passed."""
+    suspect: bool
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return wilson_interval(len(self.flaky), self.runs)
+
+
+class Timeline:
+    """Runs in the order of their merges. A test's *strip* has its letter for each of them."""
+
+    def __init__(self, ids: Sequence[str], runs: Sequence[tuple[Heading, Row]]) -> None:
+        self._ids = ids
+        self._headings = [heading for heading, _ in runs]
+        self._rows = [row for _, row in runs]
+        if any(len(row.letters) > len(ids) for row in self._rows):
+            raise ValueError("a run has tests that are not listed")
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def strip(self, test: str) -> str:
+        number = self._numbers.get(test)
+        if number is None:
+            return NOT_RUN * len(self)
+        return self._letters[number :: len(self._ids)].decode()
+
+    def troubled(self) -> list[str]:
+        """The tests that have failed at all."""
+        numbers = {number for row in self._rows for number in row.failed_seconds}
+        return [self._ids[number] for number in sorted(numbers)]
+
+    def failed_seconds(self, test: str, positions: Sequence[int]) -> float:
+        number = self._numbers[test]
+        return sum(self._rows[position].failed_seconds.get(number, 0.0) for position in positions)
+
+    def first_places(self, test: str) -> Iterator[tuple[str, bool]]:
+        """For each run in which it passed or failed: where it began, and whether it failed."""
+        for row, mark in zip(self._rows, self.strip(test), strict=True):
+            if mark in (PASSED, FAILED, FLAKY):
+                yield row.places[row.first_places[self._numbers[test]]], mark != PASSED
+
+    def failed_on_code_of(self, run: Run) -> set[str]:
+        code = _code(run.revision, run.torch)
+        same = (row for row, each in zip(self._rows, self._codes, strict=True) if each == code)
+        return {self._ids[number] for row in same for number in row.failed_seconds}
+
+    def evidence(self, strip: str) -> Evidence:
+        return _weigh(strip, self._codes, self._trunk)
+
+    def past(self, strip: str, mark: str, run: Run) -> Past:
+        """How a test with this strip stands, now that it has `mark` in a further `run`."""
+        whole, now = strip + mark, len(strip)
+        trunk = [*self._trunk, now] if _on_trunk(run.revision) else self._trunk
+        evidence = _weigh(whole, [*self._codes, _code(run.revision, run.torch)], trunk)
+        since = self._failing_since(strip, evidence)
+        # A first flake is new. A failure on code where it has passed is known for a flake at once.
+        known = evidence.flaky and (evidence.flaky != (now,) or mark == FAILED)
+        return Past(
+            status="already-failing" if since else "known-flaky" if known else "new",
+            since=since,
+            runs=evidence.runs,
+            flaky_runs=len(evidence.flaky),
+            interval=evidence.interval,
+            recent=whole[-RECENT_RUNS:],
+            suspect=evidence.suspect,
+        )
+
+    def _failing_since(self, strip: str, evidence: Evidence) -> str:
+        """The first commit of the streak of plain failures in which the default branch ends."""
+        since, flaky = "", set(evidence.flaky)
+        for position in reversed(self._trunk):
+            if strip[position] == PASSED or position in flaky:
+                break
+            if strip[position] == FAILED:
+                since = self._headings[position].revision.commit
+        return since
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, int]:
+        return dict(zip(self._ids, itertools.count()))
+
+    @functools.cached_property
+    def _letters(self) -> bytes:
+        """Runs × tests, so that a strip is one slice."""
+        return b"".join(row.letters.ljust(len(self._ids), NOT_RUN.encode()) for row in self._rows)
+
+    @functools.cached_property
+    def _codes(self) -> list[Hashable]:
+        return [_code(heading.revision, heading.torch) for heading in self._headings]
+
+    @functools.cached_property
+    def _trunk(self) -> list[int]:
+        return [at for at, heading in enumerate(self._headings) if _on_trunk(heading.revision)]
+
+
+def wilson_interval(events: int, trials: int) -> tuple[float, float]:
+    """A 95% interval for a rate, which stays wide when the trials are few."""
+    if not trials:
+        return 0.0, 1.0
+    z = 1.96
+    centre = events + z**2 / 2
+    half = z * math.sqrt(events * (trials - events) / trials + z**2 / 4)
+    low, high = ((centre + sign * half) / (trials + z**2) for sign in (-1, 1))
+    return round(max(0.0, low), 4), round(min(1.0, high), 4)
+
+
+def _weigh(strip: str, codes: Sequence[Hashable], trunk: Sequence[int]) -> Evidence:
+    passing = {code for code, mark in zip(codes, strip, strict=True) if mark in (PASSED, FLAKY)}
+    flaky = tuple(
+        at for at, mark in enumerate(strip) if mark in (FAILED, FLAKY) and codes[at] in passing
+    )
+    settled = [strip[at] for at in trunk[-RECENT_RUNS:] if strip[at] in (PASSED, FAILED)]
+    flips = sum(a != b for a, b in itertools.pairwise(settled))
+    marks = Counter(strip)
+    runs = marks[PASSED] + marks[FAILED] + marks[FLAKY]
+    return Evidence(runs, flaky, suspect=not flaky and flips >= SUSPICIOUS_FLIPS)
+
+
+def _code(revision: Revision, torch: str) -> Hashable:
+    """Equal for runs of the same code. Code without a commit equals no other."""
+    return (revision.commit, revision.changes, torch) if revision.commit else object()
+
+
+def _on_trunk(revision: Revision) -> bool:
+    return revision.on_default_branch and bool(revision.commit) and not revision.changes

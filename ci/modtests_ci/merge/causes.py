@@ -1,0 +1,54 @@
+"""A failure's cause: its error, without what differs from one occurrence to the next."""
+
+import functools
+import re
+
+from modtests_ci.records.summary import Result
+
+_MAX_LENGTH = 300
+_NAMED_AXES = ("module", "dtype", "device", "mode")
+_NUMBER = re.compile(
+    r"""
+      \b0x[0-9a-fA-F]+\b                              # an address
+    | \b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b # a UUID
+    | \b(?=[a-f]*\d)[0-9a-f]{7,}\b                    # a hash, or Java's address
+    | (?<=\bgw)\d+ | (?<=[/\\]tmp)\w{8}\b             # an xdist worker; a temporary file
+    | (?<![^\W_])-?\d+(?:[.,]\d+)*(?:[eE][-+]?\d+)?   # a number that is no part of a word,
+      (?:\.(?=[,\])]))?                               # with the point of torch's `1.`
+    """,
+    re.VERBOSE,
+)
+_SEVERAL = re.compile(r"(?<=[(\[]) *N(?:(?:, *|x)N)*,?(?=[)\]])|\bN(?:x\d+)+")
+
+
+def headline(result: Result) -> str:
+    """The first line of its last failure."""
+    failures = (attempt for attempt in reversed(result.attempts) if attempt.failed)
+    attempt = next(failures, None)
+    if attempt is None:
+        return "failed without a message"
+    return attempt.headline.strip() or f"{attempt.outcome} without a message"
+
+
+@functools.lru_cache(maxsize=1024)
+def without_numbers(line: str) -> str:
+    """Numbers become N, and a shape or list of any length one N. `float32` stays as it is."""
+    return _SEVERAL.sub("N", _NUMBER.sub("N", line[: 2 * _MAX_LENGTH]))[:_MAX_LENGTH]
+
+
+def cause(result: Result) -> str:
+    """Also leaves out the test's own id and axis values, so that one fault of many is one."""
+    line = headline(result)[: 4 * _MAX_LENGTH]
+    if "::" in result.id:
+        line = line.replace(result.id, "<test>")
+    for axis in _NAMED_AXES:
+        value = result.axes.get(axis)
+        if value and value in line:
+            line = _word(value, axis == "module").sub(f"<{axis}>", line)
+    return without_numbers(line)
+
+
+@functools.lru_cache(maxsize=1024)
+def _word(value: str, with_arguments: bool) -> re.Pattern[str]:
+    arguments = r"(?:\((?:[^()]|\([^()]*\))*\))?" if with_arguments else ""
+    return re.compile(rf"(?<!\w){re.escape(value)}(?!\w){arguments}")

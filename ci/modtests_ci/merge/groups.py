@@ -1,0 +1,40 @@
+"""Failures of one cause, as one group."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from modtests_ci.merge import causes
+from modtests_ci.merge.regions import Cells
+from modtests_ci.merge.words import counted
+from modtests_ci.records.summary import Group, Result
+
+DESCRIBED_GROUPS = 200
+"""Past the largest so many, a group's title is its cause: each search visits every test."""
+
+
+def group_failures(results: Sequence[Result]) -> tuple[Group, ...]:
+    by_cause = defaultdict(list)
+    for index, result in enumerate(results):
+        if result.outcome == "failed":
+            by_cause[causes.cause(result)].append(index)
+    cells = Cells(results)
+    groups = []
+    for rank, (shared, members) in enumerate(sorted(by_cause.items(), key=lambda g: -len(g[1]))):
+        tests = [results[index] for index in members]
+        spellings = {causes.without_numbers(causes.headline(test)) for test in tests}
+        cause = spellings.pop() if len(spellings) == 1 else shared
+        where = cells.describe(members) if rank < DESCRIBED_GROUPS else None
+        groups.append(
+            Group(
+                title=f"{counted(len(members), 'failure')}: {where or cause}",
+                tests=tuple(dict.fromkeys(test.id for test in tests)),
+                cause=cause,
+                members=tuple(sorted(members, key=lambda index: not _is_new(results[index]))),
+            )
+        )
+    return tuple(groups)
+
+
+def _is_new(result: Result) -> bool:
+    """A new failure makes the better example."""
+    return result.past is None or result.past.status == "new"

@@ -1,0 +1,92 @@
+"""Finds plans, journals and JUnit files under the given folders, files and globs."""
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from modtests_ci.merge.findings import Findings, gap
+from modtests_ci.records.journal import JOURNAL_FILE
+from modtests_ci.records.plan import PLAN_FILE
+from modtests_ci.records.summary import SUMMARY_FILE, Error
+
+_PRIVATE_FOLDER = ".modtests"
+"""Holds history, and reruns with plans of their own."""
+_RECORDS = (PLAN_FILE, JOURNAL_FILE)
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    path: Path
+    under: Path | None = None
+    """The given folder in which it was found; `None` for a file that was named itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    plans: tuple[Found, ...]
+    journals: tuple[Found, ...]
+    junit: tuple[Found, ...]
+    findings: Findings
+
+
+def find_inputs(paths: Sequence[str | Path]) -> Inputs:
+    errors: list[Error] = []
+    files: dict[str, Found] = {}
+    for given in paths:
+        matches = _expand(given)
+        if not matches:
+            errors.append(gap(f"There is nothing at {given}. Check the path, and the download."))
+        for path in matches:
+            for found in _search(path, errors) if os.path.isdir(path) else _named(path):  # noqa: PTH112
+                files.setdefault(os.path.realpath(found.path), found)
+    plans = tuple(found for found in files.values() if found.path.name == PLAN_FILE)
+    journals = tuple(
+        _placed(found, plans) for found in files.values() if found.path.name == JOURNAL_FILE
+    )
+    junit = tuple(found for found in files.values() if found.path.name not in _RECORDS)
+    return Inputs(plans, journals, junit, Findings(errors=tuple(errors)))
+
+
+def _expand(given: str | Path) -> list[Path]:
+    """A path that exists is never a pattern, whatever brackets its name holds."""
+    if os.path.lexists(given):
+        return [Path(given)]
+    return [Path(match) for match in sorted(glob.glob(str(given), recursive=True))]  # noqa: PTH207
+
+
+def _named(path: Path) -> Iterator[Found]:
+    yield Found(path)
+    plan = path.with_name(PLAN_FILE)
+    if path.name == JOURNAL_FILE and plan.exists():
+        yield Found(plan)
+
+
+def _placed(journal: Found, plans: Sequence[Found]) -> Found:
+    """A journal that was named itself belongs to the outermost plan given around it."""
+    if journal.under:
+        return journal
+    folders = {plan.path.parent for plan in plans}
+    around = (folder for folder in reversed(journal.path.parents) if folder in folders)
+    return Found(journal.path, next(around, None))
+
+
+def _search(top: Path, errors: list[Error]) -> Iterator[Found]:
+    def unreadable(error: OSError) -> None:
+        errors.append(gap(f"Cannot read the folder {error.filename}: {error.strerror}."))
+
+    seen = set()
+    for folder, subfolders, names in os.walk(top, onerror=unreadable, followlinks=True):
+        seen.add(os.path.realpath(folder))
+        subfolders[:] = sorted(
+            name
+            for name in subfolders
+            if name != _PRIVATE_FOLDER and os.path.realpath(Path(folder, name)) not in seen
+        )
+        # Beside our records, junit.xml is only a view of them.
+        views = () if {*_RECORDS, SUMMARY_FILE}.isdisjoint(names) else ("junit.xml",)
+        for name in sorted(names):
+            is_xml = name.casefold().endswith(".xml") and not name.startswith("._")  # macOS's
+            if name in _RECORDS or (is_xml and name not in views):
+                yield Found(Path(folder, name), top)

@@ -1,0 +1,126 @@
+"""One <testcase> element, as attempts."""
+
+import math
+import re
+
+from junitparser import junitparser, xunit2
+
+from modtests_ci.merge.junit.stream import Element, local_name
+from modtests_ci.records.journal import Attempt, AttemptOutcome
+
+MAX_MESSAGE = 64_000
+"""Characters kept of one attempt's message and output: its start and its end."""
+
+_STATUSES: dict[str, AttemptOutcome] = {
+    **dict.fromkeys(("notrun", "disabled", "skipped", "ignored", "pending"), "skipped"),
+    **dict.fromkeys(("fail", "failed", "failure"), "failed"),
+    "error": "error",
+}
+_RESULTS = [
+    f"{{*}}{tag}"
+    for tag in xunit2.TestCase.ITER_TYPES
+    if not tag.startswith("system-")  # Output alone does not earn the slower reading.
+]
+_PYTEST_TEARDOWN = "failed on teardown with "
+_EXCEPTION = re.compile(r"[\w.$]+(Error|Exception|Failure)")
+
+
+def read_attempts(case: Element, host: str) -> tuple[Attempt, ...]:
+    """Oldest first. The last is the testcase's own result."""
+    time = case.get("time")
+    if len(case):
+        if time is None:
+            time = case.findtext("{*}time")
+        if next(case.iterchildren(*_RESULTS), None) is not None:
+            return _with_results(case, parse_seconds(time), host)
+    # A junitparser object costs several times what parsing the element did, so a testcase that
+    # has no result in it is read directly.
+    status = case.get("status")
+    if status and (outcome := _STATUSES.get(status.casefold())):
+        return (Attempt(outcome, parse_seconds(time), f"status: {status}", "", host),)
+    return (Attempt("passed", parse_seconds(time), "", "", host),)
+
+
+def parse_seconds(text: str | None) -> float:
+    """Takes `1,234.56`, `1.234,56` and `0,25` too. What is negative or no number counts as 0."""
+    if not text:
+        return 0.0
+    try:
+        seconds = float(text)
+    except ValueError:
+        text = "".join(text.split()).removesuffix("s")
+        if text.count(",") > 1 or text.rfind(".") > text.rfind(","):
+            text = text.replace(",", "")
+        elif "," in text:
+            text = text.replace(".", "").replace(",", ".")
+        try:
+            seconds = float(text)
+        except ValueError:
+            return 0.0
+    return seconds if 0.0 <= seconds < math.inf else 0.0
+
+
+def extend(earlier: tuple[Attempt, ...], later: tuple[Attempt, ...]) -> tuple[Attempt, ...] | None:
+    """pytest writes a failed test's failed teardown as a second testcase. It is one attempt."""
+    first, second = earlier[-1], later[-1]
+    if not (first.outcome == "failed" and second.message.startswith(_PYTEST_TEARDOWN)):
+        return None
+    message = _clip(f"{first.message}\n\n{second.message}")
+    return (
+        *earlier[:-1],
+        Attempt("failed", first.seconds + second.seconds, message, "", first.host),
+    )
+
+
+def describe(result: junitparser.Result, *more: str | None) -> str:
+    """The error's line first, then its text, and then `more`."""
+    message, kind = (result.message or "").strip(), result.type or ""
+    body = "\n".join(filter(None, (text and text.strip() for text in (result.text, *more))))
+    if message and not body.startswith(message.partition("\n")[0]):
+        if _EXCEPTION.fullmatch(kind) and kind.rpartition(".")[2] not in message:
+            message = f"{kind}: {message}"
+        return _clip(f"{message}\n{body}".rstrip())
+    return _clip(body or kind)
+
+
+def _with_results(element: Element, seconds: float, host: str) -> tuple[Attempt, ...]:
+    if element.tag != "testcase":
+        for each in element.iter("*"):  # junitparser knows no namespaces.
+            each.tag = local_name(each)
+    case = xunit2.TestCase.fromelem(element)
+    entries = list(case)
+    earlier = [_interim(each, host) for each in entries if isinstance(each, xunit2.InterimResult)]
+    finals = [each for each in entries if isinstance(each, junitparser.FinalResult)]
+    if failures := [each for each in finals if not isinstance(each, junitparser.Skipped)]:
+        outcome = max(map(_failure_kind, failures), key=lambda kind: kind != "failed")
+        texts = [*map(describe, failures), case.system_out, case.system_err]
+        message = _clip("\n\n".join(filter(None, (text and text.strip() for text in texts))))
+        return (*earlier, Attempt(outcome, seconds, message, "", host))
+    if finals:
+        skip = finals[0]
+        outcome = "xfailed" if skip.type in ("pytest.xfail", "xfailed") else "skipped"
+        reason = _clip((skip.message or skip.text or "").strip())
+        return (*earlier, Attempt(outcome, seconds, reason, "", host))
+    if any(isinstance(each, xunit2.RerunFailure | xunit2.RerunError) for each in entries):
+        return tuple(earlier)  # Surefire's reruns are those of a test that never passed.
+    return (*earlier, Attempt("passed", seconds, "", "", host))
+
+
+def _interim(result: xunit2.InterimResult, host: str) -> Attempt:
+    message = describe(result, result.stack_trace, result.system_out, result.system_err)
+    seconds = parse_seconds(result._elem.get("time"))
+    return Attempt(_failure_kind(result), seconds, message, "", host)
+
+
+def _failure_kind(result: junitparser.Result) -> AttemptOutcome:
+    if result.type in ("crashed", "timeout"):
+        return "crashed" if result.type == "crashed" else "timeout"
+    errors = junitparser.Error | xunit2.FlakyError | xunit2.RerunError
+    return "error" if isinstance(result, errors) else "failed"
+
+
+def _clip(text: str) -> str:
+    if len(text) <= MAX_MESSAGE:
+        return text
+    half = MAX_MESSAGE // 2 - 50
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

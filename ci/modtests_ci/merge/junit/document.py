@@ -1,0 +1,170 @@
+"""One JUnit file: its tests with their attempts, and what it says went wrong around them."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from junitparser import junitparser
+from lxml import etree
+
+from modtests_ci.errors import UsageError
+from modtests_ci.merge.findings import failure, gap
+from modtests_ci.merge.junit import cases, own, stream
+from modtests_ci.merge.junit.stream import BadFile, Element
+from modtests_ci.records.journal import Attempt
+from modtests_ci.records.summary import Error, Result
+
+NAMELESS = "nameless test "
+FAULTS = (BadFile, UsageError, OSError, etree.XMLSyntaxError)
+
+Class = tuple[tuple[str, ...], str]
+"""The names of the enclosing suites, and the classname."""
+Tests = dict[str, tuple[Attempt, ...]]
+
+
+@dataclass(slots=True)
+class Document:
+    classes: dict[Class, Tests] = field(default_factory=dict)
+    """Another producer's tests."""
+    results: list[Result] = field(default_factory=list)
+    """Our own."""
+    errors: list[Error] = field(default_factory=list)
+    scope: str = ""
+
+
+def read_document(path: Path) -> Document:
+    """What precedes a fault in the file is kept, and the fault is one of its errors."""
+    reader = _Reader(path)
+    try:
+        reader.read()
+    except FAULTS as fault:
+        reader.document.errors.append(unreadable(path, fault))
+    reader.join_repeats()
+    return reader.document
+
+
+def unreadable(path: Path, fault: Exception) -> Error:
+    if isinstance(fault, UsageError):
+        return gap(str(fault))
+    if isinstance(fault, OSError):
+        return gap(f"Cannot read {path}: {fault.strerror or fault}.")
+    if isinstance(fault, etree.XMLSyntaxError):
+        return gap(f"{path} is cut off, or is not XML ({fault.msg}). Write or copy it again.")
+    return gap(f"{path} {fault}")
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self.document = Document()
+        self._path = path
+        self._repeats: dict[tuple[Class, str], list[tuple[Attempt, ...]]] = {}
+        self._filled: set[Element] = set()
+        """The open suites that have a testcase, at any depth."""
+        self._explained: set[Element] = set()
+        """Those within which an error was reported."""
+        self._nameless = 0
+        # Of the suite that the last testcase lay in:
+        self._suites: tuple[str, ...] = ()
+        self._host = ""
+        self._labels: dict[str, str] | None = None
+
+    def read(self) -> None:
+        suite = previous = None
+        with self._path.open("rb") as file:
+            for _, element in stream.elements(file):
+                if not element.tag.endswith("testcase"):
+                    self._close_suite(element)
+                    suite = previous = None
+                    continue
+                parent = element.getparent()
+                if parent is not suite:
+                    suite = parent
+                    self._enter(element)
+                elif parent is not None and previous is not None:
+                    parent.remove(previous)  # The parser still holds on to the current one.
+                previous = element
+                self._add(element)
+
+    def join_repeats(self) -> None:
+        """Repeats of a test are its attempts, in order."""
+        for (key, name), repeats in self._repeats.items():
+            tests = self.document.classes[key]
+            parts = [tests[name]]
+            for attempts in repeats:
+                joined = cases.extend(parts[-1], attempts)
+                parts[-1:] = [joined] if joined else [parts[-1], attempts]
+            tests[name] = tuple(attempt for part in parts for attempt in part)
+
+    def _enter(self, case: Element) -> None:
+        *chain, _ = stream.enclosing(case)
+        self._filled.update(chain)
+        self._suites = _suite_names(chain)
+        self._host = next((host for each in chain[::-1] if (host := each.get("hostname"))), "")
+        self._labels = own.suite_labels(chain[-1], self._path)
+        if self._labels and self._labels.get("scope"):
+            self.document.scope = self._labels["scope"]
+
+    def _add(self, case: Element) -> None:
+        if self._labels is not None:
+            self._add_own(own.read_case(case, self._labels))
+            return
+        name = case.get("name") or self._name_for(case)
+        if name is None:
+            return
+        key = self._suites, case.get("classname", "")
+        tests = self.document.classes.get(key)
+        if tests is None:
+            tests = self.document.classes[key] = {}
+        attempts = cases.read_attempts(case, self._host)
+        if tests.setdefault(name, attempts) is not attempts:
+            self._repeats.setdefault((key, name), []).append(attempts)
+
+    def _add_own(self, read: Result | Error) -> None:
+        if isinstance(read, Error):
+            self.document.errors.append(read)
+        else:
+            self.document.results.append(read)
+
+    def _name_for(self, case: Element) -> str | None:
+        """A nameless testcase counts alone, unless it is what pytest leaves when interrupted."""
+        if case.keys() == ["time"] and not len(case):
+            message = f"{self._path} is of a run that was interrupted. Run it to its end."
+            self.document.errors.append(gap(message))
+            return None
+        self._nameless += 1
+        return f"{NAMELESS}{self._nameless}"
+
+    def _close_suite(self, suite: Element) -> None:
+        chain = stream.enclosing(suite)
+        name = "::".join(_suite_names(chain))
+        where = f"Suite {name} in {self._path}" if name else str(self._path)
+        faults = [
+            failure(f"{where} failed outside its tests: {cases.describe(error)}")
+            for error in map(
+                junitparser.Error.fromelem, suite.iterchildren("{*}error", "{*}failure")
+            )
+        ]
+        if not faults and suite not in self._filled and suite not in self._explained:
+            faults = _unbacked_claims(suite, where)
+        if faults:
+            self.document.errors += faults
+            self._explained.update(chain)
+        self._filled.discard(suite)
+        suite.clear()
+
+
+def _suite_names(chain: list[Element]) -> tuple[str, ...]:
+    return tuple(each.get("name", "") for each in chain if stream.local_name(each) == "testsuite")
+
+
+def _unbacked_claims(suite: Element, where: str) -> list[Error]:
+    """A header's counts are never trusted, but one without any testcase tells of a loss."""
+
+    def claimed(*names: str) -> int:
+        texts = (suite.get(name, "").strip() for name in names)
+        return sum(int(text[:18]) for text in texts if text.isdecimal())
+
+    if claimed("failures", "errors"):
+        return [failure(f"{where} claims failures, and has no testcase.")]
+    if claimed("tests") > claimed("skipped", "skips", "disabled", "ignored"):
+        return [gap(f"{where} claims tests, and has no testcase. Write it again.")]
+    return []

@@ -1,0 +1,78 @@
+"""Walks a JUnit file in constant memory, with entities off.
+
+junitparser's own `fromfile` holds the whole tree, expands entities, rejects Eclipse's root, and
+gives nothing of a file that is cut off. So lxml drives, and junitparser reads the elements.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from lxml import etree
+
+Element = etree._Element
+
+MAX_BYTES = 2 * 2**30
+MAX_DEPTH = 200
+"""Elements around a testcase or suite."""
+
+ROOTS = ("testsuites", "testsuite", "testrun")
+
+# Without huge_tree, libxml2 stops at 10 MB of one test's output, which real suites exceed.
+_PARSING: dict[str, Any] = {
+    "resolve_entities": False,
+    "load_dtd": False,
+    "no_network": True,
+    "huge_tree": True,
+    "remove_comments": True,
+    "remove_pis": True,
+}
+
+
+class BadFile(Exception):
+    """The message completes a sentence that begins with the file's name."""
+
+
+class NotJUnit(BadFile):
+    pass
+
+
+def digest(path: Path) -> str:
+    """Of the file's bytes. Raises `BadFile` unless it is a JUnit file within the limits."""
+    if not path.is_file():
+        raise BadFile("is not a regular file. Save the report to one.")
+    if path.stat().st_size > MAX_BYTES:
+        raise BadFile(f"is larger than the limit of {MAX_BYTES // 2**30} GiB. Split it.")
+    with path.open("rb") as file:
+        _check_root(file)
+        file.seek(0)
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def elements(file: IO[bytes]) -> Iterator[tuple[str, Element]]:
+    """Each testcase, suite and root as it ends. Raises `etree.XMLSyntaxError` where XML does."""
+    tags = [f"{{*}}{name}" for name in ("testcase", *ROOTS)]
+    return etree.iterparse(file, tag=tags, **_PARSING)
+
+
+def local_name(element: Element) -> str:
+    return element.tag.rpartition("}")[2]
+
+
+def enclosing(element: Element) -> list[Element]:
+    """The element and all around it, outermost first."""
+    chain = [element, *element.iterancestors()]
+    if len(chain) > MAX_DEPTH:
+        raise BadFile(f"nests deeper than the limit of {MAX_DEPTH} elements. Flatten its suites.")
+    return chain[::-1]
+
+
+def _check_root(file: IO[bytes]) -> None:
+    _, root = next(etree.iterparse(file, events=("start",), **_PARSING))
+    if local_name(root) not in ROOTS:
+        raise NotJUnit(f"is not JUnit XML: its root is <{local_name(root)}>, not <testsuites>.")
+    # Even with resolve_entities off, libxml2 would expand them within attributes.
+    dtd: Any = root.getroottree().docinfo.internalDTD
+    if dtd is not None and dtd.entities():
+        raise BadFile("declares entities, which are never expanded. Remove its DOCTYPE.")

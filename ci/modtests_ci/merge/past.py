@@ -1,0 +1,63 @@
+"""Sets a run beside its history, and then adds it."""
+
+import dataclasses
+import datetime
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from modtests_ci.errors import UsageError
+from modtests_ci.history import store
+from modtests_ci.history.run import Run, letter
+from modtests_ci.history.timeline import Timeline
+from modtests_ci.merge import places
+from modtests_ci.merge.findings import note
+from modtests_ci.merge.outcomes import TROUBLED
+from modtests_ci.merge.words import listed
+from modtests_ci.records.summary import Note, Result
+
+
+def consult_and_record(
+    path: Path, runs: Sequence[Run], today: datetime.date
+) -> tuple[dict[tuple[str, str], Timeline], list[Note]]:
+    """What came before these runs. A fault of the file becomes a note, and the merge goes on."""
+    runs = [run for run in runs if run.sources and run.results]
+    timelines = {}
+    try:
+        with store.reading(path) as history:
+            timelines = {
+                (run.backend, run.variant): history.timeline(run.backend, run.variant, before=run)
+                for run in runs
+            }
+        if runs:
+            store.record(path, runs, today)
+    except UsageError as error:
+        return timelines, [note(f"{error} This run was not recorded.")]
+    return timelines, []
+
+
+def with_past(run: Run, timeline: Timeline) -> Run:
+    # Tests that broke together share a strip.
+    judge = functools.cache(functools.partial(timeline.past, run=run))
+
+    def marked(result: Result) -> Result:
+        past = judge(timeline.strip(result.id), letter(result))
+        return msgspec.structs.replace(result, past=past)
+
+    results = [marked(result) if result.outcome in TROUBLED else result for result in run.results]
+    return dataclasses.replace(run, results=results)
+
+
+def history_notes(run: Run, timeline: Timeline) -> Iterator[Note]:
+    if failed := timeline.failed_on_code_of(run):
+        recovered = [
+            each.id for each in run.results if each.id in failed and each.outcome == "passed"
+        ]
+        if recovered:
+            yield note(
+                f"Flaky across runs on {run.label}, having failed on this same code before and "
+                f"passed now: {listed(recovered, 3)}. See `modtests flaky`."
+            )
+    yield from places.across_runs(run, timeline)

@@ -1,0 +1,100 @@
+"""Points out failures that keep to one host or one device more than chance would."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from modtests_ci.history.run import Run, place
+from modtests_ci.history.timeline import Timeline
+from modtests_ci.merge import causes
+from modtests_ci.merge.findings import note
+from modtests_ci.merge.outcomes import TROUBLED
+from modtests_ci.merge.words import counted
+from modtests_ci.records.journal import Attempt
+from modtests_ci.records.summary import Note, Result
+
+MIN_FAILURES = 3
+SIGNIFICANCE = 0.05
+MAX_TRACED = 20
+"""How many of the flakiest tests are traced through history."""
+
+
+def within_run(run: Run) -> Iterator[Note]:
+    """Looks at all failed tests together, then at the flaky ones, then at each cause."""
+    troubled = [result for result in run.results if result.outcome in TROUBLED]
+    if len(troubled) < MIN_FAILURES:
+        return
+    spots = Counter(
+        (attempt.host, attempt.device)
+        for result in run.results
+        for attempt in result.attempts[:1]
+        if attempt.outcome != "skipped"
+    )
+    if len(spots) < 2:
+        return
+    by_cause = defaultdict(list)
+    for result in troubled:
+        by_cause[causes.cause(result)].append(result)
+    flaky = [result for result in troubled if result.outcome == "flaky"]
+    suspects = [troubled, flaky, *by_cause.values()]
+    named: set[str] = set()
+    for tests in (tests for tests in suspects if len(tests) >= MIN_FAILURES):
+        failed = [attempt for test in tests for attempt in test.attempts if attempt.failed]
+        where, share = _common_place(failed, spots)
+        if where not in named and _unlikely(len(tests), share, spots.total(), len(spots)):
+            named.add(where)
+            yield _run_note(run, tests, where, share / spots.total())
+
+
+def across_runs(run: Run, timeline: Timeline) -> Iterator[Note]:
+    """For tests that are failing or flaky now: whether they have only ever failed in one place."""
+    repeaters = [
+        result
+        for result in run.results
+        if result.past and result.past.flaky_runs >= MIN_FAILURES and result.attempts
+    ]
+    repeaters.sort(key=lambda result: -result.past.flaky_runs if result.past else 0)
+    for result in repeaters[:MAX_TRACED]:
+        seen = [*timeline.first_places(result.id), (place(result.attempts[0]), True)]
+        tried = Counter(where for where, _ in seen)
+        failures = Counter(where for where, failed in seen if failed)
+        where, count = failures.most_common(1)[0]
+        if where and len(failures) == 1 and _unlikely(count, tried[where], len(seen), len(tried)):
+            yield note(
+                f"{result.id} has failed in {count} runs, all on {where}, and passed all "
+                f"{len(seen) - tried[where]} times that it began elsewhere. Suspect the hardware."
+            )
+
+
+def _common_place(failed: Sequence[Attempt], spots: Counter[tuple[str, str]]) -> tuple[str, int]:
+    """The device, or else the host, of all these attempts, and how many tests began there."""
+    if len({attempt.host for attempt in failed}) != 1:
+        return "", 0
+    first = failed[0]
+    if all(attempt.device == first.device for attempt in failed):
+        return place(first), spots[first.host, first.device]
+    return f"host {first.host}", sum(n for (host, _), n in spots.items() if host == first.host)
+
+
+def _unlikely(failures: int, here: int, trials: int, places: int) -> bool:
+    """Fisher's exact test for all failures falling in one of several places."""
+    if failures > here:
+        return False
+    chance = math.prod((here - drawn) / (trials - drawn) for drawn in range(failures))
+    return chance * places < SIGNIFICANCE
+
+
+def _run_note(run: Run, tests: Sequence[Result], where: str, share: float) -> Note:
+    moved = sum(
+        any(a.outcome == "passed" and place(a) != place(test.attempts[0]) for a in test.attempts)
+        for test in tests
+    )
+    hint = (
+        f"{moved:,} of them passed elsewhere: suspect the hardware."
+        if moved
+        else "None of them passed elsewhere, so the cause may be the place or the tests."
+    )
+    return note(
+        f"On {run.label}, {counted(len(tests), 'test')} such as {tests[0].id} failed only on "
+        f"{where or 'an unnamed host'}, which ran {share:.0%} of the tests. {hint}"
+    )

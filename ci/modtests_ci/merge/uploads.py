@@ -1,0 +1,169 @@
+"""Reads plans and journals, and sorts the journals by the plan that each backend follows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from modtests_ci.errors import UsageError
+from modtests_ci.history.run import label
+from modtests_ci.merge.findings import Findings, gap
+from modtests_ci.merge.inputs import Found, Inputs, find_inputs
+from modtests_ci.merge.words import listed
+from modtests_ci.records.formats import decode
+from modtests_ci.records.journal import Journal, read_journal
+from modtests_ci.records.plan import PLAN_FILE, Plan, Revision, Shard
+from modtests_ci.records.summary import Error
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    """One execution of one shard."""
+
+    found: Found
+    journal: Journal
+    plan: Plan
+    shard: Shard
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        """The highest decides."""
+        return self.journal.started.job_attempt, self.journal.started.time
+
+    @property
+    def revision(self) -> Revision:
+        ran = self.journal.started.environment.revision
+        return ran if ran.commit else self.plan.revision
+
+    @property
+    def torch(self) -> str:
+        return self.journal.started.environment.torch
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    """One backend and variant: the plan that it follows, and what its shards sent."""
+
+    backend: str
+    plan: Plan
+    newest: dict[str, Upload]
+    """By shard id."""
+    older: tuple[Upload, ...]
+    """Those that a later execution replaced, oldest first."""
+
+
+def read_lanes(inputs: Inputs) -> tuple[list[Lane], Findings]:
+    errors: list[Error] = []
+    plans, paths = _read_plans(inputs.plans, errors)
+    uploads = _read_uploads(inputs.journals, plans, errors)
+    rivals: dict[tuple[str, str], dict[str, Plan]] = defaultdict(dict)
+    for plan in plans.values():
+        for each in (*plan.shards, *plan.errors):
+            rivals[each.backend, plan.variant][plan.id] = plan
+    lanes = []
+    for (backend, variant), candidates in rivals.items():
+        sent = [u for u in uploads if u.shard.backend == backend and u.plan.variant == variant]
+        lane, refused = _choose_plan(backend, candidates.values(), sent)
+        lanes.append(lane)
+        errors += (_refusal(lane, plan, paths[plan.id], sent) for plan in refused)
+    return lanes, Findings(errors=tuple(errors))
+
+
+def read_run(path: Path) -> tuple[list[Lane], Findings]:
+    """The plans and journals under one folder, as a merge of it would see them."""
+    inputs = find_inputs([path])
+    lanes, findings = read_lanes(inputs)
+    return lanes, inputs.findings + findings
+
+
+def _read_plans(
+    files: Sequence[Found], errors: list[Error]
+) -> tuple[dict[str, Plan], dict[str, Path]]:
+    """By id, each plan and the first file that holds it."""
+    plans: dict[str, Plan] = {}
+    paths: dict[str, Path] = {}
+    decoded: list[bytes] = []  # Each shard carries a copy, and comparing is far the quicker.
+    for found in files:
+        try:
+            data = found.path.read_bytes()
+            if data in decoded:
+                continue
+            plan = decode(data, Plan, found.path)
+        except OSError as error:
+            errors.append(gap(f"Cannot read {found.path}: {error.strerror}. Copy it again."))
+        except UsageError as error:
+            errors.append(gap(str(error)))
+        else:
+            decoded.append(data)
+            paths.setdefault(plan.id, found.path)
+            if plans.setdefault(plan.id, plan).shards != plan.shards:
+                other = paths[plan.id]
+                errors.append(gap(f"{found.path} and {other} differ. Copy the damaged one again."))
+    return plans, paths
+
+
+def _read_uploads(
+    files: Sequence[Found], plans: dict[str, Plan], errors: list[Error]
+) -> list[Upload]:
+    """Oldest first. Of several copies of one execution, the fullest."""
+    copies: dict[tuple[str, str, str], list[Upload]] = defaultdict(list)
+    for found in files:
+        try:
+            upload = _read_upload(found, plans)
+        except UsageError as error:
+            errors.append(gap(str(error)))
+        else:
+            started = upload.journal.started
+            copies[started.plan, started.shard, started.execution].append(upload)
+    fullest = (
+        max(each, key=lambda u: (len(u.journal.events), -u.journal.damaged_lines))
+        for each in copies.values()
+    )
+    return sorted(fullest, key=lambda upload: upload.rank)
+
+
+def _read_upload(found: Found, plans: dict[str, Plan]) -> Upload:
+    journal = read_journal(found.path)
+    started = journal.started
+    plan = plans.get(started.plan)
+    shard = next((each for each in plan.shards if each.id == started.shard), None) if plan else None
+    if plan is None or shard is None:
+        raise UsageError(
+            f"{found.path} holds shard {started.shard} of plan {started.plan}, and no readable "
+            f"{PLAN_FILE} here has that shard. Copy the shard's whole folder."
+        )
+    return Upload(found, journal, plan, shard)
+
+
+def _choose_plan(
+    backend: str, candidates: Iterable[Plan], sent: Sequence[Upload]
+) -> tuple[Lane, list[Plan]]:
+    """Follows the plan of the newest upload, and refuses the others.
+
+    But when a whole workflow is re-run it plans anew, and then the old plan is only the past.
+    """
+    plans = list(candidates)
+    plan = sent[-1].plan if sent else plans[0]
+    newest = {upload.shard.id: upload for upload in sent if upload.plan is plan}
+    replanned_at = min((upload.rank[0] for upload in newest.values()), default=0)
+    last_attempt = {upload.plan.id: upload.rank[0] for upload in sent}
+    replaced = {plan_id for plan_id, attempt in last_attempt.items() if attempt < replanned_at}
+    older = tuple(
+        upload
+        for upload in sent
+        if upload.plan.id in replaced
+        or (upload.plan is plan and upload is not newest[upload.shard.id])
+    )
+    refused = [each for each in plans if each is not plan and each.id not in replaced]
+    return Lane(backend, plan, newest, older), refused
+
+
+def _refusal(lane: Lane, plan: Plan, path: Path, sent: Sequence[Upload]) -> Error:
+    strays = [upload for upload in sent if upload.plan is plan]
+    names = [f"{upload.shard.id} in {upload.found.path.parent}" for upload in strays]
+    return gap(
+        f"Refused {listed(names or [str(path)])}: of a different plan ({plan.id}) than the other "
+        f"results for {label(lane.backend, plan.variant)} ({lane.plan.id}). Run all shards from "
+        "one plan, or tell separate runs apart with --variant.",
+        strays[0].shard.id if strays else "",
+    )
