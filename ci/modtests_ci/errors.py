@@ -1,7 +1,10 @@
 """The error that a user can cure, and help in wording it."""
 
+import bisect
 import difflib
 from collections.abc import Iterable
+
+_LIKELY = 500
 
 
 class UsageError(Exception):
@@ -11,10 +14,15 @@ class UsageError(Exception):
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to a mistyped one."""
     spelling = {each.casefold(): each for each in known}
-    nearest = difflib.get_close_matches(name.casefold(), spelling, n=3, cutoff=0.5)
+    wanted, ordered = name.casefold(), sorted(spelling)
+    # difflib is too slow for a whole suite's ids: ask it about the likely ones.
+    place = bisect.bisect(ordered, wanted)
+    likely = ordered[max(0, place - _LIKELY) : place + _LIKELY]
+    containing = [each for each in ordered if wanted in each][:3]
+    nearest = difflib.get_close_matches(wanted, likely, n=3) or containing
     if nearest:
         return f"Did you mean {' or '.join(spelling[each] for each in nearest)}?"
     if not spelling:
         return "There is none to choose from."
-    names = sorted(spelling.values())
+    names = [spelling[each] for each in ordered]
     return f"Choose from {', '.join(names[:12])}{', ...' if len(names) > 12 else '.'}"

@@ -1,15 +1,12 @@
 """The pytest entry point. A suite that does not use modtests sees only unused options."""
 
-import random
-import sys
-
 import pytest
 
 from modtests_ci.config import find_project
 from modtests_ci.errors import UsageError
 from modtests_ci.plugin import filters, hookspecs, options
 from modtests_ci.plugin.collection import LeaveOut
-from modtests_ci.plugin.identity import AXES_MARK, axes_of, seed_of
+from modtests_ci.plugin.identity import AXES_MARK, axes_of, seed_test
 from modtests_ci.plugin.xfail import KnownFailures
 
 DEVICES_MARK = "mt_devices"
@@ -97,8 +94,4 @@ class _Seeding:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        seed = seed_of(item)
-        random.seed(seed)
-        if "numpy" in sys.modules:
-            sys.modules["numpy"].random.seed(seed)
-        item.config.hook.pytest_modtests_seed(seed=seed)
+        seed_test(item)

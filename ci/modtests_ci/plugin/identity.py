@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import random
+import sys
 from pathlib import Path
 
 import pytest
@@ -32,7 +34,11 @@ def axes_of(item: pytest.Item) -> Axes:
 
 
 def group_of(item: pytest.Item) -> str | None:
-    """The `xdist_group`, named as xdist names it: tests of one group share a worker."""
+    """Tests of one group share a worker: by `xdist_group`, or `--dist loadfile` or `loadscope`."""
+    mode = item.config.getoption("dist", "no")
+    if mode in ("loadfile", "loadscope"):
+        owner = item.getparent(pytest.Class) if mode == "loadscope" else None
+        return id_of(owner or item.getparent(pytest.File) or item)
     marks = item.iter_markers("xdist_group")
     names = {str(m.args[0] if m.args else m.kwargs.get("name", "default")) for m in marks}
     return "_".join(sorted(names)) if names else None
@@ -42,6 +48,15 @@ def seed_of(item: pytest.Item) -> int:
     """A 32-bit seed from the run's seed and the test's id, whatever the shard or order."""
     key = f"{item.config.option.mt_seed or 0}:{id_of(item)}"
     return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=4).digest())
+
+
+def seed_test(item: pytest.Item) -> None:
+    """Seed Python's generator, and NumPy's and the framework's where they are imported."""
+    seed = seed_of(item)
+    random.seed(seed)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(seed)
+    item.config.hook.pytest_modtests_seed(seed=seed)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""The `--mt-` options: declaring them, reading them, and writing them for a child process."""
+"""The `--mt-` options: declaring them and reading them."""
 
 import argparse
 
@@ -7,7 +7,6 @@ import pytest
 from modtests_ci.backends import Backend
 from modtests_ci.config import Config, load_config
 from modtests_ci.errors import UsageError
-from modtests_ci.records.plan import Selection
 
 FILTERS = ("module", "check", "dtype")
 
@@ -40,26 +39,6 @@ def add_options(parser: pytest.Parser) -> None:
     )
     group.addoption("--mt-slow", action="store_true", help="Add the checks that cost seconds.")
     group.addoption("--mt-leave-out", action="append", default=[], help=argparse.SUPPRESS)
-
-
-def pytest_arguments(selection: Selection, backend: str, seed: int) -> list[str]:
-    """The arguments with which planner, workers and reruns all collect the same tests."""
-    return [
-        f"--mt-backend={backend}",
-        f"--mt-seed={seed}",
-        *(f"--mt-module={name}" for name in selection.modules),
-        *(f"--mt-check={name}" for name in selection.checks),
-        *(f"--mt-dtype={name}" for name in selection.dtypes),
-        *(["--mt-slow"] if selection.slow else []),
-        *(["--mt-builtin"] if selection.builtin else []),
-        *(f"--mt-leave-out={file}" for file in selection.left_out),
-        *selection.pytest_args,
-    ]
-
-
-def hash_seed(seed: int) -> dict[str, str]:
-    """The environment in which a set of strings has the same order in every process."""
-    return {"PYTHONHASHSEED": str(seed % 2**32)}
 
 
 def project(config: pytest.Config) -> Config:

@@ -71,6 +71,8 @@ class Plan(Struct, frozen=True):
     timeout: float = 300.0
     revision: Revision = Revision()
     errors: tuple[PlanError, ...] = ()
+    preload: tuple[str, ...] = ()
+    """Modules that the suite imports, and that workers may inherit from a common parent."""
 
     def shard(self, id: str) -> Shard:
         for shard in self.shards:

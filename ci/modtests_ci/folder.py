@@ -1,0 +1,56 @@
+"""The output folder: where each file lies, and which files are ours to delete."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from modtests_ci.records.journal import JOURNAL_FILE
+from modtests_ci.records.plan import PLAN_FILE, Plan, write_plan
+
+SHARD_JUNIT = "junit.xml"
+
+_RUN_FILES = (PLAN_FILE, "junit.xml", "summary.md", "summary.json", "report.html")
+_SHARD_FILES = (PLAN_FILE, JOURNAL_FILE, SHARD_JUNIT, "pytest.log")
+
+
+@dataclass(frozen=True, slots=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def plan(self) -> Path:
+        return self.path / PLAN_FILE
+
+    def shard(self, id: str) -> Path:
+        return self.path / "shards" / id
+
+    def records(self) -> list[Path]:
+        """The plan and the journals, without whatever else may lie here."""
+        journals = sorted(self.path.glob(f"shards/*/{JOURNAL_FILE}"))
+        return [path for path in (self.plan, *journals) if path.exists()]
+
+    def clear(self) -> None:
+        """Delete what an older run left, and nothing else."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        _delete(self.path, _RUN_FILES)
+        for folder in self.path.glob("shards/*"):
+            if (folder / PLAN_FILE).is_file() or (folder / JOURNAL_FILE).is_file():
+                _delete(folder, _SHARD_FILES)
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
+
+    def begin(self, plan: Plan) -> None:
+        self.clear()
+        write_plan(plan, self.plan)
+
+    def begin_shard(self, plan: Plan, id: str) -> None:
+        """An empty folder but for the plan, by which it can never pass for a whole run."""
+        folder = self.shard(id)
+        folder.mkdir(parents=True, exist_ok=True)
+        _delete(folder, _SHARD_FILES)
+        write_plan(plan, folder / PLAN_FILE)
+
+
+def _delete(folder: Path, names: tuple[str, ...]) -> None:
+    for name in names:
+        (folder / name).unlink(missing_ok=True)

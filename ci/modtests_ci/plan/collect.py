@@ -1,0 +1,138 @@
+"""Asks pytest, in a subprocess, which tests there are. No import can kill or hang the planner."""
+
+import contextlib
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from modtests_ci.errors import UsageError
+from modtests_ci.plan.events import EVENTS_VARIABLE, Event, Failed, Found, Importing, Test
+from modtests_ci.plugin.arguments import hash_seed, pytest_arguments
+from modtests_ci.records.plan import Selection
+
+MOST_LEFT_OUT = 5
+"""Each file that kills or hangs collection costs one more collection."""
+
+LEAST_TIMEOUT = 20.0
+"""Seconds for one file's import, however short `--timeout` is: it may import torch."""
+
+_USAGE_ERROR = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Collection:
+    tests: tuple[Test, ...]
+    errors: tuple[str, ...]
+    left_out: tuple[str, ...]
+    preload: tuple[str, ...] = ()
+
+
+def collect(selection: Selection, backend: str, seed: int, timeout: float) -> Collection:
+    errors: list[str] = []
+    while True:
+        arguments = pytest_arguments(selection, backend, seed)
+        events, status, output = _run_pytest(arguments, seed, max(timeout, LEAST_TIMEOUT))
+        failures = [event.message for event in events if isinstance(event, Failed)]
+        found = next((event for event in events if isinstance(event, Found)), None)
+        if status == _USAGE_ERROR and not failures and "while loading conftest" not in output:
+            raise UsageError(_complaint(output))
+        if found is not None:
+            if not failures and status not in (0, 5):
+                failures = [f"pytest {_ending(status)} after collection.\n\n{output}"]
+            tests = tuple({test.id: test for test in found.tests}.values())
+            errors += failures + _repeats(found.tests, len(tests))
+            return Collection(tests, tuple(errors), selection.left_out, found.preload)
+        files = [event.file for event in events if isinstance(event, Importing)]
+        file = files[-1] if files else None
+        doing = f"importing {file}" if file else "loading conftest.py, plugins or hooks"
+        errors.append(f"pytest {_ending(status)} while {doing}.\n\n{output}")
+        if not file or file in selection.left_out or len(selection.left_out) >= MOST_LEFT_OUT:
+            return Collection((), (*errors, *failures), selection.left_out)
+        selection = msgspec.structs.replace(selection, left_out=(*selection.left_out, file))
+
+
+def _run_pytest(
+    arguments: list[str], seed: int, timeout: float
+) -> tuple[list[Event], int | None, str]:
+    """The collector's events, the exit status (`None` after a hang) and the end of the output."""
+    plugin = "modtests_ci.plan.collector"
+    with tempfile.TemporaryDirectory(prefix="modtests-") as folder:
+        events, log = Path(folder, "events"), Path(folder, "log")
+        events.touch()
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "pytest", "-p", plugin, "--collect-only", *arguments],
+                env={**os.environ, **hash_seed(seed), EVENTS_VARIABLE: str(events)},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        try:
+            status = _wait(process, events, timeout)
+        finally:
+            _end(process)
+        whole_lines = events.read_bytes().rpartition(b"\n")[0]
+        return (
+            msgspec.json.Decoder(Event).decode_lines(whole_lines),
+            status,
+            log.read_text(encoding="utf-8", errors="replace")[-8000:].strip(),
+        )
+
+
+def _wait(process: subprocess.Popen[bytes], events: Path, timeout: float) -> int | None:
+    """Waits as long as events keep coming."""
+    size, silence, step = 0, 0.0, 0.25
+    while silence < timeout:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.wait(step)
+        size, before = events.stat().st_size, size
+        silence = silence + step if size == before else 0.0
+    return None
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    if process.poll() is not None:
+        return
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.terminate()  # The collector answers with its stack.
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(1)
+    process.kill()
+    for child in children:
+        with contextlib.suppress(psutil.Error):
+            child.kill()
+    process.wait()
+
+
+def _ending(status: int | None) -> str:
+    if status is None:
+        return "hung (timeout)"
+    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+
+
+def _complaint(output: str) -> str:
+    """pytest's own message, without its usage text."""
+    _, marker, message = output.partition("ERROR: ")
+    if not marker:
+        return output
+    if message.startswith("usage:"):
+        message = "pytest says: " + message.partition("error: ")[2].partition("\n  inifile")[0]
+    return message.partition("\n\n")[0]
+
+
+def _repeats(tests: list[Test], distinct: int) -> list[str]:
+    if distinct == len(tests):
+        return []
+    ids = sorted(test.id for test in tests)
+    twice = next(this for this, following in itertools.pairwise(ids) if this == following)
+    return [
+        f"Several tests have the id {twice}, so only one of them can be run and counted. "
+        "Give each its own name, or name each path once."
+    ]

@@ -1,0 +1,121 @@
+"""Makes a plan from what was collected and what history knows. Pure."""
+
+import hashlib
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from modtests_ci.errors import UsageError
+from modtests_ci.plan.balance import balance, shards_for
+from modtests_ci.plan.collect import Collection
+from modtests_ci.plan.events import Test
+from modtests_ci.records.formats import FORMAT
+from modtests_ci.records.plan import Plan, PlanError, Revision, Selection, Shard
+
+MOST_SHARDS = 256
+"""GitHub's limit on the jobs of a matrix."""
+
+GUESS = 0.05
+"""Seconds a test, when history knows none."""
+
+LEAST = 0.001
+"""No test costs less, whatever it recorded: pytest spends as much around it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """One backend's tests, and how they are to be spread."""
+
+    backend: str
+    collection: Collection
+    durations: Mapping[str, float]
+    workers: int
+    shards: int = 1
+    target_seconds: float | None = None
+    """If given, it decides the number of shards."""
+
+    def estimates(self) -> dict[str, float]:
+        ids = [test.id for test in self.collection.tests]
+        known = [self.durations[test] for test in ids if test in self.durations]
+        usual = statistics.fmean(known) if known else GUESS
+        return {test: max(LEAST, self.durations.get(test, usual)) for test in ids}
+
+
+def make_plan(
+    workloads: Sequence[Workload],
+    selection: Selection,
+    revision: Revision,
+    *,
+    seed: int,
+    variant: str,
+    retries: int,
+    timeout: float,
+) -> Plan:
+    estimates = [workload.estimates() for workload in workloads]
+    counts = _shard_counts(workloads, estimates)
+    shards = tuple(
+        shard for each in zip(workloads, estimates, counts, strict=True) for shard in _deal(*each)
+    )
+    left_out = {file for workload in workloads for file in workload.collection.left_out}
+    contents = (seed, variant, revision.commit, [(each.id, sorted(each.tests)) for each in shards])
+    return Plan(
+        format=FORMAT,
+        id=hashlib.sha256(msgspec.json.encode(contents)).hexdigest()[:12],
+        shards=shards,
+        selection=msgspec.structs.replace(selection, left_out=tuple(sorted(left_out))),
+        seed=seed,
+        variant=variant,
+        retries=retries,
+        timeout=timeout,
+        revision=revision,
+        errors=tuple(
+            PlanError(workload.backend, message)
+            for workload in workloads
+            for message in workload.collection.errors
+        ),
+        preload=tuple(dict.fromkeys(m for each in workloads for m in each.collection.preload)),
+    )
+
+
+def _shard_counts(
+    workloads: Sequence[Workload], estimates: Sequence[Mapping[str, float]]
+) -> list[int]:
+    counts = [
+        each.shards
+        if each.target_seconds is None
+        else shards_for(seconds, each.target_seconds, each.workers)
+        for each, seconds in zip(workloads, estimates, strict=True)
+    ]
+    flexible = [index for index, each in enumerate(workloads) if each.target_seconds is not None]
+    while sum(counts) > MOST_SHARDS:
+        largest = max(flexible, key=counts.__getitem__, default=None)
+        if largest is None or counts[largest] == 1:
+            raise UsageError(
+                f"That makes {sum(counts)} shards, and a plan holds at most {MOST_SHARDS}. "
+                "Ask for fewer, with more workers each."
+            )
+        counts[largest] = min(counts[largest] - 1, MOST_SHARDS)
+    return counts
+
+
+def _deal(workload: Workload, seconds: Mapping[str, float], count: int) -> list[Shard]:
+    collected = workload.collection.tests
+    groups = {test.id: test.group for test in collected if test.group is not None}
+    shares = balance(seconds, count, workload.workers, groups)
+    home = {test: index for index, share in enumerate(shares) for test in share.tests}
+    members: list[list[Test]] = [[] for _ in shares]
+    for test in collected:
+        members[home[test.id]].append(test)
+    return [
+        Shard(
+            id=f"{workload.backend}-{number}",
+            backend=workload.backend,
+            tests=tuple(test.id for test in tests),
+            seconds=round(share.seconds, 3),
+            estimates=tuple(round(seconds[t.id], 4) for t in tests) if workload.durations else (),
+            axes={test.id: test.axes for test in tests if test.axes},
+        )
+        for number, (share, tests) in enumerate(zip(shares, members, strict=True), start=1)
+    ]

@@ -1,0 +1,53 @@
+"""Replays in one plain pytest process on this terminal, with the debugger. Also its plugin."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+import pytest
+
+from modtests_ci.plugin.arguments import hash_seed, pytest_arguments
+from modtests_ci.plugin.identity import id_of
+from modtests_ci.records.plan import Plan
+
+_TESTS_VARIABLE = "MODTESTS_FOREGROUND_TESTS"
+
+
+def debug(plan: Plan, backend: str, tests: Sequence[str], seed: int) -> int:
+    """Returns pytest's exit status."""
+    arguments = pytest_arguments(plan.selection, backend, seed)
+    command = [sys.executable, "-m", "pytest", "-p", __name__, "--pdb", *arguments]
+    with tempfile.TemporaryDirectory(prefix="modtests-") as folder:
+        path = Path(folder, "tests.json")
+        path.write_text(json.dumps(tests), encoding="utf-8")
+        env = {**os.environ, **hash_seed(plan.seed), _TESTS_VARIABLE: str(path)}
+        # Ctrl-C belongs to the debugger. A handler, unlike SIG_IGN, is not inherited.
+        previous = signal.signal(signal.SIGINT, lambda *_: None)
+        try:
+            return subprocess.call(command, env=env)
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    config.option.numprocesses = 0
+    config.option.continue_on_collection_errors = True
+    return (yield)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> Generator[None]:
+    yield
+    wanted = json.loads(Path(os.environ.pop(_TESTS_VARIABLE)).read_bytes())
+    by_id = {id_of(item): item for item in items}
+    if absent := [test for test in wanted if test not in by_id]:
+        raise pytest.UsageError(
+            f"{absent[0]} is not collected here. Check out the recorded commit."
+        )
+    items[:] = [by_id[test] for test in wanted]

@@ -1,0 +1,3 @@
+from modtests.cli import main
+
+main()

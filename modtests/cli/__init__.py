@@ -1,0 +1,81 @@
+"""The `modtests` command: a module for each subcommand, loaded when it is asked for."""
+
+import errno
+import importlib
+import signal
+import sys
+import traceback
+from typing import NoReturn
+
+import click
+
+from modtests.cli.options import configured_defaults
+from modtests.cli.output import say
+from modtests_ci.errors import UsageError, suggest
+
+_COMMANDS = (
+    *("run", "plan", "shard", "merge"),
+    *("rerun", "explain", "flaky"),
+    *("check", "doctor", "init"),
+)
+
+_USAGE, _INCOMPLETE, _INTERNAL = 2, 3, 4
+
+_CURES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some space"),
+    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "Make it writable"),
+    **dict.fromkeys((errno.EEXIST, errno.ENOTDIR, errno.EISDIR), "Move it away"),
+    **dict.fromkeys((errno.ENOENT, errno.ENAMETOOLONG, errno.ELOOP), "Check the path"),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in _COMMANDS:
+            raise UsageError(f"There is no command {cmd_name!r}. {suggest(cmd_name, _COMMANDS)}")
+        module = importlib.import_module(f"{__name__}.{cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="modtests", message="modtests %(version)s")
+@click.pass_context
+def commands(context: click.Context) -> None:
+    """Test PyTorch modules on every device and dtype, in shards, with one summary.
+
+    \b
+    Exit status:
+      0  passed
+      1  failed
+      2  wrong usage or configuration, or the device is absent
+      3  incomplete: nothing failed, but not everything ran
+      4  a fault in modtests itself
+    """
+    context.default_map = {context.invoked_subcommand or "": configured_defaults()}
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(commands.main(prog_name="modtests", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(_USAGE)
+    except UsageError as error:
+        _stop(_USAGE, f"Error: {error}")
+    except click.Abort:
+        _stop(_INCOMPLETE, "Interrupted.")
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in _CURES:
+            cause = f"cannot use {error.filename or 'the output folder'}: {error.strerror}"
+            _stop(_USAGE, f"Error: {cause}. {_CURES[error.errno]}, or choose another --out.")
+        _stop(_INTERNAL, f"{traceback.format_exc()}This is a fault in modtests. Please report it.")
+
+
+def _stop(status: int, message: str) -> NoReturn:
+    say(message)
+    sys.exit(status)

@@ -1,0 +1,38 @@
+"""`modtests doctor`."""
+
+import collections
+import importlib.metadata
+import platform
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from modtests.devices.presence import Presence, has_torch
+from modtests.devices.probe import probe_all
+from modtests_ci.config import load_config
+from modtests_ci.run.resources import usable_cores
+
+
+@click.command(short_help="Show backends, devices and versions.")
+def doctor() -> None:
+    """Show each backend with its devices, or why it is absent, and the versions in use."""
+    table = Table("Backend", "State", "Devices, or cause and cure", box=None, pad_edge=False)
+    for presence in probe_all(list(load_config(Path.cwd()).all_backends.values())):
+        state = Text("present", "green") if presence.present else Text("absent", "yellow")
+        table.add_row(presence.backend, state, Text(_details(presence)))
+    packages = ["modtests", "pytest", "pytest-xdist", *(["torch"] if has_torch() else [])]
+    versions = [f"{name} {importlib.metadata.version(name)}" for name in packages]
+    click.echo(", ".join(versions) + ("" if has_torch() else "; torch is not installed"))
+    click.echo(f"Python {platform.python_version()}, {platform.system()}, {usable_cores()} cores\n")
+    Console().print(table)
+
+
+def _details(presence: Presence) -> str:
+    if not presence.present:
+        return presence.absence.removeprefix(f"The backend {presence.backend} is absent: ")
+    devices = [f"{count} × {name}" for name, count in collections.Counter(presence.devices).items()]
+    toolkits = [f"{name} {number}" for name, number in presence.versions.items() if name != "torch"]
+    return ", ".join(devices + toolkits)

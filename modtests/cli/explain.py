@@ -1,0 +1,78 @@
+"""`modtests explain`."""
+
+import shlex
+from pathlib import Path
+
+import click
+import msgspec
+
+from modtests.cli import options
+from modtests.cli.machine import examine_machine
+from modtests.cli.output import say
+from modtests_ci.config import load_config
+from modtests_ci.records.journal import Explanation
+from modtests_ci.report.text import inert
+from modtests_ci.rerun import lab
+from modtests_ci.rerun.choose import holding, in_shard
+from modtests_ci.rerun.record import differences, load_records
+from modtests_ci.revision import detect_revision
+
+
+@click.command(short_help="Find why a test of a run fails.")
+@click.argument("id")
+@options.source
+@click.option("--shard", metavar="ID", help="Its shard, if the test stands in several.")
+@options.recorded_variant
+@click.option(
+    "--budget",
+    type=click.FloatRange(min=0),
+    default=lab.BUDGET,
+    metavar="SECONDS",
+    help=f"Start no experiment that would end later (default {lab.BUDGET:g}).",
+)
+@options.as_json
+@options.devices
+@options.cold
+@options.out
+def explain(
+    id: str,
+    source: Path | None,
+    shard: str | None,
+    recorded_variant: str | None,
+    budget: float,
+    as_json: bool,
+    devices: tuple[str, ...],
+    cold: bool,
+    out: Path,
+) -> None:
+    """Run test ID alone, with other seeds, and after the tests that came before it.
+
+    The answer is deterministic, seed, order, random or not-reproduced.
+    """
+    holders = holding(in_shard(load_records(source or out, recorded_variant), shard), id)
+    record = max(holders, key=lambda each: any(r.attempt.failed for r in each.run_up_to(id)[-1:]))
+    backend = load_config(Path.cwd()).find_backend(record.shard.backend)
+    machine = examine_machine(backend, detect_revision(Path.cwd()), None, devices, cold)
+    for line in differences(record.environment, machine.environment):
+        say(line)
+    if not as_json:
+        say(f"Experimenting on {backend.name} for up to {budget:g} s")
+    found = lab.explain(record, id, machine.resources, budget)
+    if as_json:
+        click.echo(msgspec.json.encode(found))
+    else:
+        click.echo(inert(_in_words(found, id, source)))
+
+
+def _in_words(found: Explanation, test: str, source: Path | None) -> str:
+    lines = [f"{found.cause}: {found.evidence}"]
+    rerun = ["modtests", "rerun", "--test", test, *(["--from", str(source)] if source else [])]
+    if found.polluter:
+        lines.append(f"The polluter is {found.polluter}. Look for state that it leaves changed.")
+    elif found.cause == "seed":
+        lines.append(f"See it pass: {shlex.join([*rerun, '--seed', str(found.passing_seed)])}")
+    elif found.cause == "random":
+        lines.append("Look for threads, clocks, the network, or a generator that is not seeded.")
+    elif found.cause == "deterministic":
+        lines.append(f"Debug it: {shlex.join([*rerun, '--pdb'])}")
+    return "\n".join(lines)

@@ -1,0 +1,28 @@
+"""`modtests flaky`."""
+
+from pathlib import Path
+
+import click
+import msgspec
+from rich.console import Console
+
+from modtests.cli import options
+from modtests.cli.output import say
+from modtests_ci.history import flaky_tests
+from modtests_ci.patterns import matches_name
+from modtests_ci.report import print_flaky
+
+
+@click.command(short_help="List the flaky tests in the history.")
+@click.option("--backend", "only", metavar="NAME", help="Only this backend's.")
+@options.as_json
+@options.history
+def flaky(only: str | None, as_json: bool, history: Path) -> None:
+    """List the tests that both failed and passed on the same code, the costliest first."""
+    if not history.exists():
+        say(f"There is no history at {history} yet. Each `modtests run` or `merge` adds to it.")
+    rows = [row for row in flaky_tests(history) if matches_name(only or "*", row.backend)]
+    if as_json:
+        click.echo(msgspec.json.encode([row for row in rows if not row.suspect]))
+    else:
+        print_flaky(rows, Console())

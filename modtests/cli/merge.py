@@ -1,0 +1,67 @@
+"""`modtests merge`."""
+
+from pathlib import Path
+
+import click
+
+import modtests_ci.merge
+from modtests.cli import options
+from modtests.cli.output import conclude
+from modtests_ci.config import load_config
+from modtests_ci.report import publish_to_github
+from modtests_ci.revision import detect_revision
+
+
+@click.command(short_help="Merge results into one summary.")
+@click.argument("paths", nargs=-1, metavar="[PATH...]")
+@options.fail_on_flaky
+@click.option(
+    "--backend",
+    "label",
+    default="cpu",
+    metavar="NAME",
+    help="The backend of JUnit files that name none (default cpu).",
+)
+@options.variant
+@click.option(
+    "--problem",
+    multiple=True,
+    metavar="TEXT",
+    help="Something went wrong that the files cannot show, so the run is not green. May repeat.",
+)
+@click.option(
+    "--github", is_flag=True, help="Also write a step summary, annotations and step outputs."
+)
+@options.history
+@options.commit
+@options.out
+def merge(
+    paths: tuple[str, ...],
+    fail_on_flaky: bool,
+    label: str,
+    variant: str,
+    problem: tuple[str, ...],
+    github: bool,
+    history: Path,
+    commit: str | None,
+    out: Path,
+) -> int:
+    """Merge OUT, or the given folders, globs and JUnit files of any producer.
+
+    Writes junit.xml, summary.md, summary.json and report.html into OUT, and adds to the history.
+    """
+    summary = modtests_ci.merge.merge(
+        paths or [out],
+        config=load_config(Path.cwd()),
+        history=history,
+        revision=detect_revision(Path.cwd(), commit),
+        commit=commit or "",
+        fail_on_flaky=fail_on_flaky,
+        backend=label.casefold(),
+        variant=variant,
+        problems=problem,
+    )
+    status = conclude(summary, out)
+    if github:
+        publish_to_github(summary)
+    return status

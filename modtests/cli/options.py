@@ -1,0 +1,189 @@
+"""Each option, declared once, and its default from `[tool.modtests]`."""
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from modtests_ci.config import load_config
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_REPEATABLE = ("backend", "module", "check", "dtype")
+
+
+def configured_defaults() -> dict[str, Any]:
+    table = msgspec.structs.asdict(load_config(Path.cwd()))
+    defaults = {key: value for key, value in table.items() if value is not None}
+    for key in _REPEATABLE:
+        if isinstance(defaults.get(key), str):
+            defaults[key] = (defaults[key],)
+    if isinstance(defaults.get("devices"), tuple):
+        defaults["devices"] = ",".join(map(str, defaults["devices"]))
+    return defaults
+
+
+def typed(name: str) -> bool:
+    """Whether the option was given on the command line, and not by a default."""
+    source = click.get_current_context().get_parameter_source(name)
+    return source is click.core.ParameterSource.COMMANDLINE
+
+
+def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _finite(_context: click.Context, _option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter("give a finite number.")
+    return value
+
+
+def _label(_context: click.Context, _option: click.Parameter, value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._+-]{0,64}", value):
+        raise click.BadParameter(
+            f"{value!r} cannot be part of an artifact's name. "
+            "Use up to 64 letters, digits and . _ + -, as in py3.12-torch2.11."
+        )
+    return value
+
+
+def _list(_context: click.Context, _option: click.Parameter, value: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, value.split(","))))
+
+
+def _filter(axis: str, example: str) -> Callable[[F], F]:
+    return click.option(
+        f"--{axis}",
+        multiple=True,
+        metavar="NAME",
+        help=f"Only this {axis}, as in {example}. May repeat.",
+    )
+
+
+_POSITIVE = click.FloatRange(min=0, min_open=True)
+
+backend = click.option(
+    "--backend",
+    multiple=True,
+    default=("cpu",),
+    metavar="NAME",
+    help="cpu (the default), cuda, rocm, mps, xpu, sim or a declared one. May repeat.",
+)
+builtin = click.option(
+    "--builtin/--no-builtin", help="Name the built-in suites as one more path for pytest."
+)
+slow = click.option("--slow", is_flag=True, help="Add the checks that cost seconds.")
+shards = click.option(
+    "--shards",
+    type=click.IntRange(min=1),
+    default=1,
+    metavar="N",
+    help="Shards for each backend (default 1).",
+)
+target_minutes = click.option(
+    "--target-minutes",
+    type=_POSITIVE,
+    callback=_finite,
+    metavar="M",
+    help="Instead of --shards: as many as end within M minutes, by history.",
+)
+seed = click.option(
+    "--seed",
+    type=click.IntRange(0, 2**63 - 1),
+    default=0,
+    metavar="N",
+    help="Each test is seeded from N and its id (default 0).",
+)
+variant = click.option(
+    "--variant",
+    default="",
+    callback=_label,
+    metavar="LABEL",
+    help="A label for this environment, as in py3.12-torch2.11.",
+)
+recorded_variant = click.option(
+    "--variant",
+    "recorded_variant",
+    metavar="LABEL",
+    help="Which variant, if the folder holds several.",
+)
+retries = click.option(
+    "--retries",
+    type=click.IntRange(0, 1000),
+    default=2,
+    metavar="N",
+    help="Retries of a failed test, each in a fresh process (default 2).",
+)
+timeout = click.option(
+    "--timeout",
+    type=_POSITIVE,
+    default=300.0,
+    callback=_finite,
+    metavar="SECONDS",
+    help="For each test, with its fixtures (default 300).",
+)
+workers = click.option(
+    "--workers",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="Processes in a shard (default: one a device, or one a core).",
+)
+devices = click.option(
+    "--devices",
+    default="",
+    callback=_list,
+    metavar="0,2",
+    help="Use only these of the visible devices.",
+)
+cold = click.option("--cold", is_flag=True, help="Start each worker afresh, without forking.")
+explain = click.option("--explain", is_flag=True, help="Find out why the flaky tests are flaky.")
+fail_on_flaky = click.option(
+    "--fail-on-flaky/--no-fail-on-flaky", help="Whether a flaky test fails the run."
+)
+out = click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="test-results",
+    metavar="DIR",
+    help="The folder of the run (default test-results).",
+)
+source = click.option(
+    "--from",
+    "source",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="The folder of the recorded run, from any machine (default: --out).",
+)
+history = click.option(
+    "--history",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default=".modtests/history.db",
+    metavar="FILE",
+    help="The history (default .modtests/history.db).",
+)
+commit = click.option(
+    "--commit", metavar="SHA", help="The commit under test (default: from git or the CI)."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+pytest_args = click.argument(
+    "pytest_args", nargs=-1, type=click.UNPROCESSED, metavar="[-- PYTEST_ARGS]"
+)
+
+filters = together(
+    _filter("module", "Linear or 'Conv*'"), _filter("check", "grad"), _filter("dtype", "bfloat16")
+)
+machine = together(workers, devices, cold)
+planning = together(
+    *(backend, builtin, filters, slow, shards, target_minutes),
+    *(seed, variant, retries, timeout, history, commit, pytest_args),
+)

@@ -1,0 +1,133 @@
+"""`modtests plan`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from modtests.cli import options
+from modtests.cli.output import say
+from modtests_ci.backends import Backend
+from modtests_ci.config import load_config
+from modtests_ci.errors import UsageError
+from modtests_ci.folder import RunFolder
+from modtests_ci.history import durations
+from modtests_ci.plan.collect import collect
+from modtests_ci.plan.planner import Workload, make_plan
+from modtests_ci.records.plan import Plan, Revision, Selection
+from modtests_ci.records.summary import EXIT_CODES
+from modtests_ci.revision import detect_revision
+from modtests_ci.run.resources import Resources
+
+
+@dataclass(frozen=True, slots=True)
+class PlanOptions:
+    """The values of `options.planning`."""
+
+    backend: tuple[str, ...]
+    builtin: bool
+    module: tuple[str, ...]
+    check: tuple[str, ...]
+    dtype: tuple[str, ...]
+    slow: bool
+    shards: int
+    target_minutes: float | None
+    seed: int
+    variant: str
+    retries: int
+    timeout: float
+    history: Path
+    commit: str | None
+    pytest_args: tuple[str, ...]
+
+    @property
+    def backends(self) -> list[Backend]:
+        return list(dict.fromkeys(map(load_config(Path.cwd()).find_backend, self.backend)))
+
+    @property
+    def selection(self) -> Selection:
+        args = tuple(map(_portable, self.pytest_args))
+        return Selection(args, self.builtin, self.module, self.check, self.dtype, self.slow)
+
+
+@click.command(short_help="List every test, and deal them to shards.")
+@options.planning
+@options.workers
+@options.devices
+@options.out
+def plan(workers: int | None, devices: tuple[str, ...], out: Path, **planning: Any) -> int:
+    """List every test and deal them to shards, in OUT/plan.json.
+
+    Any machine can plan for any backend. --workers is what each shard will have.
+    """
+    given = PlanOptions(**planning)
+    resources = [Resources(backend, workers, devices) for backend in given.backends]
+    made = plan_run(given, resources, detect_revision(Path.cwd(), given.commit))
+    folder = RunFolder(out)
+    folder.begin(made)
+    for shard in made.shards:
+        estimate = f", about {shard.seconds:,.0f} s" if shard.estimates else ""
+        click.echo(f"{shard.id}: {len(shard.tests):,} tests{estimate}")
+    for error in made.errors:
+        say(f"Error on {error.backend}: {error.message}")
+    say(f"Wrote {folder.plan}")
+    if made.errors:
+        return EXIT_CODES["failed"]
+    idle = {each.backend for each in made.shards} - {s.backend for s in made.shards if s.tests}
+    if idle:
+        say(f"No test for {', '.join(sorted(idle))}. Name a path after --, or add --builtin.")
+    return EXIT_CODES["incomplete" if idle else "passed"]
+
+
+def plan_run(
+    given: PlanOptions, resources: list[Resources], revision: Revision, agreed: int | None = None
+) -> Plan:
+    """With `agreed` shards, use nothing that may differ between machines: history, or cores."""
+    if options.typed("shards") and options.typed("target_minutes"):
+        raise UsageError("Give either --shards or --target-minutes, not both.")
+    workloads = []
+    for each in resources:
+        name = each.backend.name
+        found = collect(given.selection, name, given.seed, given.timeout)
+        if agreed:
+            workloads.append(Workload(name, found, durations={}, workers=1, shards=agreed))
+        else:
+            spread = _spread(given, each.backend)
+            known = _durations(given, name)
+            workloads.append(Workload(name, found, known, each.worker_count(), *spread))
+    return make_plan(
+        workloads,
+        given.selection,
+        revision,
+        seed=given.seed,
+        variant=given.variant,
+        retries=given.retries,
+        timeout=given.timeout,
+    )
+
+
+def _spread(given: PlanOptions, backend: Backend) -> tuple[int, float | None]:
+    """Shards and target seconds: the command line, then the backend's table, then the default."""
+    if options.typed("shards"):
+        return given.shards, None
+    if backend.shards and not options.typed("target_minutes"):
+        return backend.shards, None
+    return given.shards, given.target_minutes and given.target_minutes * 60
+
+
+def _durations(given: PlanOptions, backend: str) -> Mapping[str, float]:
+    try:
+        return durations(given.history, backend, given.variant)
+    except UsageError as error:
+        say(f"Planning without history. {error}")
+        return {}
+
+
+def _portable(argument: str) -> str:
+    """An absolute path into the checkout as a relative one, which another machine has too."""
+    path, separator, rest = argument.partition("::")
+    if Path(path).is_relative_to(Path.cwd()):
+        return Path(path).relative_to(Path.cwd()).as_posix() + separator + rest
+    return argument

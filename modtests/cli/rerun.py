@@ -1,0 +1,170 @@
+"""`modtests rerun`."""
+
+import itertools
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from modtests.cli import options
+from modtests.cli.machine import Machine, examine_machine
+from modtests.cli.output import conclude, say
+from modtests.devices.presence import DeviceAbsent
+from modtests_ci.config import Config, load_config
+from modtests_ci.errors import UsageError
+from modtests_ci.folder import RunFolder
+from modtests_ci.merge import merge
+from modtests_ci.plan.collect import collect
+from modtests_ci.records.plan import Plan
+from modtests_ci.rerun.choose import Choice, choose, distinct, in_shard, move, plan_of
+from modtests_ci.rerun.record import differences, load_records
+from modtests_ci.revision import detect_revision
+from modtests_ci.run.replay import Replay
+from modtests_ci.run.shard import run_shard
+
+_ASIDE = Path(".modtests", "reruns")
+
+
+@click.command(short_help="Replay a shard, the failures or one test of a run.")
+@options.source
+@click.option("--shard", metavar="ID", help="Replay this shard, each worker in its order.")
+@click.option("--failed", is_flag=True, help="Only the failed tests, each in a fresh process.")
+@click.option("--test", multiple=True, metavar="ID", help="Only this test. May repeat.")
+@click.option(
+    "--repeat", type=click.IntRange(1, 100_000), default=1, metavar="N", help="Replay N times."
+)
+@click.option("--pdb", is_flag=True, help="Run in the foreground, and debug a failure.")
+@click.option(
+    "--backend", "instead", metavar="NAME", help="Replay on this backend, such as cpu or sim."
+)
+@options.recorded_variant
+@click.option(
+    "--seed",
+    "other_seed",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Seed the tests from N, and not as recorded.",
+)
+@options.machine
+@options.out
+def rerun(
+    source: Path | None,
+    shard: str | None,
+    failed: bool,
+    test: tuple[str, ...],
+    repeat: int,
+    pdb: bool,
+    instead: str | None,
+    recorded_variant: str | None,
+    other_seed: int | None,
+    workers: int | None,
+    devices: tuple[str, ...],
+    cold: bool,
+    out: Path,
+) -> int:
+    """Replay --shard, --failed or --test of a recorded run, with its order and seed.
+
+    Nothing is retried, and one failed attempt makes the rerun fail. The recorded run stays as it
+    is: results go to OUT, or, if that holds the recorded run, to .modtests/reruns/.
+    """
+    if not (shard or failed or test):
+        raise UsageError("Say what to replay: --shard ID, --failed or --test ID.")
+    source = source or out
+    config = load_config(Path.cwd())
+    choices = choose(in_shard(load_records(source, recorded_variant), shard), test, failed)
+    if not choices:
+        say("There is nothing to replay: no test failed." if failed else "That shard has no test.")
+        return 0
+    if instead:
+        choices = _on_backend(choices, config.find_backend(instead).name)
+    machines = _machines(choices, config, workers, devices, cold)
+    plan = plan_of(choices, next(iter(machines.values())).environment.revision)
+    seed = plan.seed if other_seed is None else other_seed
+    if pdb:
+        return _debug(plan, choices, seed, repeat)
+
+    folder = RunFolder(_beside(source, out))
+    folder.begin(plan)
+    for choice, each in zip(choices, plan.shards, strict=True):
+        machine = machines[choice.backend]
+        folder.begin_shard(plan, each.id)
+        if run_shard(
+            plan,
+            each.id,
+            folder.shard(each.id),
+            machine.resources,
+            environment=machine.environment,
+            replays=[Replay(order, seed) for order in choice.orders] * repeat,
+        ):
+            break
+    # Without the quarantine: whoever replays a test wants to see it fail.
+    summary = merge(folder.records(), fail_on_flaky=True)
+    status = conclude(summary, folder.path)
+    if summary.verdict == "passed":
+        _point_to_explain(choices, source)
+    return status
+
+
+def _on_backend(choices: Sequence[Choice], backend: str) -> list[Choice]:
+    plan = choices[0].record.plan
+    there = collect(plan.selection, backend, plan.seed, plan.timeout).tests
+    moved = [move(choice, backend, there) for choice in choices]
+    lost = sum(len(a.tests) - len(b.tests) for a, b in zip(choices, moved, strict=True))
+    if not any(choice.orders for choice in moved):
+        raise UsageError(
+            f"None of these tests exists on {backend}. A check that needs a second device, "
+            "such as cpu_gpu_parity, runs with --backend sim."
+        )
+    if lost:
+        say(f"Left out, since they do not exist on {backend}: {lost} of the tests.")
+    return distinct(moved)
+
+
+def _machines(
+    choices: Sequence[Choice],
+    config: Config,
+    workers: int | None,
+    devices: tuple[str, ...],
+    cold: bool,
+) -> dict[str, Machine]:
+    """By backend. Says how they differ from the recorded ones."""
+    revision = detect_revision(Path.cwd())
+    try:
+        machines = {
+            name: examine_machine(config.find_backend(name), revision, workers, devices, cold)
+            for name in dict.fromkeys(choice.backend for choice in choices)
+        }
+    except DeviceAbsent as absence:
+        raise UsageError(f"{absence} Or replay here with --backend cpu or --backend sim.") from None
+    lines = (differences(c.record.environment, machines[c.backend].environment) for c in choices)
+    for line in dict.fromkeys(itertools.chain.from_iterable(lines)):
+        say(line)
+    return machines
+
+
+def _debug(plan: Plan, choices: Sequence[Choice], seed: int, repeat: int) -> int:
+    """One process after another, up to the first that fails."""
+    from modtests_ci.rerun.foreground import debug  # It imports pytest.
+
+    for choice in list(choices) * repeat:
+        for order in choice.orders:
+            if status := debug(plan, choice.backend, order, seed):
+                return 2 if status == 4 else 1
+    return 0
+
+
+def _beside(source: Path, out: Path) -> Path:
+    here, there = out.resolve(), source.resolve()
+    if not (here.is_relative_to(there) or there.is_relative_to(here)):
+        return out
+    return next(path for n in itertools.count(1) if not (path := _ASIDE / str(n)).exists())
+
+
+def _point_to_explain(choices: Sequence[Choice], source: Path) -> None:
+    for choice in choices:
+        for test in choice.tests:
+            if any(attempt.failed for attempt in choice.record.attempts.get(test, ())):
+                command = shlex.join(["modtests", "explain", test, "--from", str(source)])
+                say(f"The recorded failure did not show here. To look further:\n  {command}")
+                return
