@@ -10,12 +10,42 @@ if TYPE_CHECKING:
     from modtests import inputs as inputs
     from modtests.case import Case as Case
     from modtests.case import Xfail as Xfail
+    from modtests.collect import AdvisoryWarning as AdvisoryWarning
+    from modtests.collect import suite as suite
+    from modtests.devices.dtypes import ALL_DTYPES as ALL_DTYPES
+    from modtests.devices.dtypes import COMPLEX as COMPLEX
+    from modtests.devices.dtypes import FLOATS as FLOATS
+    from modtests.devices.dtypes import INTEGERS as INTEGERS
+    from modtests.devices.helpers import available_devices as available_devices
+    from modtests.devices.helpers import math_dtypes as math_dtypes
+    from modtests.devices.matrix import matrix as matrix
+    from modtests.devices.matrix import not_on as not_on
+    from modtests.devices.matrix import only_on as only_on
+    from modtests.direct import check as check
     from modtests.engine.state import State as State
+    from modtests.engine.trial import Trial as Trial
+    from modtests.report import Finding as Finding
+    from modtests.report import Report as Report
 
 _HOMES = {
+    "ALL_DTYPES": "devices.dtypes",
+    "AdvisoryWarning": "collect",
+    "COMPLEX": "devices.dtypes",
     "Case": "case",
+    "FLOATS": "devices.dtypes",
+    "Finding": "report",
+    "INTEGERS": "devices.dtypes",
+    "Report": "report",
     "State": "engine.state",
+    "Trial": "engine.trial",
     "Xfail": "case",
+    "available_devices": "devices.helpers",
+    "check": "direct",
+    "math_dtypes": "devices.helpers",
+    "matrix": "devices.matrix",
+    "not_on": "devices.matrix",
+    "only_on": "devices.matrix",
+    "suite": "collect",
     "inputs": "inputs",
 }
 

@@ -1,12 +1,13 @@
 """How to build a module, how to call it, and what is known about it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import nn
 
+from modtests.devices.dtypes import COMPLEX, FLOATS
 from modtests_ci.errors import UsageError
 
 if TYPE_CHECKING:
@@ -16,6 +17,12 @@ Mode = Literal["train", "eval"]
 Errors = type[BaseException] | tuple[type[BaseException], ...]
 
 MODES: tuple[Mode, ...] = ("train", "eval")
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """One value, or several, as a tuple."""
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    return tuple(value) if several else (value,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +85,7 @@ class Case:
     match: str | None = None
     """A regular expression that the message of `raises` must contain."""
 
-    dtypes: Sequence[torch.dtype] = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+    dtypes: Sequence[torch.dtype] = FLOATS
     """Add `torch.complex64` and `torch.complex128` for a module that supports them."""
     modes: Sequence[Mode] | None = None
     """By default both; but only train if `modes_differ` is False."""
@@ -94,6 +101,8 @@ class Case:
     """Where inputs and outputs have their batch. None for an unbatched call."""
     mixes_batch: bool = False
     """Samples affect each other on purpose."""
+    random_in_eval: bool = False
+    """It draws random numbers in eval too, on purpose."""
     perturb: bool = True
     """Add noise to parameters that start as one constant, and to saved buffers that start as all
     zeros or all ones, so that ignoring them shows."""
@@ -106,3 +115,40 @@ class Case:
     checks: Sequence[Callable[["Trial"], None]] = ()
     """Checks of your own, each named after its function and run per device, dtype and mode. One
     gets a `modtests.Trial` and raises AssertionError."""
+
+    def __post_init__(self) -> None:
+        _require(
+            callable(self.factory) and not isinstance(self.factory, nn.Module),
+            f"Case needs a way to build new modules, not a {type(self.factory).__name__} object. "
+            "Pass the class and its args, or a function: Case(lambda: MyModule(8), ...).",
+        )
+        _require(
+            isinstance(self.args, tuple | list),
+            f"args must be a tuple, not {type(self.args).__name__}. One argument is written (8,).",
+        )
+        is_shape = isinstance(self.inputs, tuple) and {type(size) for size in self.inputs} == {int}
+        _require(
+            isinstance(self.inputs, tuple | list) and not is_shape,
+            "inputs must be a list with one entry an argument, as in inputs=[(2, 5, 8)].",
+        )
+        for name in ("dtypes", "modes", "xfail", "only", "checks"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, as_tuple(getattr(self, name)))
+        _require(
+            bool(self.dtypes) and set(self.dtypes) <= {*FLOATS, *COMPLEX},
+            f"dtypes must be some of modtests.FLOATS and modtests.COMPLEX, not {self.dtypes}.",
+        )
+        _require(
+            set(self.modes or ()) <= set(MODES),
+            f"modes must be some of {MODES}, not {self.modes}.",
+        )
+        _require(
+            all(isinstance(each, Xfail) for each in self.xfail),
+            'xfail takes a list such as [modtests.Xfail("grad", "the reason")].',
+        )
+        _require(self.match is None or self.raises is not None, "match needs raises. Add it.")
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise UsageError(message)

@@ -1,0 +1,194 @@
+"""The module computes what it should."""
+
+import re
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from modtests.checks._declare import check, is_accelerator
+from modtests.devices.dtypes import dtype_name
+from modtests.engine import diagnosis, modules, oracle, runs, trees
+from modtests.engine.compare import Comparison, Mismatch, all_identical
+from modtests.engine.draws import is_inexact, like
+from modtests.engine.faults import Advisory, Fault, describe_error
+from modtests.engine.oracle import Reference, WideRun
+from modtests.engine.randomness import CPU
+from modtests.engine.runs import Run, Values
+from modtests.engine.tracing import is_finite
+from modtests.engine.trial import Trial
+
+
+@check()
+def forward(trial: Trial) -> None:
+    """Outputs, gradients and updated state equal the reference's, in shape, dtype and device too."""
+    if trial.case.reference is None:
+        _against_float64(trial)
+        return
+    module = trial.build()
+    before = oracle.snapshot(module)
+    expected = _against_reference(trial, module, before, "Against the reference")
+    after = oracle.snapshot(module)
+    if not all_identical(before, after):
+        # A counter or an average may go wrong only once it has something to add to.
+        _against_reference(trial, module, after, "In a second call, against the reference")
+        module = trial.build()
+    _without_gradients(trial, module, before, expected)
+
+
+@check(on=is_accelerator, echoes=("forward",))
+def cpu_gpu_parity(trial: Trial) -> None:
+    """Outputs, gradients and updated buffers on the device match the CPU's."""
+    actual = runs.run(trial)
+    try:
+        expected = runs.run(replace(trial, device=CPU))
+    except RuntimeError as error:
+        if "not implemented for" not in str(error):
+            raise
+        expected = runs.run(trial.widened())
+    cure = "Look for a branch on the device, or else for a fault in the device's kernel."
+    oracle.require_same(Comparison(trial, "Against the CPU", cure), actual, expected)
+
+
+@check(applies=lambda case: case.modes_differ is not None, mode="one")
+def if_train_and_eval_modes_differ(trial: Trial) -> None:
+    """The case's `modes_differ` is true."""
+    train, evaluation = (runs.run(replace(trial, mode=mode)) for mode in ("train", "eval"))
+    cure = "Correct the module, or declare modes_differ=True."
+    comparison = Comparison(trial, "In eval, against train", cure)
+    if not trial.case.modes_differ:
+        if not all_identical(train.values, evaluation.values) and oracle.is_random(trial):
+            comparison.require(evaluation.values, train.values)
+        oracle.require_same(comparison, evaluation, train)
+        return
+    training = replace(trial, mode="train")
+    # Noise may leave a small input as it is, so one draw proves nothing.
+    draws = (runs.outputs_of(training, training.build(), variant) for variant in range(1, 200))
+    same = all_identical(train.values, evaluation.values)
+    if same and all(all_identical(each, evaluation.outputs) for each in draws):
+        raise Fault(
+            "It is declared to differ between train and eval, but outputs, gradients and buffers "
+            "are identical.\nLook for an unused self.training, or declare modes_differ=False."
+        )
+
+
+@check()
+def errors(trial: Trial) -> None:
+    """Bad arguments or inputs raise the declared error."""
+    case = trial.case
+    assert case.raises is not None
+    called = bool(case.inputs or case.kw_inputs)
+    module, inputs = (_build_unused(trial), trial.inputs()) if called else (None, None)
+    kinds = case.raises if isinstance(case.raises, tuple) else (case.raises,)
+    wanted = " or ".join(kind.__name__ for kind in kinds)
+    wanted += f" matching {case.match!r}" if case.match else ""
+    cure = "Validate the argument, or correct raises= and match=."
+    try:
+        trial.construct() if module is None else trial.call(module, inputs)
+    except Exception as error:
+        if isinstance(error, kinds) and re.search(case.match or "", str(error)):
+            return
+        raise Fault(f"Expected {wanted}, actual {describe_error(error)}\n{cure}") from error
+    raise Fault(f"Expected {wanted}, but the {'call' if called else 'factory'} returned.\n{cure}")
+
+
+def require_placement(trial: Trial, outputs: Values, wide: Values | None = None) -> None:
+    """Outputs lie on the trial's device and have its dtype; `wide` gives that of integers."""
+    for name, output in outputs.items():
+        if not isinstance(output, Tensor):
+            continue
+        model = wide[name] if wide else output
+        dtype = like(trial.dtype, model)
+        if output.device != trial.device and (trial.case.reference or output.ndim):
+            raise Fault(
+                f"{name} is on {output.device}, expected {trial.device}.\n"
+                "Create it with device=x.device.",
+                cause="device",
+            )
+        if output.dtype != dtype and output.dtype != torch.complex32:
+            raise _wrong_dtype(trial, name, output.dtype, dtype)
+
+
+def _wrong_dtype(trial: Trial, name: str, actual: torch.dtype, expected: torch.dtype) -> Fault:
+    message = f"{name} is {dtype_name(actual)}, expected {dtype_name(expected)}."
+    cast = "Cast the result back with .to(x.dtype)"
+    if trial.case.reference:
+        return Fault(f"{message}\n{cast}.", cause="dtype")
+    if operation := diagnosis.source_of_promotion(trial):
+        cure = "Create that tensor with dtype=x.dtype, or cast the result back."
+        return Fault(f"{message}{diagnosis.by(operation)}\n{cure}", cause="dtype")
+    return Advisory(f"{message}\n{cast}, unless callers expect this.", cause="dtype")
+
+
+def _against_reference(
+    trial: Trial, module: nn.Module, before: dict[str, Tensor | None], when: str
+) -> tuple[Run, Reference]:
+    actual = replace(runs.run(trial, module), state=modules.tensors_of(module))
+    reference = Reference(trial, before, actual.returned)
+    if reference.exact is None:
+        _require_finite(trial, actual)
+        require_placement(trial, actual.outputs)
+    else:
+        comparison = Comparison(trial, when, _REFERENCE_CURE)
+        comparison.require(actual.values, reference.exact.values, reference.noise)
+        require_placement(trial, actual.outputs, reference.exact.outputs)
+    return actual, reference
+
+
+_REFERENCE_CURE = "The module and its reference disagree. Check how each uses these arguments."
+
+
+def _without_gradients(
+    trial: Trial, module: nn.Module, before: dict[str, Tensor | None], first: tuple[Run, Reference]
+) -> None:
+    """Fused fast paths run only where no gradient is wanted."""
+    with torch.no_grad():
+        returned = trial.call(module)
+    outputs = trees.flatten(returned, "output")
+    if outputs.keys() == first[0].outputs.keys() and all_identical(outputs, first[0].outputs):
+        return
+    reference = Reference(trial, before, returned)
+    if reference.exact is not None:
+        comparison = Comparison(trial, "Under no_grad, against the reference", _REFERENCE_CURE)
+        comparison.require(outputs, reference.exact.outputs, reference.noise)
+
+
+def _against_float64(trial: Trial) -> None:
+    actual = runs.run(trial)
+    _require_finite(trial, actual)
+    if trial.device != CPU or trial.dtype.to_real() != torch.float64:
+        wide = WideRun(trial)
+        cure = "Look for a step that needs float32, or that depends on the dtype or device."
+        comparison = Comparison(trial, "Against its own float64 run", cure)
+        expected = wide.exact.values
+        try:
+            oracle.require_close(comparison, actual.values, expected, wide)
+        except Mismatch:
+            # Another dtype or device draws other noise. Nesting and shapes have been compared.
+            if not oracle.is_random(trial):
+                raise
+    require_placement(trial, actual.outputs)
+
+
+def _require_finite(trial: Trial, actual: Run) -> None:
+    """An infinite output may be a mask, so that is left to the comparison."""
+    cure = "Guard that step; or, if the inputs have a domain, make them with modtests.inputs."
+    for name, output in actual.outputs.items():
+        if (
+            isinstance(output, Tensor)
+            and is_inexact(output)
+            and modules.dense(output).isnan().any()
+        ):
+            source = diagnosis.by(diagnosis.source_of_infinity(trial))
+            raise Fault(f"{name} has NaN.{source}\n{cure}", cause=diagnosis.NOT_FINITE)
+    for name, gradient in actual.gradients.items():
+        if not is_finite(gradient):
+            source = diagnosis.by(diagnosis.source_of_infinite_gradient(trial))
+            message = f"The gradient of {name} is not finite.{source}\n{cure}"
+            raise Fault(message, cause=diagnosis.NOT_FINITE)
+
+
+def _build_unused(trial: Trial) -> nn.Module:
+    """Lazy tensors stay lazy, since the call that would make them is the one that must fail."""
+    module = trial.construct().train(trial.mode == "train")
+    return trial.move(module)

@@ -1,0 +1,73 @@
+"""`modtests.check`: the cells of some cases, run here and now, without pytest."""
+
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from modtests.case import Case, as_tuple
+from modtests.devices.access import use
+from modtests.devices.dtypes import dtype_name
+from modtests.devices.presence import count_devices
+from modtests.engine.cells import Cell, cells_of
+from modtests.engine.families import families_of
+from modtests.engine.outcomes import Outcome, run_cell
+from modtests.engine.randomness import isolated
+from modtests.report import Report, report_of
+from modtests_ci.backends import BUILT_IN, Backend
+from modtests_ci.config import load_config
+from modtests_ci.errors import UsageError, suggest
+from modtests_ci.patterns import matches_name
+
+
+def check(
+    *cases: Case,
+    strict: bool = False,
+    slow: bool | None = None,
+    backends: Sequence[str] = ("cpu", "sim"),
+    checks: Sequence[str] = (),
+    dtypes: Sequence[torch.dtype | str] = (),
+    seed: int = 0,
+) -> Report:
+    """Run the checks, and leave generators and torch's settings as they were.
+
+    `strict` makes advisories failures. `slow` adds the checks that cost seconds; by default they
+    run if the run is strict or `checks` names them. `checks` and `dtypes` keep only some cells, by
+    whole names in any letter case, with `*` as a wildcard.
+    """
+    chosen = [_backend(name) for name in dict.fromkeys(as_tuple(backends))]
+    wanted = {
+        "check": as_tuple(checks),
+        "dtype": tuple(d if isinstance(d, str) else dtype_name(d) for d in as_tuple(dtypes)),
+    }
+    slow = (strict or bool(checks)) if slow is None else slow
+    with isolated():
+        cells = [cell for family in families_of(cases) for cell in cells_of(family, chosen, slow)]
+    for axis, patterns in wanted.items():
+        cells = _keep(cells, axis, patterns) if patterns else cells
+    if not cells:
+        raise UsageError("No check applies, so nothing would be checked. Widen only= or backends=.")
+    outcomes: list[Outcome] = []
+    for backend in chosen:
+        with use(backend):  # Once for all its cells, since setting a device up has a cost.
+            for cell in (cell for cell in cells if cell.backend == backend):
+                outcomes += run_cell(cell, zlib.crc32(f"{seed}:{cell.id}".encode()))
+    return report_of(outcomes, strict)
+
+
+def _backend(name: str) -> Backend:
+    backend = BUILT_IN.get(name) or load_config(Path.cwd()).find_backend(name)
+    count_devices(backend)
+    return backend
+
+
+def _keep(cells: list[Cell], axis: str, patterns: Sequence[str]) -> list[Cell]:
+    known = {cell.axes[axis] for cell in cells}
+    kept: set[str] = set()
+    for pattern in patterns:
+        found = {name for name in known if matches_name(pattern, name)}
+        if not found:
+            raise UsageError(f"No cell here has the {axis} {pattern!r}. {suggest(pattern, known)}")
+        kept |= found
+    return [cell for cell in cells if cell.axes[axis] in kept]

@@ -1,0 +1,182 @@
+"""Holding one set of results against another, and naming the worst element."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from modtests.engine import tolerance
+from modtests.engine.draws import is_inexact, like
+from modtests.engine.faults import Fault
+from modtests.engine.modules import dense, identical
+from modtests.engine.runs import Values
+from modtests.engine.tolerance import Rounding
+from modtests.engine.trial import Trial
+
+
+class Mismatch(Fault):
+    """Two results differ in value, though not in nesting or shape."""
+
+
+@dataclass(slots=True)
+class _Miss:
+    name: str
+    actual: Tensor
+    expected: Tensor
+    error: Tensor
+    allowed: Tensor
+    spread: Tensor
+
+    @property
+    def excess(self) -> Tensor:
+        return self.error - self.allowed - tolerance.SPREAD * self.spread
+
+    def __str__(self) -> str:
+        excess = self.excess
+        worst = int(excess.flatten().argmax())
+        index = [int(i) for i in torch.unravel_index(torch.tensor(worst), excess.shape)]
+        actual, expected = (t.flatten()[worst].item() for t in (self.actual, self.expected))
+        allowed = (self.allowed + tolerance.SPREAD * self.spread).flatten()[worst].item()
+        return (
+            f"{self.name} differs in {int((excess > 0).sum())} of {excess.numel()} elements. "
+            f"Worst at {index}: expected {expected:.12g}, actual {actual:.12g}, "
+            f"allowed error {allowed:.2g}."
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """`when` and `cure` frame the message of a fault."""
+
+    trial: Trial
+    when: str
+    cure: str
+    cause: str = ""
+    dtype: torch.dtype | None = None
+    """The precision that the results can have, if that is not the trial's."""
+
+    def require(
+        self, actual: Values, expected: Values, noisy: Callable[[Rounding], Values] | None = None
+    ) -> None:
+        """Raise a fault unless the two agree.
+
+        `noisy` computes the exact results under rounding noise. It is asked only after a miss, and
+        until that is explained or the samples are used up.
+        """
+        self.require_structure(actual, expected)
+        pairs = [(n, a, expected[n]) for n, a in actual.items() if isinstance(a, Tensor)]
+        terms = self._terms([a for _, a, _ in pairs])
+        misses = [miss for pair in pairs if (miss := self._miss(*pair, terms))]
+        if misses and noisy and self._declared is None:
+            misses = self._unexplained(misses, noisy)
+        if misses:
+            others = ", ".join(miss.name for miss in misses[1:4])
+            also = f"\nOthers that differ: {others}{', ...' * (len(misses) > 4)}." if others else ""
+            raise Mismatch(f"{self.when}, {misses[0]}{also}\n{self.cure}", cause=self.cause)
+
+    def require_structure(self, actual: Values, expected: Values) -> None:
+        """The same nesting and shapes, and the same values where they are no tensors."""
+        if actual.keys() != expected.keys():
+            missing, extra = sorted(expected.keys() - actual), sorted(actual.keys() - expected)
+            raise self._fault(f"expected {missing or 'no more'}, actual {extra or 'nothing'}")
+        for name, value in actual.items():
+            if not _same_kind(value, expected[name]):
+                raise self._fault(
+                    f"{name}: expected {_kind(expected[name])}, actual {_kind(value)}"
+                )
+
+    def _fault(self, what: str) -> Fault:
+        return Fault(f"{self.when}, {what}.\n{self.cure}", cause=self.cause)
+
+    @property
+    def _precision(self) -> torch.dtype:
+        return self.dtype or self.trial.precision
+
+    @property
+    def _declared(self) -> float | None:
+        return tolerance.declared_tolerance(self.trial.case, self._precision)
+
+    def _terms(self, results: list[Tensor]) -> int:
+        """No reduction is longer than the largest tensor in sight."""
+        tensors = (*results, *self.trial.drawn.varying.values())
+        return max((tensor.numel() for tensor in tensors), default=0)
+
+    def _miss(self, name: str, actual: Tensor, expected: Tensor, terms: int) -> _Miss | None:
+        actual, expected = dense(actual), dense(expected)
+        if actual.dtype == expected.dtype and torch.equal(actual, expected):
+            return None
+        if not actual.numel():
+            return None
+        got, wanted = _wide(actual), _wide(expected)
+        error = (got - wanted).abs()
+        allowed = torch.zeros_like(error)
+        if is_inexact(actual):
+            dtype = max(self._precision, actual.dtype, key=lambda each: torch.finfo(each).eps)
+            allowed = tolerance.allowance(wanted, dtype, terms, self._declared)
+            if bool((error <= allowed).all()):
+                return None
+            error = error.masked_fill(_same_extreme(got, wanted, dtype), 0)
+        error = error.nan_to_num(math.inf, math.inf)
+        miss = _Miss(name, got, wanted, error, allowed, torch.zeros_like(error))
+        return miss if bool((error > allowed).any()) else None
+
+    def _unexplained(self, misses: list[_Miss], noisy: Callable[[Rounding], Values]) -> list[_Miss]:
+        rounding = Rounding(self._precision, self.trial.seed)
+        for _ in range(rounding.samples):
+            try:
+                sample = noisy(rounding)
+            except Exception:  # Noise may take a formula out of its domain. That excuses nothing.
+                continue
+            for miss in misses:
+                value = sample.get(miss.name)
+                if isinstance(value, Tensor) and value.shape == miss.error.shape:
+                    change = _wide(dense(value)).abs().nan_to_num(0, 0) * rounding.scale
+                    miss.spread = miss.spread.maximum(change)
+            misses = [miss for miss in misses if bool((miss.excess > 0).any())]
+            if not misses:
+                break
+        return misses
+
+
+def changes(noisy: Values, exact: Values) -> Values:
+    """What `Comparison.require` wants of `noisy`: how far each tensor has moved."""
+    return {
+        name: _wide(dense(value)) - _wide(dense(exact[name]))
+        for name, value in noisy.items()
+        if isinstance(value, Tensor) and _same_kind(value, exact.get(name))
+    }
+
+
+def all_identical(first: Values, second: Values) -> bool:
+    tensors = (name for name, value in first.items() if isinstance(value, Tensor))
+    return all(identical(first[name], second.get(name)) for name in tensors)
+
+
+def _wide(tensor: Tensor) -> Tensor:
+    return tensor.to(like(torch.float64, tensor) if is_inexact(tensor) else torch.float64)
+
+
+def _same_extreme(actual: Tensor, expected: Tensor, dtype: torch.dtype) -> Tensor:
+    """Where both are NaN, or both are at the end of the dtype's range on the same side."""
+    both_nan = actual.isnan() & expected.isnan()
+    if actual.is_complex() or expected.is_complex():
+        return both_nan | (actual == expected)
+    info = torch.finfo(dtype)
+    edge = info.max * (1 - 4 * info.eps)
+    return both_nan | (actual.minimum(expected) >= edge) | (actual.maximum(expected) <= -edge)
+
+
+def _same_kind(actual: object, expected: object) -> bool:
+    if isinstance(actual, Tensor) and isinstance(expected, Tensor):
+        return actual.is_nested or expected.is_nested or actual.shape == expected.shape
+    if isinstance(actual, Tensor) or isinstance(expected, Tensor):
+        return False
+    if isinstance(actual, int | str | None):
+        return actual == expected
+    return type(actual) is type(expected)
+
+
+def _kind(value: object) -> str:
+    return f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)[:60]

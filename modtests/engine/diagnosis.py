@@ -1,0 +1,87 @@
+"""Experiments that trace a fault to its cause."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from modtests.engine import runs, trees
+from modtests.engine.draws import is_inexact
+from modtests.engine.faults import Advisory, Fault, Unchecked
+from modtests.engine.modules import trainable
+from modtests.engine.strays import UNREGISTERED, describe_strays, strays_of
+from modtests.engine.tracing import Operation, Trace, is_finite, nodes_behind, trace
+from modtests.engine.trial import Trial
+
+NOT_FINITE = "not finite"
+"""The cause of every fault that is a NaN or an infinity."""
+
+
+def blame_strays(trial: Trial, check: Callable[[Trial], None], fault: Fault) -> Fault | None:
+    """A better fault, if the check passes once unregistered attributes are moved along."""
+
+    def passes(carried: list[str]) -> bool:
+        try:
+            check(replace(trial, carried=tuple(carried)))
+        except (Advisory, Unchecked):
+            return True
+        except Exception:
+            return False
+        return True
+
+    try:
+        strays = strays_of(trial.construct())
+    except Exception:
+        return None
+    if not strays or not passes(list(strays)):
+        return None
+    needed = {p: strays[p] for p in strays if not passes([other for other in strays if other != p])}
+    symptom = str(fault).rpartition("\n")[0] or str(fault)
+    return Fault(f"{symptom}\n{describe_strays(needed or strays)}", cause=UNREGISTERED)
+
+
+def source_of_infinity(trial: Trial) -> Operation | None:
+    """The first operation that computes a NaN or an infinity. Masks are filled in on purpose."""
+    return trace(trial).first(
+        lambda op: (
+            not all(map(is_finite, op.values))
+            and not any(word in op.name for word in ("full", "fill", "where", "tensor", "empty"))
+            and (all(map(is_finite, op.operands)) or any(v.isnan().any() for v in op.values))
+        )
+    )
+
+
+def source_of_infinite_gradient(trial: Trial) -> Operation | None:
+    """The first operation whose backward computes a NaN or an infinity."""
+    module = trial.build()
+    inputs, leaves = runs.tracked_inputs(trial)
+    with Trace() as record:
+        outputs = trees.flatten(trial.call(module, inputs), "output")
+    guilty: list[Operation] = []
+    seen: set[Any] = set()
+    for operation in record.operations:
+
+        def watch(gradients: Any, _: Any, operation: Operation = operation) -> None:
+            if not all(map(is_finite, gradients)):
+                guilty.append(operation)
+
+        for node in nodes_behind(operation.results, seen):
+            node.register_hook(watch)
+    runs.backward(trial, outputs, leaves | trainable(module), Tensor.clone)
+    return guilty[0] if guilty else None
+
+
+def source_of_promotion(trial: Trial) -> Operation | None:
+    """The first operation at which a tensor in the trial's dtype meets a wider one, unasked."""
+
+    def promotes(operation: Operation) -> bool:
+        dtypes = {tensor.dtype for tensor in operation.operands if is_inexact(tensor)}
+        widened = any(is_inexact(t) and t.dtype != trial.dtype for t in operation.results)
+        return widened and trial.dtype in dtypes and len(dtypes) > 1
+
+    return trace(trial).first(promotes)
+
+
+def by(operation: Operation | None) -> str:
+    return f" It starts in {operation}" if operation else ""

@@ -1,0 +1,85 @@
+"""What a case's factory says about itself without being called."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from modtests.case import Case
+
+_KIND = inspect.Parameter
+
+
+def accepts(factory: Callable[..., Any], keyword: str) -> bool:
+    return keyword in _signature(factory)[1]
+
+
+def name_arguments(
+    factory: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    return dict(zip(_signature(factory)[0], args, strict=False)) | dict(kwargs)
+
+
+def with_argument(case: Case, name: str, value: object) -> dict[str, Any]:
+    """The `args` and `kwargs` of the case with one argument set, wherever it was given."""
+    given = _signature(case.factory)[0][: len(case.args)]
+    if name not in given:
+        return {"kwargs": {**case.kwargs, name: value}}
+    at = given.index(name)
+    return {"args": (*case.args[:at], value, *case.args[at + 1 :])}
+
+
+def describe(case: Case, name: str) -> str:
+    """As in `Linear(4, 2, bias=False) on (3, 4)`."""
+    method = "" if case.method == "forward" else f".{case.method}"
+    inputs = _arguments(case.inputs, case.kw_inputs)
+    return f"{name}({_arguments(case.args, case.kwargs)}){method}{inputs and f' on {inputs}'}"
+
+
+def declared_name(case: Case) -> str:
+    """Empty for a factory without a name, such as a lambda."""
+    factory = case.factory
+    while isinstance(factory, functools.partial):
+        factory = factory.func
+    name = getattr(factory, "__name__", "")
+    return case.name or (name if name.isidentifier() else "")
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature(factory: Callable[..., Any]) -> tuple[tuple[str, ...], frozenset[str]]:
+    """The positional names and the keywords, following `**kwargs` up to the base classes."""
+    positional: tuple[str, ...] = ()
+    keywords: set[str] = set()
+    is_class = isinstance(factory, type)
+    owners = [c for c in getattr(factory, "__mro__", ()) if "__init__" in vars(c)]
+    for function in [vars(c)["__init__"] for c in owners] if is_class else [factory]:
+        try:
+            found = list(inspect.signature(function).parameters.values())[is_class:]
+        except ValueError:
+            break
+        named = [p for p in found if p.kind not in (_KIND.VAR_POSITIONAL, _KIND.VAR_KEYWORD)]
+        if not keywords:
+            positional = tuple(p.name for p in named if p.kind != _KIND.KEYWORD_ONLY)
+        # A constructor with arguments of its own need not hand its **kwargs on.
+        keywords |= {p.name for p in named}
+        if named or not any(p.kind == _KIND.VAR_KEYWORD for p in found):
+            break
+    return positional, frozenset(keywords)
+
+
+def _arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    return ", ".join([*map(_show, args), *(f"{k}={_show(v)}" for k, v in kwargs.items())])
+
+
+def _show(value: object) -> str:
+    if isinstance(value, Case):
+        return describe(value, declared_name(value) or "module")
+    if isinstance(value, Tensor):
+        return f"tensor of shape {tuple(value.shape)}"
+    if isinstance(value, nn.Module):
+        return f"{type(value).__name__}(...)"
+    text = re.sub(r" at 0x[0-9a-fA-F]+|\s*\n\s*", "", repr(value))
+    return text if len(text) <= 100 else f"{text[:97]}..."

@@ -1,0 +1,70 @@
+"""Gathers cases by module, and refuses those that cannot be right."""
+
+from collections.abc import Iterable, Sequence
+
+from modtests.case import Case, as_tuple
+from modtests.checks import CHECKS
+from modtests.engine.cells import Check, Family
+from modtests.engine.factories import declared_name
+from modtests.engine.modules import tensors_of
+from modtests.engine.trial import Trial
+from modtests_ci.errors import UsageError, suggest
+
+
+def families_of(cases: Sequence[object]) -> list[Family]:
+    if not cases:
+        raise UsageError("No case is given, so nothing would be checked. Pass a modtests.Case.")
+    named: dict[str, list[Case]] = {}
+    for case in cases:
+        if not isinstance(case, Case):
+            raise UsageError(
+                f"Expected a modtests.Case, not {type(case).__name__}. Write "
+                "Case(MyModule, args=(8,), inputs=[(2, 8)]), and unpack a list of cases with *."
+            )
+        built = "" if isinstance(case.factory, type) else _try_factory(case)
+        named.setdefault(declared_name(case) or built or "module", []).append(case)
+    return [_family(name, members) for name, members in named.items()]
+
+
+def require_known(names: Iterable[str], checks: Iterable[Check]) -> None:
+    known = {check.name for check in checks}
+    for name in names:
+        if name not in known:
+            raise UsageError(f"There is no check {name!r}. {suggest(name, known)}")
+
+
+def _family(name: str, cases: list[Case]) -> Family:
+    own = [
+        Check(run, getattr(run, "__name__", ""), applies=lambda case, run=run: run in case.checks)  # type: ignore[misc]
+        for run in dict.fromkeys(run for case in cases for run in case.checks)
+    ]
+    taken = {check.name for check in CHECKS}
+    for check in own:
+        if check.name in taken or not check.name.isidentifier():
+            raise UsageError(
+                f"{name} has a check of its own named {check.name!r}. "
+                "Define it with def, under a name that no other check has."
+            )
+        taken.add(check.name)
+    checks = (*CHECKS, *own)
+    for case in cases:
+        if case.only or case.xfail:
+            expected = [each for xfail in case.xfail for each in as_tuple(xfail.check)]
+            require_known([*(case.only or ()), *expected], checks)
+    return Family(name, tuple(cases), checks)
+
+
+def _try_factory(case: Case) -> str:
+    """The name of the class that a function returns. Checks change modules, so each must be new."""
+    try:
+        first, second = Trial(case).construct(), Trial(case).construct()
+        parts = [{id(x) for x in (m, *tensors_of(m).values())} for m in (first, second)]
+    except Exception:  # The cells will report it.
+        return ""
+    if parts[0] & parts[1]:
+        raise UsageError(
+            f"The factory of {type(first).__name__} returns the same module, or the same weights, "
+            "each time, and checks would change them. Build everything inside the factory, or "
+            "pass the shared module in args, where it is copied."
+        )
+    return type(first).__name__

@@ -1,0 +1,170 @@
+"""What a run should have given: by the case's reference, or else by the module in float64."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from modtests.case import Case
+from modtests.engine import modules, runs, trees
+from modtests.engine.compare import Comparison, Mismatch, all_identical, changes
+from modtests.engine.draws import is_inexact, like
+from modtests.engine.factories import name_arguments
+from modtests.engine.faults import Fault, Unchecked, describe_error
+from modtests.engine.runs import Run, Values
+from modtests.engine.state import State
+from modtests.engine.tolerance import Rounding
+from modtests.engine.tracing import narrowest_dtype
+from modtests.engine.trial import Trial
+
+
+def snapshot(module: nn.Module) -> dict[str, Tensor | None]:
+    """The parameters and buffers in float64 on the CPU, tied and trainable as they were."""
+    return _copy(modules.slots_of(module))
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The case's formula, from the state that the module had before it returned `observed`."""
+
+    trial: Trial
+    before: dict[str, Tensor | None]
+    observed: Any
+
+    @cached_property
+    def exact(self) -> Run | None:
+        """None where the reference has asserted all that can be said of a random module."""
+        try:
+            return self._evaluate(None)
+        except AssertionError:
+            raise
+        except Exception as error:
+            message = f"The reference raised {describe_error(error)}\nCorrect the reference."
+            raise Fault(message, cause="reference") from error
+
+    def noise(self, rounding: Rounding) -> Values:
+        noisy = self._evaluate(rounding)
+        return changes(noisy.values, self.exact.values) if noisy and self.exact else {}
+
+    def _evaluate(self, rounding: Rounding | None) -> Run | None:
+        wide = self.trial.widened()
+        assert wide.case.reference is not None
+        arrange = rounding.nudge if rounding else Tensor.clone
+        inputs, leaves = runs.tracked_inputs(wide, arrange)
+        start = _copy(self.before)
+        tied = {id(t): name for name, t in reversed(start.items())}
+        weights = {n: t for n, t in start.items() if t is not None and t.requires_grad}
+        leaves |= {name: tensor for name, tensor in weights.items() if tied[id(tensor)] == name}
+        slots = trees.map_tensors(lambda t: arrange(t) if t.requires_grad else t, start)
+        observed = trees.map_tensors(_widen, self.observed)
+        state = State(slots, _options(wide), wide.mode == "train", observed)
+        with rounding or contextlib.nullcontext():
+            returned = wide.case.reference(state, *inputs.args, **inputs.kwargs)
+            if returned is None:
+                return None
+            outputs = trees.flatten(returned, "output")
+            gradients = runs.backward(wide, outputs, leaves, arrange)
+        return Run(returned, outputs, gradients, {n: t for n, t in slots.items() if t is not None})
+
+
+@dataclass(frozen=True)
+class WideRun:
+    """The module itself on the CPU, with the trial's values, in the widest dtype that it runs."""
+
+    trial: Trial
+
+    @property
+    def exact(self) -> Run:
+        return self._widest[1]
+
+    def noise(self, rounding: Rounding) -> Values:
+        wide, exact = self._widest
+        module = wide.build()
+        with torch.no_grad():
+            for parameter in modules.trainable(module).values():
+                parameter.copy_(rounding.nudge(parameter))
+        with rounding:
+            noisy = runs.run(wide, module, arrange=rounding.nudge)
+        return changes(noisy.values, exact.values)
+
+    @cached_property
+    def _widest(self) -> tuple[Trial, Run]:
+        for dtype in (torch.float64, torch.float32):
+            wide = self.trial.widened(dtype)
+            try:
+                return wide, runs.run(wide)
+            except Exception as error:
+                reason = describe_error(error)
+        raise Unchecked(f"it has no reference, and no float64 run to stand in for one: {reason}")
+
+
+def is_random(trial: Trial) -> bool:
+    first = runs.outputs_of(trial, trial.build())
+    others = (runs.outputs_of(trial, trial.build(), variant) for variant in range(1, 17))
+    return not all(all_identical(first, other) for other in others)
+
+
+def require_same(comparison: Comparison, actual: Run, expected: Run) -> None:
+    """Two runs of the trial that took different paths must agree, up to their rounding.
+
+    A random module may draw other noise on another path. It is held to its reference, if any.
+    """
+    trial = comparison.trial
+    try:
+        comparison.require(actual.values, expected.values)
+        return
+    except Mismatch:
+        pass
+    if is_random(trial):
+        exact = trial.case.reference and _reference(trial, actual).exact
+        if not exact:
+            raise Unchecked("it runs, but draws other random numbers, so values cannot be compared")
+        noise = _reference(trial, actual).noise
+        comparison.require(actual.values, {n: exact.values[n] for n in actual.values}, noise)
+        return
+    oracle = _reference(trial, expected) if trial.case.reference else WideRun(trial)
+    require_close(comparison, actual.values, expected.values, oracle)
+
+
+def require_close(
+    comparison: Comparison, actual: Values, expected: Values, oracle: Reference | WideRun
+) -> None:
+    """Allow for conditioning and, without a reference, for a float32 step inside float64."""
+    try:
+        comparison.require(actual, expected, oracle.noise)
+    except Mismatch:
+        trial = comparison.trial
+        if trial.case.reference or trial.dtype.to_real() != torch.float64:
+            raise
+        replace(comparison, dtype=narrowest_dtype(trial)).require(actual, expected, oracle.noise)
+
+
+def _reference(trial: Trial, observed: Run) -> Reference:
+    return Reference(trial, snapshot(trial.build()), observed.returned)
+
+
+def _options(trial: Trial) -> dict[str, Any]:
+    case = trial.case
+    given = name_arguments(case.factory, case.args, case.kwargs)
+    if all(isinstance(value, int | float | str | None) for value in given.values()):
+        return given
+    options = name_arguments(case.factory, *trees.map_tensors(_widen, trial.arguments()))
+    nested = {name: value for name, value in given.items() if isinstance(value, Case)}
+    return options | {
+        n: _options(replace(trial, case=c, seed=trial.seed + 1)) for n, c in nested.items()
+    }
+
+
+def _widen(tensor: Tensor) -> Tensor:
+    values = modules.dense(tensor)
+    return values.to(like(torch.float64, values), copy=True)
+
+
+def _copy(slots: dict[str, Tensor | None]) -> dict[str, Tensor | None]:
+    def copy(tensor: Tensor) -> Tensor:
+        return _widen(tensor).requires_grad_(tensor.requires_grad and is_inexact(tensor))
+
+    return dict(trees.map_tensors(copy, slots))

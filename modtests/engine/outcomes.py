@@ -1,0 +1,98 @@
+"""Runs a cell, and judges each of its cases."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from modtests.case import Case, Errors, Xfail, as_tuple
+from modtests.devices.access import use
+from modtests.devices.gaps import MissingKernel, missing_kernel
+from modtests.devices.presence import DeviceAbsent
+from modtests.engine.cells import Cell
+from modtests.engine.diagnosis import blame_strays
+from modtests.engine.faults import Advisory, Fault, Unchecked, as_fault
+from modtests.engine.randomness import isolated
+from modtests.engine.trial import Trial
+
+Status = Literal["failed", "advisory", "passed", "xfailed", "skipped"]
+
+_NO_KERNEL = (
+    r"not implemented for '(Half|BFloat16|ComplexHalf)|[Uu]nsupported dtype (Half|BFloat16)"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    cell: Cell
+    case: Case
+    status: Status
+    message: str = ""
+    cause: str = ""
+
+
+def run_cell(cell: Cell, seed: int) -> list[Outcome]:
+    gap = missing_kernel(cell.backend, cell.family.name, cell.dtype)
+    try:
+        with use(cell.backend) as device, isolated(device):
+            trials = [
+                Trial(case, device, cell.dtype, cell.mode, seed + 16 * index, cell.backend)
+                for index, case in enumerate(cell.cases())
+            ]
+            outcomes = [_run_trial(cell, trial, gap) for trial in trials]
+    except DeviceAbsent as absence:
+        return [Outcome(cell, cell.family.cases[0], "skipped", str(absence))]
+    if gap and cell.check.name == "forward" and all(o.status == "passed" for o in outcomes):
+        message = "It ran, but is listed as a missing kernel. Remove it from modtests.devices.gaps."
+        return [replace(outcomes[0], status="failed", message=message)]
+    return outcomes
+
+
+def _run_trial(cell: Cell, trial: Trial, gap: MissingKernel | None) -> Outcome:
+    case = trial.case
+    expected = [xfail for xfail in case.xfail if _selects(xfail, cell)]
+    try:
+        cell.check.run(trial)
+    except Unchecked as reason:
+        return Outcome(cell, case, "skipped", f"Not checked: {reason}")
+    except Exception as error:
+        fault = as_fault(error)
+    else:
+        if not expected:
+            return Outcome(cell, case, "passed")
+        message = f"It passed, but is expected to fail ({expected[0].reason}).\n"
+        return Outcome(cell, case, "failed", f"{message}Remove or narrow that Xfail.", "xfail")
+    if gap and _is(fault, gap.raises, gap.match):
+        return Outcome(cell, case, "xfailed", f"{cell.backend.name} has no kernel for this dtype")
+    for xfail in expected:
+        if _is(fault, xfail.raises, xfail.match):
+            return Outcome(cell, case, "xfailed", xfail.reason)
+    if case.reference is None and _is(fault, RuntimeError, _NO_KERNEL):
+        message = f"{str(fault).rpartition(chr(10))[0]}\n{_NO_KERNEL_CURE}"
+        return Outcome(cell, case, "advisory", message, "no kernel")
+    if isinstance(fault, Advisory):
+        return Outcome(cell, case, "advisory", str(fault), fault.cause)
+    fault = blame_strays(trial, cell.check.run, fault) or fault
+    return Outcome(cell, case, "failed", str(fault), fault.cause)
+
+
+_NO_KERNEL_CURE = "torch lacks this kernel here. Do that step in float32, or narrow Case.dtypes."
+
+
+def _selects(xfail: Xfail, cell: Cell) -> bool:
+    wanted = (xfail.check, xfail.dtype, xfail.backend, xfail.mode)
+    actual = (cell.check.name, cell.dtype, cell.backend.name, cell.mode)
+    return all(not w or a in as_tuple(w) for w, a in zip(wanted, actual, strict=True))
+
+
+def _is(fault: Fault, raises: Errors | None, match: str | None) -> bool:
+    return any(
+        isinstance(error, raises or BaseException) and re.search(match or "", str(error))
+        for error in _chain(fault)
+    )
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__

@@ -1,0 +1,54 @@
+"""Seeding every generator that a module may draw from, and putting them all back."""
+
+import contextlib
+import random
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+CPU = torch.device("cpu")
+
+
+def seed_all(seed: int, device: torch.device = CPU) -> None:
+    # torch.manual_seed would also queue a call for every absent accelerator, at 100 times the cost.
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(seed % 2**32)
+    if runtime := _runtime(device):
+        runtime.manual_seed(seed)
+
+
+def generator_states(device: torch.device) -> list[object]:
+    """Equal before and after whatever drew no random number."""
+    states: list[object] = [torch.get_rng_state().tolist(), random.getstate()]
+    if numpy_random := sys.modules.get("numpy.random"):
+        _, key, *position = numpy_random.get_state()
+        states += [key.tobytes(), position]
+    if runtime := _runtime(device):
+        states.append(runtime.get_rng_state(device).tolist())
+    return states
+
+
+@contextlib.contextmanager
+def isolated(device: torch.device = CPU) -> Iterator[None]:
+    """Gradients on and warnings off inside; the generators are as they were afterwards."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(torch.set_rng_state, torch.get_rng_state())
+        stack.callback(random.setstate, random.getstate())
+        if numpy_random := sys.modules.get("numpy.random"):
+            stack.callback(numpy_random.set_state, numpy_random.get_state())
+        if runtime := _runtime(device):
+            stack.callback(runtime.set_rng_state, runtime.get_rng_state(device), device)
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        yield
+
+
+def _runtime(device: torch.device) -> Any:
+    runtime = getattr(torch, device.type, None)
+    return runtime if hasattr(runtime, "get_rng_state") else None

@@ -1,0 +1,108 @@
+"""One forward and backward pass, and all that came of it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from modtests.engine import modules, trees
+from modtests.engine.draws import Inputs, is_inexact
+from modtests.engine.trial import Trial
+
+Change = Callable[[Tensor], Tensor]
+Values = dict[str, Any]
+
+GRADIENT = "the gradient of "
+STATE = "after the call, "
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    returned: Any
+    outputs: Values
+    gradients: dict[str, Tensor]
+    """By the name of the input or parameter. Zeros where none arrived."""
+    state: dict[str, Tensor]
+
+    @property
+    def values(self) -> Values:
+        """Everything, under names that suit a message."""
+        return (
+            self.outputs
+            | {GRADIENT + name: tensor for name, tensor in self.gradients.items()}
+            | {STATE + name: tensor for name, tensor in self.state.items()}
+        )
+
+
+def run(
+    trial: Trial,
+    module: nn.Module | None = None,
+    *,
+    arrange: Change = Tensor.clone,
+    call: Callable[[nn.Module, Inputs], Any] | None = None,
+) -> Run:
+    """`arrange` copies each input and output gradient, and may give it another layout."""
+    module = trial.build() if module is None else module
+    inputs, leaves = tracked_inputs(trial, arrange)
+    returned = (call or trial.call)(module, inputs)
+    outputs = trees.flatten(returned, "output")
+    gradients = backward(trial, outputs, leaves | modules.trainable(module), arrange)
+    return Run(returned, outputs, gradients, dict(module.named_buffers()))
+
+
+def outputs_of(trial: Trial, module: nn.Module, variant: int = 0) -> Values:
+    """The outputs of one call without gradients, safe from what later calls overwrite."""
+    with torch.no_grad():
+        outputs = trees.flatten(trial.call(module, variant=variant), "output")
+    return {name: x.clone() if isinstance(x, Tensor) else x for name, x in outputs.items()}
+
+
+def tracked_inputs(
+    trial: Trial, arrange: Change = Tensor.clone
+) -> tuple[Inputs, dict[str, Tensor]]:
+    """The inputs, and the leaves behind them. The module may write into its own copies."""
+    drawn = trial.drawn
+    leaves = {name: trial.place(t).requires_grad_() for name, t in drawn.varying.items()}
+    leaf_of = {id(tensor): leaves[name] for name, tensor in drawn.varying.items()}
+
+    def prepare(tensor: Tensor) -> Tensor:
+        if id(tensor) in drawn.verbatim:
+            return tensor.clone()
+        return arrange(leaf_of[id(tensor)]) if id(tensor) in leaf_of else trial.place(tensor)
+
+    return drawn.inputs.map(prepare), leaves
+
+
+def differentiable(outputs: Values) -> dict[int, Tensor]:
+    """The outputs that have a gradient, by their place among all floating outputs."""
+    floating = [x for _, x in sorted(outputs.items()) if isinstance(x, Tensor) and is_inexact(x)]
+    return {index: tensor for index, tensor in enumerate(floating) if tensor.requires_grad}
+
+
+def backward(
+    trial: Trial, outputs: Values, leaves: Mapping[str, Tensor], arrange: Change
+) -> dict[str, Tensor]:
+    ends = differentiable(outputs)
+    seeds = [arrange(trial.output_gradient(index, tensor)) for index, tensor in ends.items()]
+    found = gradients_of(list(ends.values()), seeds, leaves)
+    return {n: torch.zeros_like(leaves[n]) if g is None else g for n, g in found.items()}
+
+
+def gradients_of(
+    ends: list[Tensor], seeds: list[Tensor], leaves: Mapping[str, Tensor], **options: bool
+) -> dict[str, Tensor | None]:
+    """As `torch.autograd.grad`, with None for each leaf that no gradient reaches."""
+    if not ends or not leaves:
+        return dict.fromkeys(leaves)
+    sources = list(leaves.values())
+    # Reentrant checkpointing works under backward() alone.
+    try:
+        found = torch.autograd.grad(ends, sources, seeds, allow_unused=True, **options)
+    except RuntimeError as error:
+        if "use_reentrant" not in str(error) or options:
+            raise
+        torch.autograd.backward(ends, seeds)
+        return {name: leaf.grad for name, leaf in leaves.items()}
+    return dict(zip(leaves, found, strict=True))

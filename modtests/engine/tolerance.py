@@ -1,0 +1,90 @@
+"""The one rule for how far a result may lie from the exact one. docs/checks.md explains it."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from modtests.case import Case
+
+_UNITS = {torch.float16: 3, torch.bfloat16: 3, torch.float32: 32, torch.float64: 4096}
+"""Units in the last place for the kernel's own arithmetic. Halves compute in float32 and round
+once; float64 has to allow for the reference, which is no more exact than it."""
+
+SPREAD = 2
+"""How many times the largest change that rounding noise makes in the reference is allowed too."""
+
+
+def rate(dtype: torch.dtype, terms: int) -> float:
+    """The relative error allowed in a result that adds up at most `terms` values."""
+    real = dtype.to_real()
+    accumulator = torch.promote_types(real, torch.float32)
+    return _UNITS[real] * torch.finfo(real).eps + math.sqrt(terms) * torch.finfo(accumulator).eps
+
+
+def allowance(expected: Tensor, dtype: torch.dtype, terms: int, declared: float | None) -> Tensor:
+    """The error allowed in each element of a float64 or complex128 tensor."""
+    info = torch.finfo(dtype)
+    size = expected.abs()
+    size = size.where(size <= info.max, 0)
+    if declared is not None:
+        return (declared * size.max()).expand_as(size)
+    return (size + size.mean()) * rate(dtype, terms) + info.tiny / 16
+
+
+def declared_tolerance(case: Case, dtype: torch.dtype) -> float | None:
+    return case.tolerance.get(dtype) if isinstance(case.tolerance, Mapping) else case.tolerance
+
+
+class Rounding(TorchDispatchMode):
+    """Rounds each float64 result up or down at random, to the digits that `dtype` has.
+
+    Running a formula under it shows how much error its own conditioning makes of rounding:
+    cancellation, and kinks such as a ReLU whose input is nearly zero. Only the mantissa is cut,
+    so overflow is never excused.
+    """
+
+    def __init__(self, dtype: torch.dtype, seed: int) -> None:
+        super().__init__()
+        real = dtype.to_real()
+        # float64 cannot be rounded finer than it is: use float32's steps, and scale the effect.
+        grid = torch.float32 if real == torch.float64 else real
+        self.scale = rate(real, 0) / rate(grid, 0)
+        self.samples = 48 if real.itemsize == 2 else 12
+        self._step = round(torch.finfo(grid).eps / torch.finfo(torch.float64).eps)
+        self._generator = torch.Generator().manual_seed(seed)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or else the first operation would import the compiler, for two seconds.
+
+    def nudge(self, tensor: Tensor) -> Tensor:
+        """Move half the elements by one step. Gradients pass through."""
+        moved = self._round(tensor.detach(), -self._step // 2, self._step * 3 // 2)
+        return tensor + (moved - tensor.detach()).nan_to_num(0, 0, 0) * (tensor != 0)
+
+    def __torch_dispatch__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        if any(each.alias_info for each in func._schema.returns):  # type: ignore[attr-defined]
+            return result
+        if isinstance(result, tuple):
+            return tuple(self._round(each, 0, self._step) for each in result)
+        return self._round(result, 0, self._step)
+
+    def _round(self, value: Any, low: int, high: int) -> Any:
+        if not isinstance(value, Tensor) or value.layout != torch.strided:
+            return value
+        if value.dtype == torch.complex128:
+            value = value.resolve_conj()
+            parts = (self._round(part, low, high) for part in (value.real, value.imag))
+            return torch.complex(*parts)
+        if value.dtype != torch.float64:
+            return value
+        bits = value.resolve_neg().view(torch.int64)
+        noise = torch.empty_like(bits).random_(low, high, generator=self._generator)
+        return noise.add_(bits).bitwise_and_(-self._step).view(torch.float64)

@@ -1,0 +1,96 @@
+"""A record of the operations in a call. It is slow, and made only to explain a fault."""
+
+import itertools
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import Node
+from torch.overrides import TorchFunctionMode
+
+from modtests.engine import trees
+from modtests.engine.draws import is_inexact
+from modtests.engine.faults import at, own_line
+from modtests.engine.modules import dense
+from modtests.engine.trial import Trial
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    name: str
+    line: str
+    operands: list[Tensor]
+    results: list[Tensor]
+    values: list[Tensor]
+    """Copies of the results, which later operations may overwrite."""
+    written: list[Tensor]
+    returned_float: bool
+
+    def __str__(self) -> str:
+        return f"{self.name}(){at(self.line)}"
+
+
+class Trace(TorchFunctionMode):
+    """Records what `Trial.call` runs inside the block."""
+
+    def __init__(self) -> None:
+        self.operations: list[Operation] = []
+
+    def first(self, test: Callable[[Operation], object]) -> Operation | None:
+        return next((operation for operation in self.operations if test(operation)), None)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        stack = list(traceback.walk_stack(sys._getframe()))
+        frames = list(itertools.takewhile(lambda f: f[0].f_code is not Trial.call.__code__, stack))
+        if len(frames) == len(stack):
+            return func(*args, **kwargs)
+        operands = list(trees.tensors_in((args, kwargs)).values())
+        versions = [tensor._version for tensor in operands]
+        returned = func(*args, **kwargs)
+        results = list(trees.tensors_in(returned).values())
+        name = getattr(func, "__name__", "")
+        operation = Operation(
+            getattr(func.__self__, "__name__", name) if name == "__get__" else name.strip("_"),
+            own_line(frames),
+            operands,
+            results,
+            [dense(tensor).clone() for tensor in results],
+            [t for t, version in zip(operands, versions, strict=True) if t._version != version],
+            isinstance(returned, float) or name in ("tolist", "numpy"),
+        )
+        self.operations.append(operation)
+        return returned
+
+
+def trace(trial: Trial) -> Trace:
+    module, inputs = trial.build(), trial.inputs()
+    with Trace() as record:
+        trial.call(module, inputs)
+    return record
+
+
+def narrowest_dtype(trial: Trial) -> torch.dtype:
+    """The least precise floating dtype of any intermediate result."""
+    values = (v for operation in trace(trial).operations for v in operation.values)
+    dtypes = {value.dtype.to_real() for value in values if is_inexact(value)} | {trial.dtype}
+    return max((d for d in dtypes if d.itemsize > 1), key=lambda dtype: torch.finfo(dtype).eps)
+
+
+def is_finite(value: object) -> bool:
+    return not isinstance(value, Tensor) or bool(dense(value).isfinite().all())
+
+
+def nodes_behind(tensors: list[Tensor], seen: set[Node]) -> Iterator[Node]:
+    """The autograd nodes that lead to these tensors and are not yet in `seen`, which grows."""
+    waiting = [tensor.grad_fn for tensor in tensors]
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            yield node
+            waiting += [parent for parent, _ in node.next_functions]

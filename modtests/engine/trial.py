@@ -1,0 +1,167 @@
+"""One case on one device, in one dtype and mode."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from modtests.case import Case, Mode
+from modtests.engine import modules, strays, trees
+from modtests.engine.draws import Drawn, Inputs, draw_inputs, is_inexact, like, make
+from modtests.engine.randomness import CPU, seed_all
+from modtests.inputs import Constant, Maker, Verbatim
+from modtests_ci.backends import BUILT_IN, Backend
+
+# Each use of randomness has its own stream, so that one cannot shift or echo another.
+_ARGUMENTS, _WEIGHTS, _INPUTS, _CALL, _GRADIENTS = range(5)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a check is given. It builds the same module and inputs however often it is asked.
+
+    A check of your own uses `case`, `device`, `dtype`, `mode`, `build`, `inputs` and `call`.
+    """
+
+    case: Case
+    device: torch.device = CPU
+    dtype: torch.dtype = torch.float32
+    mode: Mode = "train"
+    seed: int = 0
+    backend: Backend = field(default=BUILT_IN["cpu"], repr=False)
+    rounded_to: torch.dtype | None = field(default=None, repr=False)
+    """A narrower dtype whose values this trial computes with."""
+    carried: tuple[str, ...] = field(default=(), repr=False)
+    """Unregistered attributes that are moved as if they were registered, to confirm a diagnosis."""
+
+    def build(self, variant: int = 0) -> nn.Module:
+        """A new module on the device, in the dtype and mode. Another variant has other weights."""
+        module = self.construct(variant)
+        if modules.has_lazy_tensors(module):
+            dtype = torch.complex64 if self.dtype.is_complex else torch.float32
+            start = replace(self, device=CPU, dtype=dtype)
+            inputs = start.inputs()
+            self._seed(_WEIGHTS, variant)
+            with torch.no_grad():
+                start.move(module.eval())(*inputs.args, **inputs.kwargs)
+        if self.case.perturb:
+            modules.perturb(module)
+        module.train(self.mode == "train")
+        if self.dtype.is_complex:
+            self._make_complex(module)
+        elif self.rounded_to:
+            modules.convert(module, CPU, self.rounded_to)
+        return self.move(module)
+
+    def inputs(self) -> Inputs:
+        """New copies of the inputs, on the device and in the dtype, as `.args` and `.kwargs`."""
+        verbatim = self.drawn.verbatim
+        return self.drawn.inputs.map(lambda t: t.clone() if id(t) in verbatim else self.place(t))
+
+    def call(self, module: nn.Module, inputs: Inputs | None = None, variant: int = 0) -> Any:
+        """Call the case's method. A random module draws the same noise for the same variant."""
+        inputs = inputs or self.inputs()
+        self._seed(_CALL, variant)
+        method = module if self.case.method == "forward" else getattr(module, self.case.method)
+        return method(*inputs.args, **inputs.kwargs)
+
+    def construct(self, variant: int = 0, on: torch.device = CPU, **more: Any) -> nn.Module:
+        """What the factory returns, untouched. Tensors among its arguments lie `on` a device."""
+        args, kwargs = self.arguments(on)
+        self._seed(_WEIGHTS, variant)
+        return self.case.factory(*args, **kwargs | more)
+
+    def arguments(self, on: torch.device = CPU) -> tuple[list[Any], dict[str, Any]]:
+        def realise(value: Any) -> Any:
+            if isinstance(value, int | float | str | None):
+                return value
+            if isinstance(value, Case):
+                nested = replace(self, case=value, seed=self.seed + 1).construct(on=on)
+                modules.convert(nested, on, self.precision)
+                return nested
+            if isinstance(value, nn.Module):
+                twin = copy.deepcopy(value)
+                modules.convert(twin, on, self.precision)
+                return twin
+            if isinstance(value, Verbatim):
+                return value.value
+            if isinstance(value, Constant):
+                return realise(value.spec)
+            if isinstance(value, Maker):
+                with CPU:
+                    made = make(value.make, self.dtype.is_complex)
+                return realise(made)
+            if isinstance(value, Tensor):
+                tensor = value.detach().to(on, like(self.precision, value), copy=True)
+                is_parameter = isinstance(value, nn.Parameter)
+                return nn.Parameter(tensor, value.requires_grad) if is_parameter else tensor
+            if isinstance(value, tuple | list | dict):
+                parts = value.items() if isinstance(value, Mapping) else enumerate(value)
+                return trees.rebuild(value, {key: realise(part) for key, part in parts})
+            return value
+
+        self._seed(_ARGUMENTS)
+        args = [realise(value) for value in self.case.args]
+        return args, {name: realise(value) for name, value in self.case.kwargs.items()}
+
+    def move(self, module: nn.Module) -> nn.Module:
+        """Bring a module to the device and dtype, in place."""
+        modules.convert(module, self.device, self.dtype)
+        if self.carried:
+            strays.carry_along(module, self.carried, self.device, self.dtype)
+        return module
+
+    def place(self, tensor: Tensor) -> Tensor:
+        """A copy on the device and, if it is floating, in the dtype."""
+        if self.rounded_to:
+            tensor = tensor.to(like(self.rounded_to, tensor))
+        return tensor.detach().to(self.device, like(self.dtype, tensor), copy=True)
+
+    def output_gradient(self, index: int, output: Tensor) -> Tensor:
+        """The gradient to send back into an output: the same values on any device, in any dtype."""
+        generator = torch.Generator().manual_seed(self._stream(_GRADIENTS, index))
+        dtype = like(torch.float32, output)
+        noise = torch.randn(output.shape, dtype=dtype, generator=generator)
+        return noise.to(like(self.precision, noise)).to(output.device, output.dtype)
+
+    def widened(self, dtype: torch.dtype = torch.float64) -> "Trial":
+        """The same values on the CPU, computed with in a wider dtype."""
+        wide = dtype.to_complex() if self.dtype.is_complex else dtype
+        twin = replace(self, device=CPU, dtype=wide, rounded_to=self.precision)
+        vars(twin)["drawn"] = self.drawn
+        return twin
+
+    def with_inputs(self, inputs: Inputs) -> "Trial":
+        """The same trial on a variation of `drawn.inputs`, with the same nesting."""
+        old, new = self.drawn.inputs.tensors(), inputs.tensors()
+        varying = {name: new[name] for name in self.drawn.varying}
+        verbatim = frozenset(id(new[n]) for n, t in old.items() if id(t) in self.drawn.verbatim)
+        twin = replace(self)
+        vars(twin)["drawn"] = Drawn(inputs, varying, verbatim)
+        return twin
+
+    @property
+    def precision(self) -> torch.dtype:
+        return self.rounded_to or self.dtype
+
+    @cached_property
+    def drawn(self) -> Drawn:
+        self._seed(_INPUTS)
+        return draw_inputs(self.case, self.dtype.is_complex)
+
+    @torch.no_grad()
+    def _make_complex(self, module: nn.Module) -> None:
+        modules.convert(module, CPU, self.precision)
+        for parameter in module.parameters():
+            if is_inexact(parameter) and self.case.perturb:
+                parameter.add_(0.3j * torch.randn(parameter.shape))
+
+    def _seed(self, stream: int, variant: int = 0) -> None:
+        seed_all(self._stream(stream, variant), self.device)
+
+    def _stream(self, stream: int, variant: int) -> int:
+        return (self.seed * 1_000_003 + variant * 8 + stream) % 2**32
