@@ -7,10 +7,10 @@ from pathlib import Path
 
 from modtests_ci.errors import UsageError
 from modtests_ci.records.summary import SUMMARY_FILE, Summary
-from modtests_ci.report.json import render_json
 from modtests_ci.report.junit import render_junit
 from modtests_ci.report.markdown import render_markdown
 from modtests_ci.report.page import render_page
+from modtests_ci.report.summary_json import render_json
 
 # summary.json comes first: CI reads the verdict from it, so it gets the last room on a full disk.
 _FORMATS: dict[str, Callable[[Summary], Iterable[bytes]]] = {

@@ -28,8 +28,9 @@ def publish_to_github(summary: Summary) -> None:
     if name := os.environ.get("GITHUB_STEP_SUMMARY"):
         path = Path(name)
         # The limit is for the whole step, which may have written there already.
-        taken = path.stat().st_size if path.is_file() else 0
-        _append(path, markdown(digest, SIZE_LIMIT - taken))
+        room = SIZE_LIMIT - (path.stat().st_size if path.is_file() else 0)
+        if len(text := markdown(digest, room)) <= room:
+            _append(path, text)
     encoding = sys.stdout.encoding or "utf-8"
     for line in _annotations(digest, encoding):
         print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
+from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.journal import Attempt
 from modtests_ci.records.summary import Error, Result, ShardRun, Summary
 from modtests_ci.report.text import clip, one_line, printable
@@ -90,7 +91,7 @@ def _origin(shard: ShardRun | None) -> str:
 
 
 def _open_suite(name: str, details: str, **properties: str) -> bytes:
-    listed = _properties({"format": "1", **properties}.items())
+    listed = _properties({"format": str(FORMAT), **properties}.items())
     return (
         f'<testsuite name="{_attribute(name)}"{details}>\n<properties>{listed}</properties>\n'
     ).encode()

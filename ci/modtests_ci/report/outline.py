@@ -32,7 +32,7 @@ from modtests_ci.report.wording import (
 
 T = TypeVar("T")
 
-_SPAN_LIMIT = 600
+_SPAN_LIMIT = 1_000
 _TRACEBACK_LIMIT = 6_000
 _ERROR_LINES = 8
 _MEMBERS = 30
@@ -95,7 +95,7 @@ def _results(digest: Digest) -> Iterator[Section]:
         [[Span(name)], *(_tally(grid.cells.get((each, dtype), {})) for each in environments)]
         for dtype, name in grid.dtypes.items()
     ]
-    if rows:
+    if any(grid.dtypes) or len(environments) > 1:
         header = ["dtype" if any(grid.dtypes) else "", *environments]
         yield Section("Results", [[Table(header, rows)]], 1, "table")
 
@@ -157,21 +157,23 @@ def _failure(failure: Failure, tests: Sequence[Result]) -> Entry:
 
 
 def _error(error: Error) -> Entry:
-    headline, *rest = error.message.strip().splitlines() or [""]
-    blocks: list[Block] = [
-        _line(Span(error.shard and f"{error.shard}: ", "strong"), Span(headline))
-    ]
+    return _message(error.message, error.shard and f"{error.shard}: ")
+
+
+def _message(message: str, label: str = "") -> Entry:
+    headline, *rest = message.strip().replace("\r\n", "\n").split("\n")
+    blocks: list[Block] = [_line(Span(label, "strong"), Span(headline))]
     # A traceback ends with its cause.
     ending = "\n".join(clip(line, _SPAN_LIMIT) for line in rest[-_ERROR_LINES:])
     if len(rest) > _ERROR_LINES:
-        whole = Listing(excerpt(error.message, _TRACEBACK_LIMIT))
+        whole = Listing(excerpt(message, _TRACEBACK_LIMIT))
         return [*blocks, Listing(f"...\n{ending}"), Folded("The whole message", [whole])]
     return [*blocks, Listing(ending)] if ending else blocks
 
 
 def _gap(gap: Gap) -> Entry:
     first, count = gap.tests[0], len(gap.tests)
-    line = _line(Span(gap.title, "strong"), Span(gap.reason and f". {gap.reason}"))
+    line = _line(Span(gap.title, "strong"), Span(gap.reason and f" ({gap.reason.rstrip('.')})"))
     if count == 1:
         return [line, _named(first)]
     environment = environment_label(first.backend, first.variant)
@@ -207,5 +209,5 @@ def _shard_row(shard: ShardRun) -> list[Spans]:
 
 
 def _note(note: Note) -> Entry:
-    line = _line(Span(note.message))
-    return [line, Listing(note.snippet)] if note.snippet else [line]
+    blocks = _message(note.message)
+    return [*blocks, Listing(note.snippet)] if note.snippet else blocks

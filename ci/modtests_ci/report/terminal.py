@@ -6,7 +6,6 @@ a test's `::` to the start of a line, where GitHub would obey it.
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,7 +25,7 @@ from modtests_ci.report.blocks import (
     bracketed,
 )
 from modtests_ci.report.digest import digest_of
-from modtests_ci.report.text import inert, inert_command, one_line
+from modtests_ci.report.text import inert, inert_command, one_line, printable
 from modtests_ci.report.wording import (
     RECENT_LEGEND,
     duration,
@@ -57,17 +56,21 @@ _STYLES = {
 }
 
 
-def print_summary(summary: Summary, out: Path, console: Console) -> None:
-    """Print the short form. `out` is the folder that holds the report files."""
+def print_summary(summary: Summary, out: Path | None, console: Console) -> None:
+    """Print the short form. `out` is the folder that holds the report files, if any."""
     digest = digest_of(summary)
     verdict = [Span(summary.verdict.upper(), summary.verdict), Span("  "), *outline.totals(digest)]
     context = Span(digest.context and f" ({digest.context})", "quiet")
     lines = [[*verdict, context], *(line.spans for line in outline.preamble(digest))]
-    for section in outline.sections(digest, _ENTRIES):
+    sections = outline.sections(digest, _ENTRIES)
+    for section in sections:
         lines += [[], [Span(section.title, "strong")], *_section(section, console)]
-    # A log is read from its end.
-    report = Span(f"  Report: {out / 'report.html'}")
-    _print([*lines, [], [verdict[0], report]], console)
+    if sections:
+        # A log is read from its end.
+        lines += [[], verdict]
+    if out is not None:
+        lines.append([Span(f"Report: {out / 'report.html'}")])
+    _print(lines, console)
 
 
 def print_flaky(rows: Sequence[FlakyTest], console: Console) -> None:
@@ -108,7 +111,7 @@ def _section(section: Section, console: Console) -> Iterator[Spans]:
             for line in _block(block, console):
                 yield [_INDENT, _INDENT, *line] if subordinate else [_INDENT, *line]
     if section.total > len(section.entries):
-        yield [_INDENT, Span(f"{section.left_out(len(section.entries))}. See the report.", "quiet")]
+        yield [_INDENT, Span(f"{section.left_out(len(section.entries))}.", "quiet")]
 
 
 def _block(block: Block, console: Console) -> Sequence[Spans]:
@@ -116,7 +119,7 @@ def _block(block: Block, console: Console) -> Sequence[Spans]:
         case Line(spans):
             return [[*map(bracketed, spans)]]
         case Listing(text):
-            return [[Span(line.expandtabs())] for line in textwrap.dedent(text).splitlines()]
+            return [[Span(line.expandtabs())] for line in printable(text).splitlines()]
         case Command(text):
             return [[Span(inert_command(text, console.encoding), "command")]]
         case Table():

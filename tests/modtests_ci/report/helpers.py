@@ -1,7 +1,9 @@
 """Summaries to render, built by hand so that the views are tested apart from the merge."""
 
 import itertools
+import re
 from collections import Counter, defaultdict
+from shlex import quote
 
 from modtests_ci.records.journal import Attempt, Environment, Explanation
 from modtests_ci.records.plan import Revision
@@ -32,6 +34,12 @@ _ATTEMPTS = {
     "quarantined": ["failed"],
     "missing": [],
 }
+
+
+def assert_inert(log):
+    """By the rules of GitHub's runner, and of a terminal."""
+    assert all(character.isprintable() or character in "\n\t" for character in log)
+    assert not re.search(r"^\s*::|##(vso)?\[", log, re.MULTILINE)
 
 
 def result(id, outcome="passed", *, message=TRACEBACK, backend="cpu", **fields):
@@ -71,8 +79,6 @@ def summary_of(*tests, **fields):
 
 def hostile_summary(text):
     """A run with `text` in every place where a user's words can stand."""
-    from shlex import quote
-
     axes = dict.fromkeys(["module", "check", "dtype", text], text)
     shared = {"message": f"{text}\n{text}", "backend": text, "variant": text, "axes": axes}
     tests = [

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from modtests_ci.records.summary import Result
 from modtests_ci.report.digest import Digest
-from modtests_ci.report.json import to_json
+from modtests_ci.report.summary_json import to_json
 from modtests_ci.report.text import clip, inert_command
 from modtests_ci.report.wording import OUTCOMES, explanation_phrase, past_phrase
 

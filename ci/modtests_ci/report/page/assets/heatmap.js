@@ -57,11 +57,14 @@ function setUpGrid() {
 
 function heatCell(tally, view) {
   if (!tally) return el("td", {});
-  const outcome = run.outcomes[worstRank(tally)];
+  const rank = worstRank(tally);
   const title = `${view.module} ${view.check}: ${phraseOf(tally)}`;
   const onclick = () => showList(view);
-  const attributes = { class: "mark", "data-outcome": outcome, tabindex: -1, onclick };
-  return el("td", {}, el("button", { ...attributes, title, "aria-label": title }));
+  const attributes = { class: "mark", "data-outcome": run.outcomes[rank], tabindex: -1, onclick };
+  const button = el("button", { ...attributes, title, "aria-label": title });
+  if (rank < URGENT && tally[rank] > 1) button.append(number(tally[rank]));
+  button.classList.toggle("few", tally[rank] * 2 < totalOf(tally));
+  return el("td", {}, button);
 }
 
 /** Modules that need attention come first, worst first; the rest are in order of name. */

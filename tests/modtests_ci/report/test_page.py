@@ -1,0 +1,238 @@
+"""report.html in a real browser."""
+
+import re
+
+import pytest
+
+from modtests_ci.records.journal import Attempt
+from modtests_ci.records.summary import ShardRun
+from modtests_ci.report import write_reports
+from tests.modtests_ci.report.browser import NO_BROWSER, find_browser, launch, open_report
+from tests.modtests_ci.report.helpers import (
+    HOSTILE,
+    START,
+    TRACEBACK,
+    hostile_summary,
+    matrix_summary,
+    result,
+    summary_of,
+)
+
+expect = pytest.importorskip("playwright.sync_api").expect
+expect.set_options(timeout=60_000)
+pytestmark = pytest.mark.skipif(not find_browser(), reason=NO_BROWSER)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with launch() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def page(browser):
+    return browser.new_page()
+
+
+@pytest.fixture
+def visit(page, tmp_path):
+    """Opens a summary's report. It must raise nothing, break no policy and fetch nothing."""
+    complaints = []
+    listeners = {
+        "pageerror": lambda error: complaints.append(error),
+        "console": lambda message: complaints.append(message.text),
+        "request": lambda r: r.is_navigation_request() or complaints.append(r.url),
+    }
+
+    def visit(summary, fragment=""):
+        write_reports(summary, tmp_path)
+        open_report(page, tmp_path / "report.html", fragment)
+        return complaints
+
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.emulate_media(color_scheme="light")
+    for event, listener in listeners.items():
+        page.on(event, listener)
+    yield visit
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
+    assert complaints == []
+
+
+def matches(page, text):
+    expect(page.locator("#matches")).to_have_text(text)
+
+
+def test_the_first_screen_answers_the_three_questions_even_without_scripts(browser, tmp_path):
+    write_reports(matrix_summary(), tmp_path)
+    with browser.new_page(java_script_enabled=False) as page:
+        page.goto((tmp_path / "report.html").as_uri())
+        for text in ["10 failures: Conv1d", "Likely: of 30", "modtests rerun", "real hardware"]:
+            box = page.get_by_text(text).first.bounding_box()
+            assert box["y"] + box["height"] < page.viewport_size["height"]
+
+
+def test_from_backend_and_dtype_down_to_each_attempts_traceback(page, visit):
+    visit(matrix_summary(25))
+    page.locator("#grid").get_by_label("sim (simulated) bfloat16: 12 failed").click()
+    assert page.locator("#heatmap tbody th").all_inner_texts()[:3] == ["Conv1d", "LSTM", "Layer0"]
+    page.get_by_label("Conv1d grad: 2 failed").click()
+    matches(page, "2 of 2,500")
+    page.locator("#list a").first.click()
+    expect(page.locator("#detail pre")).to_have_text([f"Conv1d{TRACEBACK}"] * 2)
+    expect(page.locator("#detail code")).to_contain_text("[Conv1d-grad-sim-bfloat16-train]'")
+    page.go_back()
+    expect(page.locator("#detail")).to_be_hidden()
+    page.go_back()
+    matches(page, "250 of 2,500")
+
+
+def test_search_filters_order_and_paging(page, visit):
+    visit(matrix_summary())
+    expect(page.locator("#list tbody tr").first).to_contain_text("failed")
+    page.locator("#more-tests").click()
+    expect(page.locator("#list tbody tr")).to_have_count(100)
+    page.get_by_label("Search").fill("lstmassertion  EVAL")
+    matches(page, "10 of 600")
+    page.get_by_label("outcome", exact=True).select_option("failed")
+    page.get_by_label("backend", exact=True).select_option("cpu")
+    matches(page, "5 of 600")
+    page.get_by_role("button", name="Clear").click()
+    page.get_by_label("history").select_option("new")
+    matches(page, "10 of 600")
+    page.get_by_role("link", name="The 20 tests").click()
+    matches(page, "20 of 600")
+    page.get_by_label("order").select_option("time")
+    times = [int(t.split()[0]) for t in page.locator("#list td:last-child").all_inner_texts()]
+    assert times == sorted(times, reverse=True) != sorted(times)
+
+
+def test_a_link_opens_a_test_whose_details_lie_in_a_later_slice(page, visit):
+    long = "E\n" + "frame\n" * 2_000 + "the end"
+    tests = [result(f"t{n}") for n in range(4_100)]
+    late = [result("late", "failed", backend="cuda"), result("late", "failed", message=long)]
+    visit(summary_of(*tests, *late), "#test=late&on=cpu")
+    assert page.locator("#detail pre").first.text_content() == long
+
+
+def test_the_keyboard_alone_reaches_a_traceback_and_comes_back(page, visit):
+    visit(matrix_summary())
+    page.locator("#grid button").last.focus()
+    for key in ["Tab", "ArrowDown", "ArrowUp", "ArrowUp", "ArrowRight"]:
+        page.keyboard.press(key)
+    expect(page.get_by_label("LSTM grad: 20 failed")).to_be_focused()
+    page.keyboard.press("Enter")
+    page.keyboard.press("/")
+    page.keyboard.type("sim-float32-eval")
+    matches(page, "1 of 600")
+    link = page.locator("#list a")
+    for _ in range(page.locator("#filters :is(select, button):visible").count() + 1):
+        page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("#detail pre").first).to_contain_text("return x * w")
+    page.keyboard.press("Escape")
+    expect(link).to_be_focused()
+
+
+def test_outcomes_differ_by_sign_and_history_can_be_read_out(page, visit):
+    visit(matrix_summary())
+    signs = page.locator("#legend .mark").evaluate_all(
+        "marks => marks.map(mark => getComputedStyle(mark, '::before').content)"
+    )
+    assert len(set(signs)) == 7
+    strip = page.locator("#list .strip").first.get_attribute("aria-label")
+    assert strip == "Recent runs, oldest first: " + ", ".join(["passed"] * 5 + ["failed"] * 3)
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(page, visit):
+    def brightness():
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(re.search(r"\d+", colour)[0])
+
+    visit(summary_of(result("t")))
+    assert brightness() > 200
+    page.emulate_media(color_scheme="dark")
+    assert brightness() < 50
+    page.locator("#theme").click()
+    assert brightness() > 200
+
+
+def test_the_timeline_gives_a_replacement_worker_the_free_lane(page, visit):
+    def ran(id, outcome, worker, start, seconds):
+        attempt = Attempt(outcome, seconds, "", worker, started=START + start)
+        return result(id, outcome, attempts=(attempt,))
+
+    shards = (
+        ShardRun("cpu-1", "cpu", "", "finished", 3, 10.0, START, 10.0, 2),
+        ShardRun("cpu-2", "cpu", "", "absent", 0, 0.0),
+    )
+    tests = [
+        ran("first", "failed", "gw0", 0, 4),
+        ran("long", "passed", "gw1", 1, 9),
+        ran("replacement", "passed", "gw2", 5, 5),
+    ]
+    visit(summary_of(*tests, shards=shards))
+    expect(page.locator("#timeline")).to_contain_text("absent")
+    chart = page.locator("#timeline svg").first
+    box = chart.bounding_box()
+    assert box["height"] == 2 * page.locator("#timeline svg").last.bounding_box()["height"]
+    chart.click(position={"x": box["width"] * 0.75, "y": box["height"] * 0.25})
+    expect(page.locator("#detail h2")).to_have_text("replacement")
+
+
+def test_the_copy_button_selects_the_exact_command(page, visit):
+    command = "modtests rerun --test 'a.py::t[" + "two  spaces " * 30 + "]'"
+    visit(summary_of(result("t", "failed", command=command)))
+    page.get_by_role("button", name="Copy").click()
+    assert page.evaluate("getSelection().toString()") == command
+
+
+@pytest.mark.parametrize("text", [" ".join(HOSTILE), "__proto__"], ids=["markup", "prototype"])
+def test_hostile_text_stays_text(page, visit, text):
+    visit(hostile_summary(text))
+    page.locator("#heatmap button").click()
+    matches(page, "7 of 7")
+    page.locator("#findings a.code").first.click()
+    expect(page.locator("#detail h2")).to_contain_text(text[:40])
+    assert page.locator("img, b, a:not([href^='#'])").count() == 0
+    assert page.evaluate("window.pwned") is None
+    assert not set(page.locator("body").inner_text()) & set("\0\x1b\u202e")
+
+
+def test_the_policy_stops_a_script_that_is_not_ours(page, visit):
+    complaints = visit(summary_of(result("t")))
+    with page.expect_console_message():
+        page.evaluate("""() => {
+            const script = document.createElement("script");
+            script.textContent = "window.pwned = 1";
+            document.body.append(script);
+        }""")
+    assert page.evaluate("window.pwned") is None
+    assert "Content Security Policy" in complaints.pop()
+
+
+def test_foreign_junit_gets_no_empty_matrix_or_timeline(page, visit):
+    visit(summary_of(result("a", backend=""), result("b", "failed", backend="")))
+    matches(page, "2 of 2")
+    assert page.locator(":is(#matrix, #shards):visible").count() == 0
+    page.locator("#list a").first.click()
+    expect(page.locator("#detail h2")).to_have_text("b")
+
+
+def test_an_empty_run(page, visit):
+    visit(summary_of())
+    expect(page.locator("h1")).to_have_text("Incomplete")
+    assert page.locator(".panel:visible").count() == 0
+
+
+def test_a_phone_needs_no_sideways_scrolling(page, visit):
+    page.set_viewport_size({"width": 390, "height": 800})
+    visit(matrix_summary())
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_hundred_thousand_missing_tests_make_a_small_document(page, visit):
+    visit(summary_of(*(result(f"t{n}", "missing") for n in range(100_000))))
+    page.get_by_role("link", name="The 100,000 tests").click()
+    matches(page, "100,000 of 100,000")
+    assert page.locator("*").count() < 2_000
