@@ -51,7 +51,7 @@ def explain_flaky(
     flaky = record.flaky()
     if len(flaky) > MOST_EXPLAINED:
         say(
-            f"Explaining {MOST_EXPLAINED} of {len(flaky)} flaky tests; `modtests explain` does more."
+            f"Explaining {MOST_EXPLAINED} of {len(flaky)} flaky tests, the first to fail."
         )
     for test in flaky[:MOST_EXPLAINED]:
         say(f"Explaining {test}")

@@ -87,7 +87,7 @@ def load_records(folder: Path, variant: str | None) -> list[Record]:
         causes = [error.message for error in findings.errors]
         raise UsageError(
             " ".join(causes)
-            or f"There is no plan.json under {folder}. Name a run's folder, or a shard's, with --from."
+            or f"There is no plan.json under {folder}. Name a run's folder with --from."
         )
     variants = {lane.plan.variant for lane in lanes}
     if variant not in variants and (variant is not None or len(variants) > 1):
