@@ -18,9 +18,9 @@ class Replay(Struct, frozen=True):
 
 
 def worker_name(serial: int, replay: int | None) -> str:
-    return f"w{serial}" if replay is None else f"w{serial}:{replay}"
+    return f"gw{serial}" if replay is None else f"gw{serial}r{replay}"
 
 
 def replay_index(attempt: Attempt) -> int:
     """The position, among those given to `run_shard`, of the replay that made this attempt."""
-    return int(attempt.worker.rpartition(":")[2])
+    return int(attempt.worker.rpartition("r")[2])

@@ -1,11 +1,20 @@
 """What a shard may use of this machine: how many workers, and which device each one sees."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
 
 from modtests_ci.backends import Backend
 from modtests_ci.errors import UsageError
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+# HIP obeys CUDA's variable until its own is set, so ours must stay within that mask.
+_OUTRANKS = {"HIP_VISIBLE_DEVICES": "CUDA_VISIBLE_DEVICES"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,29 +29,72 @@ class Resources:
     cold: bool = False
     """Start each worker as a new interpreter, rather than fork it."""
 
-    def worker_count(self, cores: int | None = None) -> int:
+    def worker_count(self) -> int:
         if self.workers is not None:
             return self.workers
         if self.backend.visible_devices is not None:
-            return max(1, len(self.devices) or self.device_count)
-        return 1 if self.backend.needs_hardware else cores or usable_cores()
+            return len(set(self.devices)) or len(self._seen(os.environ))
+        return 1 if self.backend.needs_hardware else usable_cores()
 
     def mask_entries(self, environ: Mapping[str, str]) -> tuple[str, ...]:
         """For each device to use, the value of the visibility variable that shows it alone."""
-        variable = self.backend.visible_devices
+        name, variable = self.backend.name, self.backend.visible_devices
         if variable is None:
             if self.devices:
                 raise UsageError(
-                    f"--devices cannot choose among {self.backend.name} devices: no variable hides "
-                    "the others. Leave it out, or set visible-devices under "
-                    f"[tool.modtests.backends.{self.backend.name}]."
+                    f"--devices cannot choose among {name} devices: no variable hides the others. "
+                    f"Leave it out, or set visible-devices under [tool.modtests.backends.{name}]."
                 )
             return ()
-        mask = [entry.strip() for entry in environ.get(variable, "").split(",") if entry.strip()]
-        seen = mask or [str(ordinal) for ordinal in range(max(1, self.device_count))]
-        return tuple(dict.fromkeys(seen))
+        if not environ.get(variable, "unset").strip():
+            raise UsageError(f"{variable} is empty, which hides every {name} device. Unset it.")
+        seen = self._seen(environ)
+        asked = tuple(dict.fromkeys(self.devices)) or tuple(str(n) for n in range(len(seen)))
+        if all(entry.isdecimal() and int(entry) < len(seen) for entry in asked):
+            return tuple(dict.fromkeys(seen[int(entry)] for entry in asked))
+        # Without a mask, only the driver can tell whether a UUID names a device.
+        unverifiable = not self._mask(environ) and (
+            self._simulated or not any(entry.isdecimal() for entry in asked)
+        )
+        if unverifiable or set(asked) <= set(seen):
+            return asked
+        raise UsageError(
+            f"--devices {','.join(asked)} is not among the {name} devices that this runner sees "
+            f"({variable}={','.join(seen)}). Give positions from 0 to {len(seen) - 1}, or UUIDs."
+        )
+
+    def thread_limits(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """Shares the cores among the workers' thread pools, unless the user has sized one."""
+        if any(environ.get(variable) for variable in _THREAD_VARIABLES):
+            share = next(environ[name] for name in _THREAD_VARIABLES if environ.get(name))
+        else:
+            share = str(max(1, usable_cores() // self.worker_count()))
+        return {name: environ.get(name) or share for name in _THREAD_VARIABLES}
+
+    @property
+    def _simulated(self) -> bool:
+        """A backend on the CPU has as many devices as it is told."""
+        return self.backend.device == "cpu"
+
+    def _mask(self, environ: Mapping[str, str]) -> list[str]:
+        variable = self.backend.visible_devices or ""
+        mask = environ.get(variable) or environ.get(_OUTRANKS.get(variable, variable), "")
+        return list(dict.fromkeys(filter(None, map(str.strip, mask.split(",")))))
+
+    def _seen(self, environ: Mapping[str, str]) -> list[str]:
+        count = max(1, self.device_count)
+        mask = self._mask(environ)
+        if not mask:
+            return [str(ordinal) for ordinal in range(count)]
+        return mask if self._simulated else mask[:count]  # An invalid entry ends the list.
 
 
-def usable_cores() -> int:
-    """The cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_cores(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
+    """The cores that this process may run on, within a container's CPU quota."""
+    process = psutil.Process()
+    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    try:
+        quota, period = map(int, quota_file.read_bytes().split())
+    except (OSError, ValueError):  # There is no cgroup, or its quota is `max`.
+        return cores
+    return min(cores, math.ceil(quota / period))

@@ -1,12 +1,32 @@
 """The one entry point: run a shard, or replays within it, into a folder."""
 
-from collections.abc import Sequence
+import contextlib
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from modtests_ci.records.journal import Environment
+from modtests_ci.errors import UsageError
+from modtests_ci.plugin.arguments import hash_seed
+from modtests_ci.records.formats import FORMAT
+from modtests_ci.records.journal import JOURNAL_FILE, Environment, Finished, Started
 from modtests_ci.records.plan import Plan
+from modtests_ci.run.books import Books
+from modtests_ci.run.job import Job
+from modtests_ci.run.launchers import CAN_FORK, Launchers, Orders
+from modtests_ci.run.recorder import Recorder
 from modtests_ci.run.replay import Replay
 from modtests_ci.run.resources import Resources
+from modtests_ci.run.supervisor import Supervisor
+from modtests_ci.run.wire import Hub
+
+LOG_FILE = "pytest.log"
 
 
 def run_shard(
@@ -27,4 +47,63 @@ def run_shard(
     Raises `UsageError`, after ending the journal, if pytest refuses its arguments or a worker
     lacks its device.
     """
-    raise NotImplementedError
+    shard = plan.shard(shard_id)
+    workers, devices = resources.worker_count(), resources.mask_entries(os.environ)
+    host = environment.host or socket.gethostname()
+    job = Job(plan, shard, workers, devices, host, folder / LOG_FILE, resume, replays)
+    started = Started(
+        FORMAT, plan.id, shard.id, uuid.uuid4().hex, time.time(), job_attempt, workers, environment
+    )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (
+            _interruptions() as interrupt,
+            contextlib.closing(Recorder(folder / JOURNAL_FILE, started, resume=resume)) as recorder,
+        ):
+            books = Books(job, recorder, sys.stderr if progress else None)
+            cut_short = True
+            try:
+                _supervise(job, books, resources, interrupt)
+                cut_short = interrupt.is_set()
+            finally:
+                recorder.write(Finished(time.time(), cut_short))
+    except OSError as error:
+        raise UsageError(
+            f"Cannot run shard {shard.id} into {folder}: {error}. Make room or fix the "
+            f"permissions; `modtests shard {shard.id} --resume` then runs what is left."
+        ) from None
+    return cut_short
+
+
+def _supervise(job: Job, books: Books, resources: Resources, interrupt: threading.Event) -> None:
+    if not job.resume:
+        job.log.write_bytes(b"")
+    # A run inside another suite's xdist worker is not itself one.
+    environ = {name: text for name, text in os.environ.items() if "PYTEST_XDIST_WORKER" not in name}
+    environ |= hash_seed(job.plan.seed) | resources.thread_limits(environ)
+    environ["PYTHONUNBUFFERED"] = "1"
+    with tempfile.TemporaryDirectory(prefix="modtests-", ignore_cleanup_errors=True) as scratch:
+        hub = Hub(Path(scratch, "supervisor"))
+        cold = resources.cold or not CAN_FORK
+        orders = Orders(hub.address, scratch, cold, job.plan.preload)
+        launchers = Launchers(hub, orders, environ, resources.backend.visible_devices, job.log)
+        try:
+            Supervisor(job, books, hub, launchers, Path(scratch)).run(interrupt)
+        finally:
+            hub.close()
+            launchers.close()
+            books.progress.close()
+    with job.log.open("a", encoding="utf-8") as log:
+        log.write(f"\n{books.progress.line()}\n")
+
+
+@contextlib.contextmanager
+def _interruptions() -> Iterator[threading.Event]:
+    """SIGINT and SIGTERM only set the event, so a second one cannot cut the shutdown short."""
+    event = threading.Event()
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                before = signal.signal(number, lambda *_: event.set())
+                stack.callback(signal.signal, number, before)
+        yield event

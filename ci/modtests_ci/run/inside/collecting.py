@@ -1,0 +1,56 @@
+"""A worker's collection, as the supervisor is to know it."""
+
+import pytest
+
+from modtests_ci.plugin.collection import describe_failure
+from modtests_ci.plugin.entry import devices_needed
+from modtests_ci.plugin.identity import axes_of, group_of, id_of
+from modtests_ci.run.inside.session import Session, as_text
+from modtests_ci.run.messages import Busy, Found, Trouble
+
+DIST = pytest.StashKey[str]()
+"""The `--dist` that the user gave, which xdist erases in a worker."""
+
+FOUND = pytest.StashKey[tuple[Found, dict[str, pytest.Item]]]()
+
+
+class Collecting:
+    def __init__(self, session: Session) -> None:
+        self._link, self._describe = session.link, session.brief.describe
+        self._skipped: dict[str, str] = {}
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.File | pytest.Directory):
+            file = id_of(collector)
+            self._link.send(Busy(f"importing {file}", file))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._link.send(Trouble(describe_failure(report)))
+        elif report.skipped and isinstance(report.longrepr, tuple):
+            reason = report.longrepr[2].removeprefix("Skipped: ")
+            self._skipped[as_text(report.nodeid)] = as_text(reason)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self) -> None:
+        self._link.send(Busy("running the collection hooks"))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        items = {id_of(item): item for item in session.items}
+        found = Found(list(items), {}, {}, {}, self._skipped)
+        if self._describe:
+            _describe(found, items, session.config)
+        session.stash[FOUND] = found, items
+
+
+def _describe(found: Found, items: dict[str, pytest.Item], config: pytest.Config) -> None:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(config.option, "dist", config.stash[DIST])
+        for test, item in items.items():
+            if axes := axes_of(item):
+                found.axes[test] = axes
+            if (needed := devices_needed(item)) > 1:
+                found.devices_needed[test] = needed
+            if (group := group_of(item)) is not None:
+                found.groups[test] = as_text(group)

@@ -1,0 +1,35 @@
+"""Whether a worker's device is still of use after a test."""
+
+import re
+from collections.abc import Generator
+
+import pytest
+
+from modtests_ci.backends import Backend
+
+# CUDA's and HIP's errors that last until the process ends. A suite may use a GPU of its own
+# accord under the cpu backend, where nothing synchronises.
+_STICKY = re.compile(
+    r"(CUDA|HIP) error: .*(illegal memory access|launch timed out|device-side assert triggered"
+    r"|hardware stack error|illegal instruction|misaligned address|address space"
+    r"|invalid program counter|unspecified launch failure)"
+)
+
+
+def is_sticky(headline: str) -> bool:
+    return _STICKY.search(headline) is not None
+
+
+class Synchronizing:
+    """Makes an error of queued work part of the test that queued it, so that xfail covers it."""
+
+    def __init__(self, config: pytest.Config, backend: Backend) -> None:
+        self._config, self._backend = config, backend
+
+    def synchronize(self) -> None:
+        self._config.hook.pytest_modtests_synchronize(backend=self._backend)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Generator[None]:
+        yield
+        self.synchronize()

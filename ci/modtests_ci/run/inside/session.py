@@ -1,0 +1,152 @@
+"""What controller and workers share: options that would derail a shard, and its own failures."""
+
+import atexit
+import contextlib
+import os
+import sys
+import traceback
+from collections.abc import Generator
+from typing import NoReturn
+
+import pytest
+
+from modtests_ci.run.messages import Brief, Ended, Refused, Trouble
+from modtests_ci.run.stacks import reclaim_fault_handler
+from modtests_ci.run.wire import Link
+
+_exit = os._exit
+
+# By the name under which pytest stores it: the option, and the value that turns it off.
+_IGNORED = {
+    "maxfail": ("-x, --maxfail", 0),
+    "xmlpath": ("--junitxml", None),
+    "usepdb": ("--pdb", False),
+    "trace": ("--trace", False),
+    "stepwise": ("--stepwise", False),
+    "stepwise_skip": ("--stepwise-skip", False),
+    "stepwise_reset": ("--stepwise-reset", False),
+    "looponfail": ("--looponfail", False),
+}
+
+
+class _Untouched(int):
+    """An exit status that no hook has assigned."""
+
+
+class Session:
+    """A plugin that takes charge of one `pytest.main`, and tells the supervisor how it went."""
+
+    def __init__(self, link: Link, brief: Brief) -> None:
+        self.link, self.brief = link, brief
+        self.ignored_options: list[str] = []
+        self._failures_of_tests: int | None = None
+        self._failed_by_hook = False
+        self._session: pytest.Session | None = None
+
+    def run(self, *plugins: object) -> None:
+        sys.argv[1:] = self.brief.arguments
+        try:
+            pytest.main(self.brief.arguments, plugins=[self, *plugins])
+        except BaseException as error:
+            self.complain("pytest failed outside the tests", error)
+        self.link.send(Ended(self._failed_by_hook))
+
+    def complain(self, what: str, error: BaseException) -> None:
+        text = "".join(traceback.format_exception(error))
+        self.link.send(Trouble(as_text(f"{what}: {headline_of(error)}\n\n{text}")))
+
+    def tests_are_over(self, session: pytest.Session) -> None:
+        """Whatever adds to the session's failures from here on is no test."""
+        self._failures_of_tests = session.testsfailed
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_parse(self) -> Generator[None, pytest.Config, pytest.Config]:
+        try:
+            return (yield)
+        except pytest.UsageError as error:
+            self._refuse(error)
+            raise
+        except Exception as error:
+            self.complain("Cannot load conftest.py or a plugin", error.__cause__ or error)
+            raise pytest.UsageError(error) from None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
+        """pytest-cov reads its options this early."""
+        early = early_config.known_args_namespace
+        early.dist = "load"
+        if self.brief.replaying:
+            early.cov_source = []  # A replay must not replace the run's coverage, or fail by it.
+        elif self.brief.resuming or "PYTEST_XDIST_WORKER" in os.environ:
+            early.cov_append = True  # Or it erases what earlier workers have saved.
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        option = config.option
+        for name, (spelling, off) in _IGNORED.items():
+            if getattr(option, name, off):
+                setattr(option, name, off)
+                self.ignored_options.append(spelling)
+        option.numprocesses, option.tx, option.px, option.color = None, [], [], "no"
+        if getattr(option, "randomly_seed", None) == "default":
+            option.randomly_seed = self.brief.seed  # pytest-randomly's default is the time.
+        try:
+            if option.collectonly or not config.pluginmanager.has_plugin("xdist"):
+                raise pytest.UsageError("Workers cannot run with --collect-only or -p no:xdist.")
+            return (yield)
+        except pytest.UsageError as error:
+            self._refuse(error)
+            raise
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> Generator[None]:
+        self._session = session
+        reclaim_fault_handler()
+        return (yield)
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.complain("pytest failed outside the tests", excinfo.value)
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.complain("pytest was stopped outside the tests", excinfo.value)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
+        """A flaky test makes the status a failure too, so ask who set it, not what it is."""
+        added = self._failures_of_tests not in (None, session.testsfailed)
+        session.exitstatus = _Untouched(session.exitstatus)
+        try:
+            return (yield)
+        except pytest.exit.Exception as error:
+            added |= bool(error.returncode)
+            raise
+        finally:
+            assigned = not isinstance(session.exitstatus, _Untouched)
+            self._failed_by_hook = added or (assigned and session.exitstatus != 0)
+
+    def _refuse(self, error: pytest.UsageError) -> None:
+        message = as_text("\n".join(map(str, error.args)))
+        # After a collection error, pytest also objects to each argument that names that file.
+        broken = self._session is not None and self._session.testsfailed
+        self.link.send(Trouble(message) if broken else Refused(message))
+
+
+def headline_of(error: BaseException) -> str:
+    return pytest.ExceptionInfo.from_exception(error).exconly().partition("\n")[0]
+
+
+def as_text(text: str) -> str:
+    """Without lone surrogates, which cannot be written as UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def leave(status: int) -> NoReturn:
+    """Ends as Python does, but waits for no stray thread and unloads no module."""
+    try:
+        atexit._run_exitfuncs()
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+    finally:
+        _exit(status)

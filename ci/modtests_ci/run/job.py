@@ -1,0 +1,41 @@
+"""Everything that is fixed about one execution of a shard."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from modtests_ci.plugin.arguments import pytest_arguments
+from modtests_ci.records.plan import Plan, Shard
+from modtests_ci.run.messages import Brief
+from modtests_ci.run.replay import Replay
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    plan: Plan
+    shard: Shard
+    workers: int
+    devices: tuple[str, ...]
+    """Entries of the visibility mask; none for a backend without one."""
+    host: str
+    log: Path
+    resume: bool
+    replays: Sequence[Replay]
+
+    def brief(self, *, left_out: Collection[str], describe: bool) -> Brief:
+        """`left_out` are the files whose import has killed or hung a worker."""
+        plan = self.plan
+        files = (*plan.selection.left_out, *sorted(left_out))
+        selection = msgspec.structs.replace(plan.selection, left_out=files)
+        return Brief(
+            # -p holds against `-p no:xdist` in addopts.
+            arguments=["-p", "xdist", *pytest_arguments(selection, self.shard.backend, plan.seed)],
+            seed=plan.seed,
+            workers=self.workers,
+            timeout=plan.timeout,
+            describe=describe,
+            replaying=bool(self.replays),
+            resuming=self.resume,
+        )
