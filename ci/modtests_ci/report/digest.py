@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from modtests_ci.records.journal import Attempt
-from modtests_ci.records.summary import Group, Result, ShardRun, Summary
+from modtests_ci.records.summary import Group, Outcome, Result, ShardRun, Summary
 from modtests_ci.report.wording import (
     SIMULATED,
     duration,
@@ -64,6 +64,8 @@ class Grid:
 class Digest:
     summary: Summary
     counts: Mapping[str, int]
+    errors: str
+    """How many there are outside the tests, in words; empty for none."""
     context: str
     """The commit and the seed."""
     caveats: Sequence[str]
@@ -91,6 +93,9 @@ def digest_of(summary: Summary) -> Digest:
     return Digest(
         summary=summary,
         counts=msgspec.structs.asdict(summary.counts),
+        errors=f"{plural(len(summary.errors), 'error')} outside the tests"
+        if summary.errors
+        else "",
         context=_context(summary),
         caveats=_caveats(summary, {backend for backend, *_ in tallies}),
         novelty=_novelty(notable["failed"]),
@@ -146,7 +151,10 @@ def _novelty(failed: Sequence[Result]) -> str:
     if set(counts) == {""}:
         return "Unknown: there is no history to compare these failures with."
     answer = "Likely" if counts["new"] else "Unknown" if counts[""] else "Unlikely"
-    return f"{answer}: of {plural(len(failed), 'failure')}, {_statuses(counts)}."
+    if len(counts) == 1:
+        subject = "the failure is" if len(failed) == 1 else f"all {len(failed):,} failures are"
+        return f"{answer}: {subject} {_STATUSES[_status(failed[0])]}."
+    return f"{answer}: of {len(failed):,} failures, {_statuses(counts)}."
 
 
 def _failure(number: int, group: Group, tests: Sequence[Result]) -> Failure:
@@ -175,7 +183,7 @@ def _gaps(missing: Sequence[Result]) -> list[Gap]:
     return sorted(gaps, key=lambda gap: -len(gap.tests))
 
 
-def _grid(tallies: Mapping[tuple[str, str, str, str], int]) -> Grid:
+def _grid(tallies: Mapping[tuple[str, str, str, Outcome], int]) -> Grid:
     cells: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
     for (backend, variant, dtype, outcome), count in tallies.items():
         cells[environment_label(backend, variant), dtype][outcome] = count

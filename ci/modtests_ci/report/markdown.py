@@ -19,12 +19,15 @@ from modtests_ci.report.blocks import (
 )
 from modtests_ci.report.digest import Digest, digest_of
 from modtests_ci.report.text import clip, inert_command, one_line, printable
+from modtests_ci.report.wording import plural
 
 SIZE_LIMIT = 2**20 - 1024
 """In bytes. GitHub drops a step summary of more than 1 MiB, and does not fail the step."""
 
 _ENTRIES = 50
-_CUT_NOTICE_SIZE = 200
+_OPEN_ENTRIES = 5
+# For a section's heading, its fold, and the line on what is left out.
+_SECTION_FRAME_SIZE = 250
 _SIGNS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️"}
 _LOUD = frozenset({"strong", "new", "caveat", "failed", "missing", "incomplete", "flaky"})
 # Besides Markdown's own: HTML, entities, tables, maths, references, emoji and bare links.
@@ -46,7 +49,7 @@ def markdown(digest: Digest, size: int) -> bytes:
 
     sections = outline.sections(digest, _ENTRIES)
     entries = [[_paragraphs([*map(_block, entry)]) for entry in each.entries] for each in sections]
-    room = size - len(head) - _CUT_NOTICE_SIZE * len(sections)
+    room = size - len(head) - _SECTION_FRAME_SIZE * len(sections)
     shares = _share([sum(map(len, each)) for each in entries], room)
     return head + b"".join(map(_section, sections, entries, shares))
 
@@ -66,9 +69,17 @@ def _section(section: Section, entries: Sequence[bytes], room: int) -> bytes:
         if len(entry) <= room:
             shown.append(entry)
             room -= len(entry)
+    text = _paragraphs([f"### {section.title}"]) + b"".join(shown[:_OPEN_ENTRIES])
+    if rest := shown[_OPEN_ENTRIES:]:
+        title = plural(len(rest), f"more {section.noun}")
+        text += _paragraphs([_fold(title, b"".join(rest).decode().rstrip())])
     if len(shown) < section.total:
-        shown.append(_paragraphs([f"_{section.left_out(len(shown))}. See report.html._"]))
-    return _paragraphs([f"### {section.title}"]) + b"".join(shown)
+        text += _paragraphs([f"_{section.left_out(len(shown))}. See report.html._"])
+    return text
+
+
+def _fold(title: str, body: str) -> str:
+    return body and f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
 def _paragraphs(paragraphs: Sequence[str]) -> bytes:
@@ -88,8 +99,7 @@ def _block(block: Block) -> str:
             cells += [[*map(_spans, row)] for row in rows]
             return "\n".join(f"| {' | '.join(row)} |" for row in cells)
         case Folded(title, blocks):
-            body = "\n\n".join(map(_block, blocks))
-            return body and f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
+            return _fold(title, "\n\n".join(map(_block, blocks)))
 
 
 def _spans(spans: Spans) -> str:

@@ -41,8 +41,12 @@ _SHARD_LINES = 8
 
 def totals(digest: Digest) -> Spans:
     """As in `120 tests: 3 failed, 117 passed`."""
-    total = [Span(plural(digest.counts["total"], "test"))]
-    return [*total, Span(": "), *_tally(digest.counts)] if digest.counts["total"] else total
+    spans = [Span(plural(digest.counts["total"], "test"))]
+    if digest.counts["total"]:
+        spans += [Span(": "), *_tally(digest.counts)]
+    if digest.errors:
+        spans += [Span("; "), Span(digest.errors, digest.summary.verdict)]
+    return spans
 
 
 def preamble(digest: Digest) -> Iterator[Line]:
@@ -85,7 +89,7 @@ def shards(digest: Digest) -> Iterator[Section]:
             entries.append([_line(label, Span(f" {', '.join(names)}."))])
     header = ["Shard", "State", "Tests", "Planned", "Took", "Workers", "Ran on"]
     entries.append([Folded("Each shard", [Table(header, [*map(_shard_row, runs)])])])
-    yield Section("Shards", entries, len(entries), "entry")
+    yield Section("Shards", entries, len(entries), "item")
 
 
 def _results(digest: Digest) -> Iterator[Section]:
@@ -124,9 +128,9 @@ def _named(test: Result, *remarks: str) -> Line:
     )
 
 
-def _evidence(test: Result) -> Iterator[Block]:
+def _evidence(test: Result, title: str = "") -> Iterator[Block]:
     failure = last_failure(test)
-    if failure.headline.strip():
+    if not title.endswith(failure.headline.strip()):
         yield _line(Span(failure.headline.strip(), "error"))
     if test.explanation:
         yield _line(Span(f"It {explanation_phrase(test.explanation)}."))
@@ -147,8 +151,8 @@ def _failure(failure: Failure, tests: Sequence[Result]) -> Entry:
     history = Span(failure.history, "new" if failure.new else "known")
     blocks = [
         _line(Span(failure.group.title, "strong"), Span(failure.history and " "), history),
-        _named(failure.example),
-        *_evidence(failure.example),
+        _named(failure.example, failure.example.reason),
+        *_evidence(failure.example, failure.group.title),
     ]
     if len(failure.members) > 1:
         first = [tests[index] for index in failure.members[:_MEMBERS]]
@@ -184,7 +188,7 @@ def _gap(gap: Gap) -> Entry:
 def _flaky(test: Result) -> Entry:
     failed = sum(attempt.failed for attempt in test.attempts)
     now = f"failed {failed} of {plural(len(test.attempts), 'attempt')}" if failed else ""
-    known = test.past and test.past.flaky_runs and f"flaky before in {flake_rate(test.past)}"
+    known = test.past and test.past.flaky_runs and f"flaky in {flake_rate(test.past)}"
     return [_named(test, now, known or ""), *_evidence(test)]
 
 

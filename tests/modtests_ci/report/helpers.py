@@ -63,7 +63,7 @@ def summary_of(*tests, **fields):
             causes[test.attempts[-1].headline].append(index)
     groups = tuple(
         Group(
-            f"{len(members)} failures: {cause}",
+            f"{len(members)} failures: {cause.partition(':')[0]}",
             tuple(tests[i].id for i in members),
             cause,
             (*members,),

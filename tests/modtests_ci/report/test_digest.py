@@ -22,7 +22,8 @@ def failing(*pasts, message="E"):
         ([], ""),
         ([None], "Unknown: there is no history to compare these failures with."),
         ([OLD, NEW], "Likely: of 2 failures, 1 new, 1 already failing on the default branch."),
-        ([FLAKY], "Unlikely: of 1 failure, 1 known to be flaky."),
+        ([FLAKY], "Unlikely: the failure is known to be flaky."),
+        ([NEW, NEW], "Likely: all 2 failures are new."),
         ([FLAKY, None], "Unknown: of 2 failures, 1 known to be flaky, 1 without history."),
     ],
 )

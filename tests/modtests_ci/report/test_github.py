@@ -43,7 +43,7 @@ def test_outputs_and_the_step_summary_are_appended(publish, tmp_path):
 def test_an_annotation_carries_the_group_its_history_and_its_command(publish):
     summary = matrix_summary()
     (severity, title, message), *others = publish(summary)
-    assert (severity, title) == ("error", "10 failures: Conv1dAssertionError: off by 0.31 [new]")
+    assert (severity, title) == ("error", "10 failures: Conv1dAssertionError [new]")
     assert f"\nReproduce: {summary.tests[summary.groups[1].members[0]].command}\n" in message
     assert [each[0] for each in others] == ["error", "error", "warning"]
 

@@ -35,7 +35,7 @@ def test_the_top_answers_what_broke_whether_it_is_new_and_how_to_reproduce_it():
     top = "".join(each.text_content() for each in rendered(matrix_summary())[:9])
     assert top.startswith("❌ modtests: failed600 tests: 30 failed, 1 missing, 1 flaky")
     assert "Is it your change? Likely: of 30 failures, 10 new" in top
-    assert "10 failures: Conv1dAssertionError: off by 0.31 [new]" in top
+    assert "10 failures: Conv1dAssertionError [new]" in top
     assert "modtests rerun --test 'modtests/suites/test_modules.py::test_module[Conv1d-" in top
 
 
@@ -77,7 +77,10 @@ def test_too_much_is_cut_by_bytes_with_the_totals_first_and_every_section_kept()
     summary = summary_of(*tests, errors=(Error("", "\n".join([wide] * 99)),) * 80)
     assert 2**19 < len(source(summary)) < 2**20
     page = rendered(summary)
-    assert page[1].text_content() == "2,402 tests: 2,400 failed, 1 missing, 1 flaky"
+    assert (
+        page[1].text_content()
+        == "2,402 tests: 2,400 failed, 1 missing, 1 flaky; 80 errors outside the tests"
+    )
     titles = [heading.text for heading in page.findall("h3")]
     assert titles == ["Failures", "Errors outside the tests", "Missing", "Flaky"]
     shown = sum(each.text == "The 40 tests" for each in page.iter("summary"))

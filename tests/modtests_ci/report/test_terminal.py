@@ -48,7 +48,7 @@ def test_a_red_run_says_what_broke_whether_it_is_new_and_how_to_reproduce_it():
     assert lines[1].startswith("Is it your change? Likely: of 30 failures, 10 new")
     assert lines[4:9] == [
         "Failures",
-        "  10 failures: Conv1dAssertionError: off by 0.31 [new]",
+        "  10 failures: Conv1dAssertionError [new]",
         f"    {example.id} on sim (simulated)",
         "    Conv1dAssertionError: off by 0.31",
         f"    {example.command}",

@@ -8,8 +8,6 @@ import base64
 import zlib
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from modtests_ci.records.summary import Result
 from modtests_ci.report.digest import Digest
 from modtests_ci.report.summary_json import to_json
@@ -18,6 +16,8 @@ from modtests_ci.report.wording import OUTCOMES, explanation_phrase, past_phrase
 
 _SLICE = 2_000
 _HEADLINE_LIMIT = 200
+# Such a test has no message, so its record is packed as it is, which is much quicker.
+_TERSE = ("passed", "missing")
 
 
 def packed_records(digest: Digest) -> Iterator[tuple[str, str]]:
@@ -33,27 +33,39 @@ def packed_records(digest: Digest) -> Iterator[tuple[str, str]]:
     }
     yield "run", _pack(run)
     for start in range(0, len(summary.tests), _SLICE):
-        tests = list(summary.tests[start : start + _SLICE])
-        details = {}
-        for index, test in enumerate(tests):
-            if test.outcome != "passed" and test.attempts:
-                tests[index], details[index] = _brief(test), _details(test)
-        yield "tests", _pack(tests)
-        yield "details", _pack(details)
+        tests = summary.tests[start : start + _SLICE]
+        yield "tests", _pack([test if test.outcome in _TERSE else _brief(test) for test in tests])
+        yield (
+            "details",
+            _pack([None if test.outcome in _TERSE else _details(test) for test in tests]),
+        )
 
 
-def _brief(test: Result) -> Result:
-    attempts = tuple(
-        replace(attempt, message=clip(attempt.headline, _HEADLINE_LIMIT))
-        for attempt in test.attempts
-    )
-    return replace(test, attempts=attempts, command="", explanation=None)
+def _brief(test: Result) -> dict[str, object]:
+    """The fields that the list, the heat map and the timeline use."""
+    telling = next((each for each in reversed(test.attempts) if each.message), None)
+    return {
+        "id": test.id,
+        "backend": test.backend,
+        "variant": test.variant,
+        "shard": test.shard,
+        "outcome": test.outcome,
+        "axes": test.axes,
+        "attempts": [
+            {"outcome": a.outcome, "seconds": a.seconds, "worker": a.worker, "started": a.started}
+            for a in test.attempts
+        ],
+        "reason": test.reason,
+        "headline": clip(telling.headline, _HEADLINE_LIMIT) if telling else "",
+        "history": test.past and test.past.status,
+        "recent": test.past and test.past.recent,
+    }
 
 
 def _details(test: Result) -> dict[str, object]:
     cause = test.explanation
     return {
-        "messages": [attempt.message for attempt in test.attempts],
+        "attempts": test.attempts,
         "command": inert_command(test.command),
         "history": test.past and past_phrase(test.past),
         "cause": cause and f"It {explanation_phrase(cause)}. {cause.evidence}",

@@ -1,7 +1,7 @@
 // One test, down to each attempt's traceback.
 
 function facts(test, details) {
-  const history = details.history && [details.history, " ", strip(test.past.recent ?? "")];
+  const history = details.history && [details.history, " ", strip(test.recent)];
   const rows = [
     ["backend", test.backend && test.environment],
     ["shard", test.shard],
@@ -19,7 +19,7 @@ function commandBox(command) {
   return el("div", { class: "command" }, code, copyButton(code));
 }
 
-function attemptView(attempt, index, message) {
+function attemptView(attempt, index) {
   const where = [
     duration(attempt.seconds),
     attempt.host,
@@ -29,7 +29,7 @@ function attemptView(attempt, index, message) {
   const note = el("small", {}, where.filter(Boolean).join(" · "));
   return [
     el("h3", {}, mark(outcomeOf(attempt)), ` Attempt ${index + 1}: ${attempt.outcome} `, note),
-    message && el("pre", {}, message),
+    attempt.message && el("pre", {}, attempt.message),
   ];
 }
 
@@ -47,7 +47,7 @@ async function drawDetail(view) {
     el("h2", {}, test.id),
     details.command && commandBox(details.command),
     facts(test, details),
-    test.attempts.map((each, i) => attemptView(each, i, details.messages?.[i] ?? each.message)),
+    (details.attempts ?? test.attempts).map(attemptView),
   );
   $("#detail").replaceChildren(content);
   $("#detail").showModal();

@@ -10,7 +10,7 @@ const ORDERS = new Map([
 ]);
 
 function testRow(test) {
-  const isNew = test.outcome === "failed" && test.past?.status === "new";
+  const isNew = test.outcome === "failed" && test.history === "new";
   return el(
     "tr",
     {},
@@ -19,10 +19,10 @@ function testRow(test) {
       "td",
       {},
       el("a", { class: "code", href: linkToTest(test) }, test.id.slice(0, 1000) || "(no name)"),
-      el("p", { class: "quiet" }, headlineOf(test)),
+      el("p", { class: "quiet" }, test.headline || test.reason),
     ),
     el("td", {}, test.backend && test.environment),
-    el("td", {}, test.past?.recent && strip(test.past.recent)),
+    el("td", {}, test.recent && strip(test.recent)),
     el("td", { class: "quiet" }, test.attempts.length && duration(secondsOf(test))),
   );
 }

@@ -24,7 +24,7 @@ tests.forEach((test, index) => {
   test.environment = labels.get(test.backend).get(test.variant);
 });
 
-/** Whole messages, the command and the phrases. Tests that simply passed have none. */
+/** Whole attempts, the command and the phrases. Passed and missing tests have none. */
 async function detailsOf(test) {
   const slice = await unpack(slices("details")[Math.floor(test.index / run.slice)]);
   return slice[test.index % run.slice] ?? {};
@@ -33,7 +33,6 @@ async function detailsOf(test) {
 const FAILURES = new Set(["failed", "error", "crashed", "timeout"]);
 const outcomeOf = (attempt) => (FAILURES.has(attempt.outcome) ? "failed" : attempt.outcome);
 const secondsOf = (test) => test.attempts.reduce((sum, attempt) => sum + attempt.seconds, 0);
-const headlineOf = (test) => test.attempts.findLast((each) => each.message)?.message ?? test.reason;
 
 /** Counts of tests, by the rank of their outcome. */
 const newTally = () => run.outcomes.map(() => 0);

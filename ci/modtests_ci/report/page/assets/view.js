@@ -3,7 +3,7 @@
 /** Each filter, and the value of a test that it is held against. */
 const FACETS = {
   outcome: (test) => test.outcome,
-  history: (test) => test.past?.status,
+  history: (test) => test.history,
   environment: (test) => test.environment,
   dtype: (test) => test.axes.dtype,
   module: (test) => test.axes.module,
@@ -49,9 +49,9 @@ function showList(view) {
 }
 
 function searchTextOf(test) {
-  const messages = test.attempts.map((attempt) => attempt.message);
-  const words = [test.id, test.environment, test.reason, ...Object.values(test.axes), ...messages];
-  return (test.searchText ??= words.join("\n").toLowerCase());
+  const { id, environment, reason, headline, axes } = test;
+  test.searchText ??= [id, environment, reason, headline, ...Object.values(axes)].join("\n").toLowerCase();
+  return test.searchText;
 }
 
 function testsIn(view) {
