@@ -37,6 +37,16 @@ def _add_suites(config: pytest.Config) -> None:
     config.args_source = config.ArgsSource.ARGS
 
 
+def pytest_pycollect_makeitem(
+    collector: pytest.Module | pytest.Class, name: str, obj: object
+) -> list[pytest.Item] | None:
+    collect = sys.modules.get("modtests.collect")  # Only a file that has a suite imports it.
+    if collect and isinstance(obj, collect.Suite) and collector.funcnamefilter(name):
+        items: list[pytest.Item] = obj.items(collector, name)
+        return items
+    return None
+
+
 class _KeptSimulation:
     """Keeps one simulation open from one sim cell to the next, and for no other test.
 
@@ -79,8 +89,6 @@ def pytest_modtests_seed(seed: int) -> None:
 
 
 def pytest_modtests_synchronize(backend: Backend) -> None:
-    if backend.device in ("cpu", "sim"):
-        return
     runtime = getattr(sys.modules.get("torch"), backend.device, None)
     if synchronize := getattr(runtime, "synchronize", None):
         synchronize()

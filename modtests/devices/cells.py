@@ -14,7 +14,7 @@ from modtests.devices.presence import DeviceAbsent, is_present
 from modtests.devices.selection import backends_for
 from modtests_ci.backends import Backend
 from modtests_ci.errors import UsageError
-from modtests_ci.plugin.identity import AXES_MARK, axes_of, seed_of
+from modtests_ci.plugin.identity import AXES_MARK, axes_of, seed_test
 from modtests_ci.plugin.options import project, requested_backends
 
 MATRIX_MARK = "mt_matrix"
@@ -103,7 +103,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         item.callspec.params["device"] = in_use.enter_context(use(item.stash[_BACKEND]))
     except DeviceAbsent as absence:
         raise _skip(str(absence)) from None
-    item.config.hook.pytest_modtests_seed(seed=seed_of(item))
+    seed_test(item)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import torch
 
-from modtests.devices.dtypes import dtype_name
+from modtests.devices.dtypes import COMPLEX, FLOATS, INTEGERS, dtype_name
 from modtests_ci.backends import Backend
 
 HALVES = (torch.float16, torch.bfloat16)
+BOOL = (torch.bool,)
 
 MISSING_DTYPES = {"mps": (torch.float64, torch.complex128)}
 """By device type: the dtypes in which no tensor can be made. They get no cells."""
@@ -19,7 +20,7 @@ MISSING_DTYPES = {"mps": (torch.float64, torch.complex128)}
 @dataclass(frozen=True, slots=True)
 class MissingKernel:
     on: str
-    """A device type, or a backend's name. The rows of cpu hold for sim, which runs its kernels."""
+    """A device type, a backend's name, or `*`. sim runs the CPU's kernels, and shares its rows."""
     names: tuple[str, ...]
     """Modules, as on the `module` axis, or operations of the built-in suites."""
     dtypes: tuple[torch.dtype, ...]
@@ -32,6 +33,14 @@ MISSING_KERNELS = (
     MissingKernel("cpu", ("CTCLoss", "MultiLabelMarginLoss", "MultiMarginLoss"), HALVES),
     MissingKernel("cpu", ("AvgPool3d", "LPPool3d"), HALVES),
     MissingKernel("cuda", ("CTCLoss",), HALVES),
+    MissingKernel("*", ("arange",), (*BOOL, *COMPLEX)),
+    MissingKernel("*", ("linspace",), BOOL),
+    MissingKernel("*", ("pdist", "cdist"), (*BOOL, *INTEGERS, *COMPLEX), "only supports floating"),
+    MissingKernel("cpu", ("pdist", "cdist"), HALVES),
+    MissingKernel("cuda", ("pdist", "cdist"), HALVES),
+    MissingKernel("mps", ("pdist",), FLOATS, "not currently implemented for the MPS device"),
+    MissingKernel("cpu", ("matmul",), BOOL),
+    MissingKernel("cuda", ("matmul",), (*BOOL, *INTEGERS)),
 )
 
 
@@ -40,7 +49,7 @@ def has_dtype(backend: Backend, dtype: torch.dtype) -> bool:
 
 
 def missing_kernel(backend: Backend, name: str, dtype: torch.dtype) -> MissingKernel | None:
-    places = (backend.name, "cpu" if backend.device == "sim" else backend.device)
+    places = ("*", backend.name, "cpu" if backend.device == "sim" else backend.device)
     rows = (row for row in MISSING_KERNELS if row.on in places)
     return next((row for row in rows if name in row.names and dtype in row.dtypes), None)
 

@@ -32,6 +32,7 @@ _DEVICE_MODULE = types.SimpleNamespace(
     device=contextlib.nullcontext,
     synchronize=lambda device=None: None,
     # The simulated devices draw from the CPU's default generator.
+    manual_seed=torch.default_generator.manual_seed,
     get_rng_state=lambda device=None: torch.get_rng_state(),
     set_rng_state=lambda state, device=None: torch.set_rng_state(state),
 )

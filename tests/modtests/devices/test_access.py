@@ -1,0 +1,68 @@
+import contextlib
+import sys
+
+import pytest
+import torch
+
+from modtests.devices.access import second_device, use, without_tf32
+from modtests.devices.presence import DeviceAbsent
+from modtests_ci.backends import BUILT_IN, Backend
+
+
+def test_the_device_is_the_one_that_tensors_report():
+    for name, second in (("cpu", None), ("sim", torch.device("lazy:1"))):
+        with use(BUILT_IN[name]) as device:
+            assert torch.ones(1, device=device).device == device
+            assert second_device(BUILT_IN[name], device) == second
+
+
+def test_a_declared_backends_package_is_imported(project, monkeypatch):
+    project.write("a_vendor.py", "")
+    monkeypatch.syspath_prepend(project.path)
+    with use(Backend("mine", "cpu", imports="a_vendor")):
+        assert sys.modules.pop("a_vendor")
+
+
+def test_an_absent_backend_raises_on_entry(pretend):
+    pretend(0)
+    with pytest.raises(DeviceAbsent, match="nox -s cuda"), use(BUILT_IN["cuda"]):
+        pass
+
+
+def test_one_gpu_has_no_second(pretend):
+    for gpus, second in ((1, None), (2, torch.device("cuda:1"))):
+        pretend(gpus, cuda="13.0")
+        assert second_device(BUILT_IN["cuda"], torch.device("cuda:0")) == second
+
+
+def switches():
+    backends = torch.backends
+    found = [each.fp32_precision for each in (backends.cuda.matmul, backends.cudnn.conv)]
+    for each in (backends.cuda.matmul, backends.cudnn):
+        with contextlib.suppress(RuntimeError):
+            found.append(each.allow_tf32)
+    return found
+
+
+@pytest.mark.parametrize(
+    "turn_on",
+    [
+        lambda: None,
+        lambda: torch.set_float32_matmul_precision("high"),
+        lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", True),
+        lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
+    ],
+    ids=["default", "precision", "old switch", "new switch"],
+)
+def test_tf32_is_off_and_then_as_it_was(turn_on):
+    start = switches()
+    with contextlib.ExitStack() as cleanup:
+        for each in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
+            cleanup.callback(setattr, each, "fp32_precision", each.fp32_precision)
+        cleanup.callback(torch.set_float32_matmul_precision, "highest")
+        turn_on()
+        before = switches()
+        with without_tf32():
+            assert switches() == ["ieee", "ieee", False, False]
+        assert switches() == before
+    assert switches() == start
