@@ -23,7 +23,9 @@ from modtests.inputs import Maker, constant, normal, same_as
 WIDTH, HEADS, BATCH, QUERIES, KEYS = 6, 2, 2, 3, 4
 
 HINT_HIDES_ADDED_KEYS = Xfail(
-    "forward", "is_causal=True masks the keys that add_bias_kv and add_zero_attn append"
+    "forward",
+    "is_causal=True masks the keys that add_bias_kv and add_zero_attn append",
+    match="output.* differs",
 )
 
 

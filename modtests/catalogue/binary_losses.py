@@ -18,7 +18,9 @@ EMPTY = (0, 4)
 HUGE = normal(SHAPE, std=300)
 SHARES = probabilities(SHAPE)
 
-OVERFLOWS = Xfail("forward", "SoftMarginLoss overflows to inf where the loss is just -y * x")
+OVERFLOWS = Xfail(
+    "forward", "SoftMarginLoss overflows to inf where the loss is just -y * x", match="inf|nan"
+)
 
 
 def bce(m: State, x: Tensor, y: Tensor) -> Tensor:

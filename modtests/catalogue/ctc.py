@@ -21,7 +21,9 @@ from modtests.inputs import Maker, constant, literal, log_probabilities
 Lengths = Tensor | Sequence[int]
 
 ASSUMES_LOG_SOFTMAX = Xfail(
-    "forward", "CTCLoss returns the gradient for the logits in place of log_probs"
+    "forward",
+    "CTCLoss returns the gradient for the logits in place of log_probs",
+    match="the gradient of inputs.0. differs",
 )
 
 
@@ -83,7 +85,7 @@ def cases() -> Iterator[Case]:
     yield edge(loss, constant(logs), *too_long, reduction="none")
 
     peaked = Maker(lambda: (torch.randn(4, 3, 3).double() * 30).log_softmax(-1), "peaked (4, 3, 3)")
-    yield edge(loss, peaked, *padded[1:], reduction="none")
+    yield edge(loss, constant(peaked), *padded[1:], reduction="none")
     single = [log_probabilities((4, 3)), torch.tensor([2, 1]), torch.tensor(4), torch.tensor(2)]
     yield unbatched(loss, *single, reduction="none")
 

@@ -18,7 +18,9 @@ HUGE = normal(SHAPE, std=300)
 MISMATCH = "must match the size"
 
 CLAMP_UNSEEN = Xfail(
-    "forward", "CosineSimilarity's gradient ignores that a norm below eps is clamped"
+    "forward",
+    "CosineSimilarity's gradient ignores that a norm below eps is clamped",
+    match="the gradient of inputs.0. differs",
 )
 
 

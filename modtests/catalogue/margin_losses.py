@@ -1,23 +1,38 @@
 """Hinge losses: over classes, over pairs and over triplets."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case
+from modtests.case import Case, Xfail
 from modtests.catalogue._calls import given, unbatched
 from modtests.catalogue._formulas import positive_part
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced
-from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal
-from modtests.catalogue.distance import pairwise_distance, vector_norm
+from modtests.catalogue._variants import WITH_COMPLEX, edge, known_fault, refusal
+from modtests.catalogue.distance import pairwise_distance
 from modtests.engine.state import State
-from modtests.inputs import constant, ids, normal, positive, signs
+from modtests.engine.trial import Trial
+from modtests.inputs import Maker, constant, ids, normal, positive, signs
 
 SHAPE = (6, 4)
 EMPTY = (0, 4)
 HUGE = normal(SHAPE, std=300)
 MISMATCH = "must match the size"
+
+NORMS_OVERFLOW = Xfail(
+    "forward",
+    "CosineEmbeddingLoss multiplies squared norms, which overflows float16 from norms of 16",
+    dtype=torch.float16,
+    match="output differs",
+)
+UNINITIALISED = Xfail(
+    "writes_its_output",
+    "the sum over an empty batch is uninitialised memory",
+    backend=("cpu", "sim"),
+    match="should be 0",
+)
 
 
 def hinge_embedding(m: State, x: Tensor, y: Tensor) -> Tensor:
@@ -29,7 +44,9 @@ def margin_ranking(m: State, x1: Tensor, x2: Tensor, y: Tensor) -> Tensor:
 
 
 def cosine_embedding(m: State, x1: Tensor, x2: Tensor, y: Tensor) -> Tensor:
-    cosine = (x1 * x2).sum(-1) / (vector_norm(x1) * vector_norm(x2))
+    """The 1e-12 that guards against a zero vector is not documented, but float64 sees it."""
+    first, second = ((x * x).sum(-1) + 1e-12 for x in (x1, x2))
+    cosine = (x1 * x2).sum(-1) / (first.sqrt() * second.sqrt())
     apart = positive_part(cosine - m.option("margin", 0.0))
     return reduced(m, torch.where(y == 1, 1 - cosine, apart))
 
@@ -57,6 +74,24 @@ def triplet_margin(m: State, anchor: Tensor, near: Tensor, far: Tensor) -> Tenso
     return reduced(m, positive_part(distance(anchor, near) - apart + m.option("margin", 1.0)))
 
 
+def writes_its_output(trial: Trial) -> None:
+    """The sum of no losses is 0, even where fresh memory is not: this mode fills it with NaN."""
+    module, inputs = trial.build(), trial.inputs()
+    before = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode("warn")
+    try:
+        total = float(trial.call(module, inputs))
+    finally:
+        torch.set_deterministic_debug_mode(before)
+    assert total == 0, f"The sum over an empty batch is {total}, but should be 0."
+
+
+def _empty_batch(loss: Case, labels: Maker) -> Iterator[Case]:
+    yield edge(loss, EMPTY, labels, reduction="none")
+    summed = known_fault(given(loss, EMPTY, labels, reduction="sum"), UNINITIALISED)
+    yield replace(summed, checks=[writes_its_output], only=["writes_its_output"])
+
+
 def cases() -> Iterator[Case]:
     yield from _pairs()
     yield from _multi_margin()
@@ -80,10 +115,11 @@ def _pairs() -> Iterator[Case]:
     yield refusal(ranking, RuntimeError, "same dimension", SHAPE, (6,), signs((6,)))
 
     cosine = loss_case(nn.CosineEmbeddingLoss, cosine_embedding)
-    # torch adds 1e-12 under the root, which float64 would notice in vectors of unit size.
-    long = normal((8, 4), std=2)
-    yield from each_reduction(given(cosine, long, long, signs((8,)), margin=-0.5))
-    yield edge(cosine, long, long, signs((8,)), reduction="none")
+    pairs = ((8, 4), (8, 4), signs((8,)))
+    yield from each_reduction(given(cosine, *pairs, margin=-0.5))
+    yield edge(cosine, *pairs, reduction="none")
+    long = normal((8, 4), mean=100, std=30)
+    yield replace(edge(cosine, long, long, pairs[2], reduction="none"), xfail=[NORMS_OVERFLOW])
     yield edge(cosine, EMPTY, EMPTY, constant((0,)), reduction="sum")
     yield unbatched(cosine, (8,), (8,), signs(()), reduction="none")
     yield refusal(cosine, RuntimeError, "0D or 1D target", SHAPE, SHAPE, signs(SHAPE))
@@ -95,7 +131,7 @@ def _multi_margin() -> Iterator[Case]:
     yield from each_reduction(given(loss, SHAPE, labels, p=2, margin=0.5, weight=positive((4,))))
     yield edge(loss, HUGE, labels, reduction="none")
     yield edge(loss, SHAPE, labels, weight=positive((4,)))
-    yield edge(loss, EMPTY, ids((0,), 4), reduction="sum")
+    yield from _empty_batch(loss, ids((0,), 4))
     yield unbatched(loss, (4,), ids((), 4), reduction="none")
     yield refusal(loss, ValueError, "only p == 1 and p == 2", p=3)
 
@@ -106,7 +142,7 @@ def _multilabel_margin() -> Iterator[Case]:
     labels = torch.tensor([[3, 0, -1, 1], [2, -1, -1, -1], [-1, 0, 1, 2], [1, 2, 0, -1]])
     yield from each_reduction(given(loss, (4, 4), labels))
     yield edge(loss, normal((4, 4), std=300), labels, reduction="none")
-    yield edge(loss, EMPTY, ids(EMPTY, 4), reduction="sum")
+    yield from _empty_batch(loss, ids(EMPTY, 4))
     yield unbatched(loss, (4,), labels[0], reduction="none")
     yield refusal(loss, RuntimeError, "inconsistent target size", (4, 5), labels)
 

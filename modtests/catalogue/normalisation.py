@@ -15,8 +15,14 @@ from modtests.devices.dtypes import COMPLEX
 from modtests.engine.state import State
 from modtests.inputs import constant, normal
 
-WINDOW_KEEPS_FIRST = Xfail("forward", "CrossMapLRN2d never drops channel 0 from its sliding window")
-BACKWARD_SHIFTED = Xfail("forward", "CrossMapLRN2d's backward reads a window that is off by one")
+WINDOW_KEEPS_FIRST = Xfail(
+    "forward", "CrossMapLRN2d never drops channel 0 from its sliding window", match="output differs"
+)
+BACKWARD_SHIFTED = Xfail(
+    "forward",
+    "CrossMapLRN2d's backward reads a window that is off by one",
+    match="the gradient of inputs.0. differs",
+)
 VIEWS_ITS_INPUT = Xfail(
     ("non_contiguous_tensors"),
     "LocalResponseNorm calls view() on a 5-D input, which fails once that is permuted",

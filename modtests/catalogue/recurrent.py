@@ -14,6 +14,7 @@ from modtests.catalogue._calls import given, unbatched
 from modtests.catalogue._formulas import positive_part, project
 from modtests.catalogue._noise import dropout, dropout_cases
 from modtests.catalogue._variants import edge, refusal
+from modtests.catalogue.activations import logistic
 from modtests.devices.dtypes import COMPLEX
 from modtests.engine.state import State
 from modtests.inputs import normal, packed
@@ -34,13 +35,13 @@ def elman(m: State, from_input: Tensor, from_hidden: Tensor, memory: Memory) -> 
 
 def lstm(m: State, from_input: Tensor, from_hidden: Tensor, memory: Memory) -> Memory:
     i, f, g, o = (from_input + from_hidden).chunk(4, -1)
-    c = f.sigmoid() * memory[1] + i.sigmoid() * g.tanh()
-    return o.sigmoid() * c.tanh(), c
+    c = logistic(f) * memory[1] + logistic(i) * g.tanh()
+    return logistic(o) * c.tanh(), c
 
 
 def gru(m: State, from_input: Tensor, from_hidden: Tensor, memory: Memory) -> Memory:
     (xr, xz, xn), (hr, hz, hn) = from_input.chunk(3, -1), from_hidden.chunk(3, -1)
-    r, z = (xr + hr).sigmoid(), (xz + hz).sigmoid()
+    r, z = logistic(xr + hr), logistic(xz + hz)
     return ((1 - z) * (xn + r * hn).tanh() + z * memory[0],)
 
 

@@ -27,12 +27,27 @@ OPTIONS = {"activation": "gelu", "layer_norm_eps": 0.25, "norm_first": True}
 BOTH = ("train", "eval")
 NORM = Case(nn.LayerNorm, (WIDTH,), {"eps": 0.5})
 
+FAST_PATH = ("cpu", "cuda", "rocm", "xpu")
+"""The backends on which torch takes its fast path."""
+
 FLOAT_MASK_AS_BOOL = Xfail(
-    "forward", "the fast path reads every non-zero of a float mask as -inf", mode="eval"
+    "forward",
+    "the fast path reads every non-zero of a float mask as -inf",
+    match="Under no_grad",
+    backend=FAST_PATH,
+    mode="eval",
 )
-GELU_ALWAYS_EXACT = Xfail("forward", "the fast path ignores GELU's approximate='tanh'", mode="eval")
+GELU_ALWAYS_EXACT = Xfail(
+    "forward",
+    "the fast path ignores GELU's approximate='tanh'",
+    match="Under no_grad",
+    backend=FAST_PATH,
+    mode="eval",
+)
 COPIES_USE_RELU = Xfail(
-    "forward", "a copy of a TransformerDecoderLayer replaces an activation module with relu"
+    "forward",
+    "a copy of a TransformerDecoderLayer replaces an activation module with relu",
+    match="output differs",
 )
 
 
