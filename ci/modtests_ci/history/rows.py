@@ -31,13 +31,8 @@ class Heading(Struct, frozen=True):
     def same_run(self, run: Run) -> bool:
         """Whether `run` holds some of the same results, for the same code."""
         mine, theirs = self.revision, run.revision
-        same_commit = mine.commit == theirs.commit
-        if same_commit and mine.changes == theirs.changes:
-            return not self.sources.keys().isdisjoint(run.sources)
-        return same_commit and self.sources.keys() < run.sources.keys()
-
-    def covers(self, run: Run) -> bool:
-        return all(self.sources.get(name, -1) >= count for name, count in run.sources.items())
+        same_code = (mine.commit, mine.changes) == (theirs.commit, theirs.changes)
+        return same_code and not self.sources.keys().isdisjoint(run.sources)
 
 
 class Row(Struct, frozen=True):
@@ -116,8 +111,8 @@ def overlay(old: Row, new: Row) -> Row:
     return Row("".join(letters).encode(), list(places), bytes(first_places), failed_seconds)
 
 
-def joint_sources(headings: Sequence[Heading], run: Run) -> Mapping[str, int]:
-    pairs = [pair for each in (*headings, run) for pair in each.sources.items()]
+def joint_sources(*sources: Mapping[str, int]) -> dict[str, int]:
+    pairs = [pair for each in sources for pair in each.items()]
     return dict(sorted(pairs))  # Of equal names, the highest count comes last and stays.
 
 

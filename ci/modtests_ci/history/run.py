@@ -22,8 +22,8 @@ class Run:
     revision: Revision
     torch: str
     sources: Mapping[str, int]
-    """How many attempts came from each journal or set of files. By these, history knows the
-    results when they are merged again. Without any, the run is not recorded."""
+    """What each journal or JUnit file is known by, with a number that rises if it grows. By
+    these, history knows results that are merged again. Without any, the run is not recorded."""
 
     @property
     def label(self) -> str:
@@ -32,6 +32,11 @@ class Run:
 
 def label(backend: str, variant: str) -> str:
     return f"{backend} ({variant})" if variant else backend
+
+
+def on_trunk(revision: Revision) -> bool:
+    """Whether it is the default branch as everyone has it."""
+    return revision.on_default_branch and not revision.changes
 
 
 def letter(result: Result) -> str:

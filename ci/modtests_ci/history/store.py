@@ -12,7 +12,7 @@ import msgspec
 from modtests_ci.errors import UsageError
 from modtests_ci.history import rows
 from modtests_ci.history.rows import Heading, Roster, Row
-from modtests_ci.history.run import Run
+from modtests_ci.history.run import Run, on_trunk
 from modtests_ci.history.timeline import Timeline
 from modtests_ci.records.formats import FORMAT, NewerFormat
 
@@ -71,7 +71,9 @@ class History:
         lane = run.backend, run.variant
         headings = self._headings(*lane)
         earlier = {run_id: each for run_id, each in headings.items() if each.same_run(run)}
-        if any(heading.covers(run) for heading in earlier.values()):
+        known = rows.joint_sources(*(heading.sources for heading in earlier.values()))
+        sources = rows.joint_sources(known, run.sources)
+        if sources == known:
             return
         run_id = self._next_id()
         roster, numbers = rows.enrol(self.roster(*lane), run, run_id, min(headings, default=run_id))
@@ -79,15 +81,14 @@ class History:
         for earlier_id in reversed(earlier):
             row = rows.overlay(self._row(earlier_id), row)
             self._database.execute("DELETE FROM runs WHERE id = ?", (earlier_id,))
-        sources = rows.joint_sources(list(earlier.values()), run)
-        heading = Heading(run.revision, run.torch, dict(sources))
+        heading = Heading(run.revision, run.torch, sources)
         self._database.execute(
             "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)",
             (
                 min(earlier, default=run_id),  # A re-run job of an old commit stays in its place.
                 *lane,
                 today.isoformat(),
-                run.revision.on_default_branch and not run.revision.changes,
+                on_trunk(run.revision),
                 msgspec.json.encode(heading),
                 zlib.compress(msgspec.msgpack.encode(row), 1),
             ),
@@ -191,7 +192,7 @@ def _named_failures(path: Path) -> Iterator[None]:
         raise UsageError(
             f"Cannot use the history file {path}: {error}. Name another with --history."
         ) from None
-    except (sqlite3.DatabaseError, zlib.error, ValueError) as error:
+    except (sqlite3.DatabaseError, zlib.error, msgspec.DecodeError, ValueError) as error:
         raise UsageError(
             f"The history file {path} is damaged ({error}), and was left untouched. "
             "Restore it, or delete it to start afresh."

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from modtests_ci.history.rows import Heading, Row
-from modtests_ci.history.run import FAILED, FLAKY, NOT_RUN, PASSED, Run
+from modtests_ci.history.run import FAILED, FLAKY, NOT_RUN, PASSED, Run, on_trunk
 from modtests_ci.records.plan import Revision
 from modtests_ci.records.summary import Past
 
@@ -75,14 +75,14 @@ class Timeline:
     def past(self, strip: str, mark: str, run: Run) -> Past:
         """How a test with this strip stands, now that it has `mark` in a further `run`."""
         whole, now = strip + mark, len(strip)
-        trunk = [*self._trunk, now] if _on_trunk(run.revision) else self._trunk
+        trunk = [*self._trunk, now] if on_trunk(run.revision) else self._trunk
         evidence = _weigh(whole, [*self._codes, _code(run.revision, run.torch)], trunk)
         since = self._failing_since(strip, evidence)
         # A first flake is new. A failure on code where it has passed is known for a flake at once.
         known = evidence.flaky and (evidence.flaky != (now,) or mark == FAILED)
         return Past(
-            status="already-failing" if since else "known-flaky" if known else "new",
-            since=since,
+            status="already-failing" if since is not None else "known-flaky" if known else "new",
+            since=since or "",
             runs=evidence.runs,
             flaky_runs=len(evidence.flaky),
             interval=evidence.interval,
@@ -90,9 +90,9 @@ class Timeline:
             suspect=evidence.suspect,
         )
 
-    def _failing_since(self, strip: str, evidence: Evidence) -> str:
+    def _failing_since(self, strip: str, evidence: Evidence) -> str | None:
         """The first commit of the streak of plain failures in which the default branch ends."""
-        since, flaky = "", set(evidence.flaky)
+        since, flaky = None, set(evidence.flaky)
         for position in reversed(self._trunk):
             if strip[position] == PASSED or position in flaky:
                 break
@@ -115,7 +115,7 @@ class Timeline:
 
     @functools.cached_property
     def _trunk(self) -> list[int]:
-        return [at for at, heading in enumerate(self._headings) if _on_trunk(heading.revision)]
+        return [at for at, heading in enumerate(self._headings) if on_trunk(heading.revision)]
 
 
 def wilson_interval(events: int, trials: int) -> tuple[float, float]:
@@ -144,7 +144,3 @@ def _weigh(strip: str, codes: Sequence[Hashable], trunk: Sequence[int]) -> Evide
 def _code(revision: Revision, torch: str) -> Hashable:
     """Equal for runs of the same code. Code without a commit equals no other."""
     return (revision.commit, revision.changes, torch) if revision.commit else object()
-
-
-def _on_trunk(revision: Revision) -> bool:
-    return revision.on_default_branch and bool(revision.commit) and not revision.changes

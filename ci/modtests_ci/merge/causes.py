@@ -5,7 +5,9 @@ import re
 
 from modtests_ci.records.summary import Result
 
-_MAX_LENGTH = 300
+_MAX_LENGTH = 600
+_COMPARED_LENGTH = 200
+"""Far shorter, so that long lines agree wherever the width of their numbers had them cut."""
 _NAMED_AXES = ("module", "dtype", "device", "mode")
 _NUMBER = re.compile(
     r"""
@@ -27,18 +29,18 @@ def headline(result: Result) -> str:
     attempt = next(failures, None)
     if attempt is None:
         return "failed without a message"
-    return attempt.headline.strip() or f"{attempt.outcome} without a message"
+    return attempt.headline.strip()[:_MAX_LENGTH] or f"{attempt.outcome} without a message"
 
 
 @functools.lru_cache(maxsize=1024)
 def without_numbers(line: str) -> str:
     """Numbers become N, and a shape or list of any length one N. `float32` stays as it is."""
-    return _SEVERAL.sub("N", _NUMBER.sub("N", line[: 2 * _MAX_LENGTH]))[:_MAX_LENGTH]
+    return _SEVERAL.sub("N", _NUMBER.sub("N", line))[:_COMPARED_LENGTH]
 
 
 def cause(result: Result) -> str:
     """Also leaves out the test's own id and axis values, so that one fault of many is one."""
-    line = headline(result)[: 4 * _MAX_LENGTH]
+    line = headline(result)
     if "::" in result.id:
         line = line.replace(result.id, "<test>")
     for axis in _NAMED_AXES:

@@ -21,8 +21,7 @@ def group_failures(results: Sequence[Result]) -> tuple[Group, ...]:
     groups = []
     for rank, (shared, members) in enumerate(sorted(by_cause.items(), key=lambda g: -len(g[1]))):
         tests = [results[index] for index in members]
-        spellings = {causes.without_numbers(causes.headline(test)) for test in tests}
-        cause = spellings.pop() if len(spellings) == 1 else shared
+        cause = _most_exact({causes.headline(test) for test in tests}, shared)
         where = cells.describe(members) if rank < DESCRIBED_GROUPS else None
         groups.append(
             Group(
@@ -33,6 +32,13 @@ def group_failures(results: Sequence[Result]) -> tuple[Group, ...]:
             )
         )
     return tuple(groups)
+
+
+def _most_exact(headlines: set[str], shared: str) -> str:
+    """Leaves out only what differs within the group."""
+    if len(headlines) > 1:
+        headlines = set(map(causes.without_numbers, headlines))
+    return headlines.pop() if len(headlines) == 1 else shared
 
 
 def _is_new(result: Result) -> bool:

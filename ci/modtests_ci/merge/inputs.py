@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modtests_ci.merge.findings import Findings, gap
+from modtests_ci.merge.junit.stream import is_ours
 from modtests_ci.records.journal import JOURNAL_FILE
 from modtests_ci.records.plan import PLAN_FILE
 from modtests_ci.records.summary import SUMMARY_FILE, Error
@@ -84,9 +85,10 @@ def _search(top: Path, errors: list[Error]) -> Iterator[Found]:
             for name in subfolders
             if name != _PRIVATE_FOLDER and os.path.realpath(Path(folder, name)) not in seen
         )
-        # Beside our records, junit.xml is only a view of them.
-        views = () if {*_RECORDS, SUMMARY_FILE}.isdisjoint(names) else ("junit.xml",)
+        # Beside our records, a JUnit file of ours is only a view of them.
+        has_records = not {*_RECORDS, SUMMARY_FILE}.isdisjoint(names)
         for name in sorted(names):
+            path = Path(folder, name)
             is_xml = name.casefold().endswith(".xml") and not name.startswith("._")  # macOS's
-            if name in _RECORDS or (is_xml and name not in views):
-                yield Found(Path(folder, name), top)
+            if name in _RECORDS or (is_xml and not (has_records and is_ours(path))):
+                yield Found(path, top)

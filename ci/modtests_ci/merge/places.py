@@ -27,7 +27,7 @@ def within_run(run: Run) -> Iterator[Note]:
     spots = Counter(
         (attempt.host, attempt.device)
         for result in run.results
-        for attempt in result.attempts[:1]
+        for attempt in result.attempts
         if attempt.outcome != "skipped"
     )
     if len(spots) < 2:
@@ -67,7 +67,7 @@ def across_runs(run: Run, timeline: Timeline) -> Iterator[Note]:
 
 
 def _common_place(failed: Sequence[Attempt], spots: Counter[tuple[str, str]]) -> tuple[str, int]:
-    """The device, or else the host, of all these attempts, and how many tests began there."""
+    """The device, or else the host, of all these attempts, and how many attempts ran there."""
     if len({attempt.host for attempt in failed}) != 1:
         return "", 0
     first = failed[0]
@@ -96,5 +96,5 @@ def _run_note(run: Run, tests: Sequence[Result], where: str, share: float) -> No
     )
     return note(
         f"On {run.label}, {counted(len(tests), 'test')} such as {tests[0].id} failed only on "
-        f"{where or 'an unnamed host'}, which ran {share:.0%} of the tests. {hint}"
+        f"{where or 'an unnamed host'}, which ran {share:.0%} of all attempts. {hint}"
     )

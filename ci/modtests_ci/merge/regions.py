@@ -39,7 +39,7 @@ class Cells:
         self._column = functools.cache(self._find_column)
 
     def describe(self, members: Sequence[int]) -> str | None:
-        """`None` for tests without axes that no backend or variant sets apart."""
+        """`None` where no axis, backend or variant says anything about them."""
         cells = all(self._results[index].axes for index in members)
         if not cells and len(self._lanes) == 1:
             return None
@@ -47,7 +47,7 @@ class Cells:
         region = self._tightest(members, among)
         if region.passing and (parts := self._split(members, among)):
             return ", and ".join(self._words(part, len(each), cells) for each, part in parts)
-        if not (cells or region.values):
+        if not region.values and (not cells or region.passing or len(members) == 1):
             return None
         return self._words(region, len(members), cells) + self._contrast(region, among)
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from modtests_ci.errors import UsageError
 from modtests_ci.history.run import label
 from modtests_ci.merge.findings import Findings, gap
@@ -95,11 +97,18 @@ def _read_plans(
             errors.append(gap(str(error)))
         else:
             decoded.append(data)
-            paths.setdefault(plan.id, found.path)
-            if plans.setdefault(plan.id, plan).shards != plan.shards:
-                other = paths[plan.id]
-                errors.append(gap(f"{found.path} and {other} differ. Copy the damaged one again."))
+            first, first_path = plans.get(plan.id, plan), paths.setdefault(plan.id, found.path)
+            if first is not plan and _contents(first) != _contents(plan):
+                message = f"{found.path} and {first_path} differ. Copy the damaged one again."
+                errors.append(gap(message))
+            met_anywhere = tuple(dict.fromkeys(first.errors + plan.errors))
+            plans[plan.id] = msgspec.structs.replace(first, errors=met_anywhere)
     return plans, paths
+
+
+def _contents(plan: Plan) -> dict[str, set[str]]:
+    """Machines that each plan for themselves agree on this, and may differ in the rest."""
+    return {shard.id: set(shard.tests) for shard in plan.shards}
 
 
 def _read_uploads(

@@ -27,11 +27,11 @@ class Counts(Struct, frozen=True):
 
 
 class Past(Struct, frozen=True, gc=False):
-    """What history knew of a test before this run."""
+    """How a test stands in history. The counts and `recent` include this run."""
 
     status: Literal["new", "already-failing", "known-flaky"]
     since: str = ""
-    """For `already-failing`: the first commit of the default branch's failing streak."""
+    """For `already-failing`: the first commit of the default branch's failing streak, if known."""
     runs: int = 0
     flaky_runs: int = 0
     interval: tuple[float, float] = (0.0, 1.0)
@@ -69,7 +69,7 @@ class Group(Struct, frozen=True):
     """As in `212 failures: every bfloat16 cell of Conv1d and Conv2d on cuda; cpu passes`."""
     tests: tuple[str, ...]
     cause: str
-    """The error's first line, with numbers and addresses taken out."""
+    """The error's first line. Where they differ, numbers and addresses are taken out."""
     members: tuple[int, ...]
     """Indices into `Summary.tests`, since an id may stand there once a backend and variant.
     The first is the example to show."""

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from modtests_ci.merge import merge
 from modtests_ci.records.journal import Collected, Explained, Explanation, Note, Problem, encode
 from modtests_ci.records.plan import PlanError
+from modtests_ci.report import write_reports
 from tests.modtests_ci.merge.helpers import (
     case,
     errors,
@@ -119,6 +120,15 @@ def test_a_plan_that_lost_a_test_is_noticed(tmp_path):
     path = write_run(tmp_path, PLAN) / "plan.json"
     path.write_bytes(path.read_bytes().replace(b'"a",', b""))
     assert "differ" in errors(merge([tmp_path]))
+
+
+def test_machines_that_plan_alike_may_differ_in_estimates_and_errors(tmp_path):
+    slower = tuple(msgspec.structs.replace(shard, seconds=9.0) for shard in PLAN.shards)
+    theirs = msgspec.structs.replace(PLAN, shards=slower, errors=(PlanError("cpu", "no scipy"),))
+    write_shard(tmp_path / "1", PLAN, "cpu-1")
+    write_shard(tmp_path / "2", theirs, "cpu-2")
+    summary = merge([tmp_path])
+    assert (summary.counts.passed, errors(summary)) == (4, "no scipy")
 
 
 def test_shards_of_different_plans_are_refused_by_name(tmp_path):
@@ -264,12 +274,13 @@ def test_no_input_is_incomplete(tmp_path):
 
 def test_our_outputs_and_reruns_are_not_read_and_other_junit_is(tmp_path):
     write_run(tmp_path, PLAN)
-    write_junit(tmp_path / "junit.xml", case("old", "<failure/>"))
-    write_junit(tmp_path / "shards/cpu-1/junit.xml", case("a"))
+    write_reports(merge([], problems=["of an older run"]), tmp_path)
+    shard = tmp_path / "shards/cpu-1"
+    write_reports(merge([shard], only_shard="cpu-1"), shard)
     write_run(tmp_path / ".modtests/reruns/1", make_plan({"cpu-1": ["a"]}))
     summary = merge([tmp_path])
     assert (summary.verdict, summary.counts.total) == ("passed", 4)
-    write_junit(tmp_path / "go.xml", case("other", "<failure/>"))
+    write_junit(tmp_path / "junit.xml", case("other", "<failure/>"))
     assert merge([tmp_path]).counts.failed == 1
 
 

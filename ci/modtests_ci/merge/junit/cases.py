@@ -1,6 +1,5 @@
 """One <testcase> element, as attempts."""
 
-import math
 import re
 
 from junitparser import junitparser, xunit2
@@ -21,6 +20,7 @@ _RESULTS = [
     for tag in xunit2.TestCase.ITER_TYPES
     if not tag.startswith("system-")  # Output alone does not earn the slower reading.
 ]
+_MAX_SECONDS = 1e9
 _PYTEST_TEARDOWN = "failed on teardown with "
 _EXCEPTION = re.compile(r"[\w.$]+(Error|Exception|Failure)")
 
@@ -42,7 +42,7 @@ def read_attempts(case: Element, host: str) -> tuple[Attempt, ...]:
 
 
 def parse_seconds(text: str | None) -> float:
-    """Takes `1,234.56`, `1.234,56` and `0,25` too. What is negative or no number counts as 0."""
+    """Takes `1,234.56`, `1.234,56` and `0,25` too. What cannot be a duration counts as 0."""
     if not text:
         return 0.0
     try:
@@ -57,7 +57,7 @@ def parse_seconds(text: str | None) -> float:
             seconds = float(text)
         except ValueError:
             return 0.0
-    return seconds if 0.0 <= seconds < math.inf else 0.0
+    return seconds if 0.0 <= seconds < _MAX_SECONDS else 0.0
 
 
 def extend(earlier: tuple[Attempt, ...], later: tuple[Attempt, ...]) -> tuple[Attempt, ...] | None:

@@ -1,6 +1,5 @@
 """Many JUnit files as runs, in which each test stands once."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
@@ -26,7 +25,7 @@ from modtests_ci.records.plan import Axes, Revision
 from modtests_ci.records.summary import Result
 
 _NO_AXES: Axes = {}
-_GRAVITY = {"missing": 1, "failed": 2}
+_GRAVITY = {"passed": 1, "flaky": 2, "quarantined": 3, "missing": 4, "failed": 5}
 
 
 def read_junit(
@@ -38,21 +37,21 @@ def read_junit(
 ) -> Findings:
     """Our own files add nothing for a backend and variant that is `planned`."""
     distinct, findings = _distinct(files)
-    foreign, ours = [], []
-    for found in distinct.values():
+    foreign, ours = {}, []
+    for digest, found in distinct.items():
         document = read_document(found.path)
         lanes = {(result.backend, result.variant) for result in document.results}
         if lanes and lanes <= set(planned):
             continue
         findings += _review(found, document)
-        foreign.append(document.classes)
+        if document.classes:
+            foreign[digest] = document.classes
         ours += document.results
     runs = list(_own_runs(ours, planned))
-    if any(foreign):
-        classes, shared = _join_files(foreign)
+    if foreign:
+        classes, shared = _join_files(list(foreign.values()))
         results = _results(classes, backend, variant)
-        source = hashlib.sha256("".join(sorted(distinct)).encode()).hexdigest()[:32]
-        runs.append(Run(backend, variant, results, revision, "", {source: len(results)}))
+        runs.append(Run(backend, variant, results, revision, "", dict.fromkeys(foreign, 0)))
         findings += _repeats(results, shared)
     return findings + Findings(runs=tuple(runs))
 

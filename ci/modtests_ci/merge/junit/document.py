@@ -48,6 +48,8 @@ def unreadable(path: Path, fault: Exception) -> Error:
     if isinstance(fault, OSError):
         return gap(f"Cannot read {path}: {fault.strerror or fault}.")
     if isinstance(fault, etree.XMLSyntaxError):
+        if "Excessive depth" in fault.msg:  # libxml2's own limit, met before any element ended
+            return gap(f"{path} {stream.TOO_DEEP}")
         return gap(f"{path} is cut off, or is not XML ({fault.msg}). Write or copy it again.")
     return gap(f"{path} {fault}")
 
@@ -69,7 +71,7 @@ class _Reader:
 
     def read(self) -> None:
         suite = previous = None
-        with self._path.open("rb") as file:
+        with stream.opened(self._path) as file:
             for _, element in stream.elements(file):
                 if not element.tag.endswith("testcase"):
                     self._close_suite(element)

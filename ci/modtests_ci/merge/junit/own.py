@@ -31,7 +31,7 @@ def suite_labels(suite: Element, path: Path) -> dict[str, str] | None:
 
 
 def read_case(case: Element, suite: Mapping[str, str]) -> Result | Error:
-    labels = _properties(case) if len(case) else {}
+    labels = _properties(case)
     attempts = read_attempts(case, "")
     stated = labels.get("outcome", "")
     if stated == "error-failed":
@@ -64,6 +64,9 @@ def _id(case: Element, labels: Mapping[str, str]) -> str:
 
 
 def _properties(element: Element) -> dict[str, str]:
-    holder = next(element.iterchildren("properties"), ())
+    """We write them first, and a search would visit each child of a suite of any size."""
+    holder = next(iter(element), None)
+    if holder is None or holder.tag != "properties":
+        return {}
     pairs = ((each.get("name", ""), each.get("value", "")) for each in holder)
     return {name.removeprefix(_PREFIX): value for name, value in pairs if name.startswith(_PREFIX)}

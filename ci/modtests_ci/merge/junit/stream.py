@@ -5,6 +5,7 @@ gives nothing of a file that is cut off. So lxml drives, and junitparser reads t
 """
 
 import hashlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -16,6 +17,7 @@ Element = etree._Element
 MAX_BYTES = 2 * 2**30
 MAX_DEPTH = 200
 """Elements around a testcase or suite."""
+TOO_DEEP = f"nests deeper than the limit of {MAX_DEPTH} elements. Flatten its suites."
 
 ROOTS = ("testsuites", "testsuite", "testrun")
 
@@ -40,14 +42,21 @@ class NotJUnit(BadFile):
 
 def digest(path: Path) -> str:
     """Of the file's bytes. Raises `BadFile` unless it is a JUnit file within the limits."""
-    if not path.is_file():
-        raise BadFile("is not a regular file. Save the report to one.")
-    if path.stat().st_size > MAX_BYTES:
-        raise BadFile(f"is larger than the limit of {MAX_BYTES // 2**30} GiB. Split it.")
+    _root(path)
     with path.open("rb") as file:
-        _check_root(file)
-        file.seek(0)
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def is_ours(path: Path) -> bool:
+    try:
+        return _root(path).get("name") == "modtests"
+    except (BadFile, OSError, etree.XMLSyntaxError):
+        return False
+
+
+def opened(path: Path) -> IO[bytes]:
+    """By a name in bytes, since lxml cannot encode every name that a file may have."""
+    return open(os.fsencode(path), "rb")  # noqa: PTH123
 
 
 def elements(file: IO[bytes]) -> Iterator[tuple[str, Element]]:
@@ -64,15 +73,22 @@ def enclosing(element: Element) -> list[Element]:
     """The element and all around it, outermost first."""
     chain = [element, *element.iterancestors()]
     if len(chain) > MAX_DEPTH:
-        raise BadFile(f"nests deeper than the limit of {MAX_DEPTH} elements. Flatten its suites.")
+        raise BadFile(TOO_DEEP)
     return chain[::-1]
 
 
-def _check_root(file: IO[bytes]) -> None:
-    _, root = next(etree.iterparse(file, events=("start",), **_PARSING))
+def _root(path: Path) -> Element:
+    if not path.is_file():
+        raise BadFile("is not a regular file. Save the report to one.")
+    if path.stat().st_size > MAX_BYTES:
+        raise BadFile(f"is larger than the limit of {MAX_BYTES // 2**30} GiB. Split it.")
+    root: Element
+    with opened(path) as file:
+        _, root = next(etree.iterparse(file, events=("start",), **_PARSING))
     if local_name(root) not in ROOTS:
         raise NotJUnit(f"is not JUnit XML: its root is <{local_name(root)}>, not <testsuites>.")
     # Even with resolve_entities off, libxml2 would expand them within attributes.
     dtd: Any = root.getroottree().docinfo.internalDTD
     if dtd is not None and dtd.entities():
         raise BadFile("declares entities, which are never expanded. Remove its DOCTYPE.")
+    return root

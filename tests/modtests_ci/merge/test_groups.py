@@ -1,0 +1,117 @@
+import itertools
+
+import pytest
+
+from modtests_ci.merge import causes
+from modtests_ci.merge.groups import group_failures
+from modtests_ci.records.summary import Result
+from tests.modtests_ci.merge.helpers import attempt
+
+MODULES = ("Conv1d", "Conv2d", "Conv3d", "Linear", "ReLU")
+
+
+def matrix(error_of):
+    """`error_of` gets a cell's axis values, and gives its error if it fails."""
+    results = []
+    for cell in itertools.product(
+        ("cpu", "cuda"), MODULES, ("forward", "grad"), ("float32", "bfloat16"), ("train", "eval")
+    ):
+        axes = dict(zip(("device", "module", "check", "dtype", "mode"), cell, strict=True))
+        error = error_of(set(cell), axes)
+        results.append(result("-".join(cell), error and str(error), cell[0], axes))
+    return results
+
+
+def result(id, error=None, backend="cpu", axes=None):
+    outcome, attempts = ("failed", attempt("F", error)) if error else ("passed", attempt("p"))
+    return Result(id, backend, "", "", outcome, axes or {}, (attempts,))
+
+
+def titles(results):
+    return [group.title for group in group_failures(results)]
+
+
+@pytest.mark.parametrize(
+    ("fails", "title"),
+    [
+        (
+            lambda c, axes: {"cuda", "bfloat16"} <= c and "Conv" in axes["module"],
+            "12 failures: every bfloat16 cell of Conv1d, Conv2d and Conv3d on cuda; cpu passes",
+        ),
+        (lambda c, _: "bfloat16" in c, "40 failures: every bfloat16 cell; float32 passes"),
+        (lambda c, _: {"ReLU", "grad"} <= c, "8 failures: every grad cell of ReLU"),
+        (
+            lambda c, _: {"Linear", "eval"} <= c,
+            "8 failures: every cell of Linear in eval mode; train passes",
+        ),
+        (lambda c, _: True, "80 failures: every cell"),
+        (
+            lambda c, _: {"ReLU", "grad"} <= c or {"Linear", "forward"} <= c,
+            "16 failures: every forward cell of Linear, and every grad cell of ReLU",
+        ),
+        (
+            lambda c, _: "ReLU" in c and len(c & {"cuda", "grad", "bfloat16", "eval"}) % 2,
+            "8 failures: 8 of the 16 cells of ReLU",
+        ),
+    ],
+)
+def test_a_group_is_described_by_the_fewest_axis_values(fails, title):
+    assert titles(matrix(fails)) == [title]
+
+
+def test_another_backend_is_not_said_to_pass_when_it_fails_otherwise():
+    def error_of(cell, _):
+        return "ReLU" in cell and ("OutOfMemoryError" if "cuda" in cell else "TypeError")
+
+    assert titles(matrix(error_of)) == [
+        "8 failures: every cell of ReLU on cpu",
+        "8 failures: every cell of ReLU on cuda",
+    ]
+
+
+def test_errors_that_name_their_own_cell_are_one_cause():
+    def error_of(cell, axes):
+        arguments = "3, kernel_size=(1, 2)" if "Conv2d" in cell else "8"
+        return "grad" in cell and f"{axes['module']}({arguments}) is off in {axes['dtype']}"
+
+    (group,) = group_failures(matrix(error_of))
+    assert (group.title, group.cause) == (
+        "40 failures: every grad cell",
+        "<module> is off in <dtype>",
+    )
+
+
+def test_five_hundred_failures_of_one_cause_are_one_group():
+    results = [result("other", "KeyError: 'x'"), result("fine")]
+    results += [result(f"t{n}", f"OSError: {n} at {hex(n * 977)}\nline {n}") for n in range(500)]
+    large, small = group_failures(results)
+    assert (large.title, small.title) == (
+        "500 failures: OSError: N at N",
+        "1 failure: KeyError: 'x'",
+    )
+    assert [results[index].id for index in large.members] == list(large.tests)
+
+
+def test_tests_without_axes_are_told_apart_by_backend():
+    results = [result("a"), result("b"), result("a", "Boom", "cuda"), result("b", None, "cuda")]
+    assert titles(results) == ["1 failure: 1 of the 2 tests on cuda; cpu passes"]
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("off by 1.5e-07 after 12ms", "off by -3 after 7.25ms"),
+        ("shape (2, 3) is not [4]", "shape (5,) is not [1, 2, 3]"),
+        ("mat1 (2x3) tensor([1., 2.])", "mat1 (16x8x4) tensor([-0.5])"),
+        ("<Foo at 0x7f3a> Bar@1b6d3586", "<Foo at 0xDEAD> Bar@a4554617"),
+        ("worker 'gw0' lost /tmp/tmpab_x1yzq/f", "worker 'gw12' lost /tmp/tmpk3jd8wqp/f"),
+        ("job 437f8a75-ec69-48cf-9bda-e3f5045c2c28", "job 00000000-aaaa-bbbb-cccc-dddddddddddd"),
+    ],
+)
+def test_numbers_and_addresses_make_no_new_cause(one, other):
+    assert causes.without_numbers(one) == causes.without_numbers(other)
+
+
+def test_digits_within_names_stay():
+    line = "Conv2d has no float16 kernel in sha256 or utf8; defaced"
+    assert causes.without_numbers(line) == line
