@@ -35,6 +35,7 @@ def _add_suites(config: pytest.Config) -> None:
     given = config.args if config.args_source is config.ArgsSource.ARGS else []
     config.args = list(dict.fromkeys([*given, str(SUITES)]))
     config.args_source = config.ArgsSource.ARGS
+    config.addinivalue_line("python_files", "modtests/suites/test_*.py")
 
 
 def pytest_pycollect_makeitem(

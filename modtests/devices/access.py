@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -38,9 +39,10 @@ def without_tf32() -> Iterator[None]:
     torch has an old and a new set of switches, and refuses to read the old ones while the two
     disagree. So both are set, the old first, since that overwrites the new.
     """
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    backends: Any = torch.backends
+    cudnn = backends.cudnn
+    switches = [backends.cuda.matmul, backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]
     with contextlib.ExitStack() as undo:
-        switches = [matmul, torch.backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
         for switch in switches:
             undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
         with contextlib.suppress(RuntimeError):

@@ -126,30 +126,32 @@ def forward_and_backward(module: nn.Module, x: Tensor, upstream: Tensor) -> list
 
 @each_module(*BATCH_NORMS)
 @pytest.mark.parametrize("statistics", ["tracked", "untracked"])
-class TestBatchNormInEval:
-    def test_two_passes_agree(
-        self, kind: type[nn.Module], statistics: str, device: torch.device, dtype: torch.dtype
-    ) -> None:
-        module = frozen_batch_norm(kind, statistics == "tracked", device, dtype)
-        x, upstream = batch(kind, device, dtype), batch(kind, device, dtype)
-        state = copy.deepcopy(module.state_dict())
-        first = forward_and_backward(module, x, upstream)
-        for again, before in zip(forward_and_backward(module, x, upstream), first, strict=True):
-            assert_near(again, exact(before))
-        torch.testing.assert_close(module.state_dict(), state, rtol=0, atol=0)
+def test_two_passes_in_eval_agree(
+    kind: type[nn.Module], statistics: str, device: torch.device, dtype: torch.dtype
+) -> None:
+    module = frozen_batch_norm(kind, statistics == "tracked", device, dtype)
+    x, upstream = batch(kind, device, dtype), batch(kind, device, dtype)
+    state = copy.deepcopy(module.state_dict())
+    first = forward_and_backward(module, x, upstream)
+    for again, before in zip(forward_and_backward(module, x, upstream), first, strict=True):
+        assert_near(again, exact(before))
+    torch.testing.assert_close(module.state_dict(), state, rtol=0, atol=0)
 
-    def test_every_device_gives_one_result(
-        self, kind: type[nn.Module], statistics: str, device: torch.device, dtype: torch.dtype
-    ) -> None:
-        module = frozen_batch_norm(kind, statistics == "tracked", device, dtype)
-        x = batch(kind, torch.device("cpu"), dtype)
-        variance, mean = torch.var_mean(exact(x).transpose(0, 1).flatten(1), 1, correction=0)
-        if statistics == "tracked":
-            variance, mean = module.running_var, module.running_mean
-        standard = (exact(x) - by_channel(mean, x)) / (by_channel(variance, x) + EPS).sqrt()
-        expected = standard * by_channel(module.weight, x) + by_channel(module.bias, x)
-        for place in (device, *devices_beside(device), torch.device("cpu")):
-            assert_near(module.to(place)(x.to(place)), expected)
+
+@each_module(*BATCH_NORMS)
+@pytest.mark.parametrize("statistics", ["tracked", "untracked"])
+def test_every_device_gives_one_result_in_eval(
+    kind: type[nn.Module], statistics: str, device: torch.device, dtype: torch.dtype
+) -> None:
+    module = frozen_batch_norm(kind, statistics == "tracked", device, dtype)
+    x = batch(kind, torch.device("cpu"), dtype)
+    variance, mean = torch.var_mean(exact(x).transpose(0, 1).flatten(1), 1, correction=0)
+    if statistics == "tracked":
+        variance, mean = module.running_var, module.running_mean
+    standard = (exact(x) - by_channel(mean, x)) / (by_channel(variance, x) + EPS).sqrt()
+    expected = standard * by_channel(module.weight, x) + by_channel(module.bias, x)
+    for place in (device, *devices_beside(device), torch.device("cpu")):
+        assert_near(module.to(place)(x.to(place)), expected)
 
 
 def devices_beside(device: torch.device) -> list[torch.device]:

@@ -40,9 +40,10 @@ def test_without_torch_a_backend_on_the_cpu_works_and_the_rest_say_what_to_insta
 
 
 def test_builtin_is_one_more_path_also_under_xdist(project):
+    project.write("pytest.ini", "[pytest]\npython_files = test_*given.py")
     project.write("test_given.py", "def test_mine(): ...")
     project.write("test_not_given.py", "def test_mine_too(): ...")
-    chosen = ("-k", "test_mine or test_a_0_dim_label", "--ignore-glob=*test_modules.py")
+    chosen = ("-k", "test_mine or test_a_0_dim_label", f"--ignore={plugin.SUITES}/test_modules.py")
     output = project.pytest(
         "test_given.py", "--mt-builtin", "--mt-backend=sim", "-v", "-n1", *chosen
     )

@@ -17,8 +17,8 @@ from modtests.devices.sim.rules import Operand, common_device
 
 __tracebackhide__ = True
 
-_DENSE = DispatchKey.Lazy  # type: ignore[attr-defined]
-_SPARSE = DispatchKey.SparseLazy  # type: ignore[attr-defined]
+_DENSE = DispatchKey.Lazy
+_SPARSE = DispatchKey.SparseLazy
 _CPU_AUTOCAST = DispatchKeySet(DispatchKey.AutocastCPU)
 
 _SHAPE_ONLY = ("as_strided", "view", "_reshape_alias", "unfold")
@@ -54,7 +54,7 @@ _NOT_GENERIC = (
 
 
 def device_type_is_taken() -> bool:
-    return bool(torch._C._dispatch_has_backend_fallback(_DENSE))  # type: ignore[attr-defined]
+    return bool(torch._C._dispatch_has_backend_fallback(_DENSE))
 
 
 def install(undo: contextlib.ExitStack) -> None:

@@ -46,7 +46,7 @@ def to_host(tensor: Tensor) -> Tensor:
         parts = to_host(tensor._indices()), to_host(tensor._values())
         return _sparse(tensor, *parts)
     host = torch.empty(0, dtype=tensor.dtype, device=CPU).set_(
-        host_storage(tensor.untyped_storage()),  # type: ignore[call-overload]
+        host_storage(tensor.untyped_storage()),
         tensor.storage_offset(),
         tensor.shape,
         tensor.stride(),
@@ -116,7 +116,7 @@ class _Mould(Tensor):
     """Only a subclass can be made for a device that has no allocator."""
 
     @classmethod
-    def __torch_dispatch__(cls, *args: object, **kwargs: object) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, *args: object, **kwargs: object) -> Any:
         return NotImplemented
 
 

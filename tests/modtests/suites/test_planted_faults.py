@@ -27,11 +27,8 @@ class Plant:
     arguments: dict = field(default_factory=dict)
 
     def run(self, monkeypatch):
-        module, *path = self.test.split(".")
-        test = importlib.import_module(f"modtests.suites.test_{module}")
-        for name in path:
-            test = getattr(test, name)
-            test = test() if inspect.isclass(test) else test
+        module, function = self.test.split(".")
+        test = getattr(importlib.import_module(f"modtests.suites.test_{module}"), function)
         layer = nn.Linear(2, 1, bias=False)
         layer.load_state_dict({"weight": torch.tensor([[2, 3]])})
         known = {
@@ -86,8 +83,6 @@ def vendor_is_off_by_a_little(real, module, x):
     return real(module, x) * (1.001 if torch.backends.cudnn.enabled else 1)
 
 
-BATCH_NORM = "normalization.TestBatchNormInEval"
-
 PLANTS = [
     forward("dropout.test_mean_is_kept", nn.Dropout, dropping(0.28), p=0.25),
     forward("dropout.test_mean_is_kept", nn.Dropout2d, changed(lambda y: y * 1.001), p=0.25),
@@ -141,10 +136,13 @@ PLANTS = [
     forward("normalization.test_bad_shapes_are_refused", nn.InstanceNorm1d, forgiving),
     forward("normalization.test_a_shape_that_does_not_fit_is_refused", nn.LayerNorm, forgiving),
     forward(
-        f"{BATCH_NORM}.test_two_passes_agree", nn.BatchNorm2d, always_training, statistics="tracked"
+        "normalization.test_two_passes_in_eval_agree",
+        nn.BatchNorm2d,
+        always_training,
+        statistics="tracked",
     ),
     forward(
-        f"{BATCH_NORM}.test_every_device_gives_one_result",
+        "normalization.test_every_device_gives_one_result_in_eval",
         nn.BatchNorm1d,
         changed(lambda y: y * 1.001),
         statistics="untracked",
