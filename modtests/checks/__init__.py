@@ -1,8 +1,33 @@
 """The checks. A function under `@check` in one of these files is one; docs/checks.md lists them."""
 
-from modtests.checks import values
+from modtests.checks import (
+    batches,
+    caches,
+    construction,
+    derivatives,
+    extremes,
+    layouts,
+    moving,
+    purity,
+    saving,
+    transforms,
+    values,
+)
 from modtests.engine.cells import Check
 
-CHECKS = tuple(
-    found for file in (values,) for found in vars(file).values() if isinstance(found, Check)
+# Where several checks meet one cause, the first of them reports it.
+_FILES = (
+    values,
+    construction,
+    purity,
+    layouts,
+    derivatives,
+    extremes,
+    caches,
+    moving,
+    saving,
+    batches,
+    transforms,
 )
+
+CHECKS = tuple(each for file in _FILES for each in vars(file).values() if isinstance(each, Check))

@@ -7,21 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from modtests.checks._declare import check, is_accelerator
-from modtests.devices.dtypes import dtype_name
+from modtests.checks._placement import require_outputs_placed
 from modtests.engine import diagnosis, modules, oracle, runs, trees
 from modtests.engine.compare import Comparison, Mismatch, all_identical
-from modtests.engine.draws import is_inexact, like
-from modtests.engine.faults import Advisory, Fault, describe_error
+from modtests.engine.draws import is_inexact
+from modtests.engine.faults import Fault, describe_error
 from modtests.engine.oracle import Reference, WideRun
 from modtests.engine.randomness import CPU
-from modtests.engine.runs import Run, Values
+from modtests.engine.runs import Run
 from modtests.engine.tracing import is_finite
 from modtests.engine.trial import Trial
 
 
 @check()
 def forward(trial: Trial) -> None:
-    """Outputs, gradients and updated state equal the reference's, in shape, dtype and device too."""
+    """Outputs, gradients and updated state equal the reference's, as do shape, dtype and device."""
     if trial.case.reference is None:
         _against_float64(trial)
         return
@@ -92,34 +92,6 @@ def errors(trial: Trial) -> None:
     raise Fault(f"Expected {wanted}, but the {'call' if called else 'factory'} returned.\n{cure}")
 
 
-def require_placement(trial: Trial, outputs: Values, wide: Values | None = None) -> None:
-    """Outputs lie on the trial's device and have its dtype; `wide` gives that of integers."""
-    for name, output in outputs.items():
-        if not isinstance(output, Tensor):
-            continue
-        model = wide[name] if wide else output
-        dtype = like(trial.dtype, model)
-        if output.device != trial.device and (trial.case.reference or output.ndim):
-            raise Fault(
-                f"{name} is on {output.device}, expected {trial.device}.\n"
-                "Create it with device=x.device.",
-                cause="device",
-            )
-        if output.dtype != dtype and output.dtype != torch.complex32:
-            raise _wrong_dtype(trial, name, output.dtype, dtype)
-
-
-def _wrong_dtype(trial: Trial, name: str, actual: torch.dtype, expected: torch.dtype) -> Fault:
-    message = f"{name} is {dtype_name(actual)}, expected {dtype_name(expected)}."
-    cast = "Cast the result back with .to(x.dtype)"
-    if trial.case.reference:
-        return Fault(f"{message}\n{cast}.", cause="dtype")
-    if operation := diagnosis.source_of_promotion(trial):
-        cure = "Create that tensor with dtype=x.dtype, or cast the result back."
-        return Fault(f"{message}{diagnosis.by(operation)}\n{cure}", cause="dtype")
-    return Advisory(f"{message}\n{cast}, unless callers expect this.", cause="dtype")
-
-
 def _against_reference(
     trial: Trial, module: nn.Module, before: dict[str, Tensor | None], when: str
 ) -> tuple[Run, Reference]:
@@ -127,11 +99,11 @@ def _against_reference(
     reference = Reference(trial, before, actual.returned)
     if reference.exact is None:
         _require_finite(trial, actual)
-        require_placement(trial, actual.outputs)
+        require_outputs_placed(trial, actual.outputs)
     else:
         comparison = Comparison(trial, when, _REFERENCE_CURE)
         comparison.require(actual.values, reference.exact.values, reference.noise)
-        require_placement(trial, actual.outputs, reference.exact.outputs)
+        require_outputs_placed(trial, actual.outputs, reference.exact.outputs)
     return actual, reference
 
 
@@ -167,7 +139,7 @@ def _against_float64(trial: Trial) -> None:
             # Another dtype or device draws other noise. Nesting and shapes have been compared.
             if not oracle.is_random(trial):
                 raise
-    require_placement(trial, actual.outputs)
+    require_outputs_placed(trial, actual.outputs)
 
 
 def _require_finite(trial: Trial, actual: Run) -> None:

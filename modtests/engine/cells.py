@@ -26,8 +26,8 @@ class Check:
     dtypes: tuple[torch.dtype, ...] | Literal["each", "one"] = "each"
     mode: Mode | Literal["each", "one"] = "each"
     dealt: bool = False
-    """The check does no arithmetic of its own, so a module's cases are dealt out over the dtypes:
-    each case meets one of them, and each dtype at least one case."""
+    """A module's cases are dealt out over the dtypes, as in pairwise testing: each case meets one
+    dtype, and each dtype at least one case."""
     slow: bool = False
     devices: int = 1
     echoes: tuple[str, ...] = ()

@@ -26,10 +26,12 @@ def blame_strays(trial: Trial, check: Callable[[Trial], None], fault: Fault) -> 
             check(replace(trial, carried=tuple(carried)))
         except (Advisory, Unchecked):
             return True
-        except Exception:
-            return False
+        except Exception as error:
+            return isinstance(error, Fault) and error.cause == UNREGISTERED
         return True
 
+    if fault.cause == UNREGISTERED:
+        return None
     try:
         strays = strays_of(trial.construct())
     except Exception:

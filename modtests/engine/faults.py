@@ -93,10 +93,14 @@ def own_line(frames: Iterable[tuple[FrameType, int]]) -> str:
         file = frame.f_code.co_filename
         standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in file
         if not standard and not file.startswith((_TORCH, *_OURS)):
-            return f"{_shorten(file)}:{number}: {linecache.getline(file, number).strip()}"
+            return show_line(file, number)
     return ""
 
 
+def show_line(file: str, number: int) -> str:
+    return f"{_shorten(file)}:{number}: {linecache.getline(file, number).strip()}"
+
+
 def _shorten(file: str) -> str:
-    path = Path(file.rpartition("site-packages")[2].lstrip("/\\") if "site-p" in file else file)
+    path = Path(re.sub(r".*site-packages.", "", file))
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

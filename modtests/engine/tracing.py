@@ -29,6 +29,8 @@ class Operation:
     """Copies of the results, which later operations may overwrite."""
     written: list[Tensor]
     returned_float: bool
+    loses_gradient: bool
+    """An operand has a gradient, and no result has."""
 
     def __str__(self) -> str:
         return f"{self.name}(){at(self.line)}"
@@ -62,15 +64,16 @@ class Trace(TorchFunctionMode):
             [dense(tensor).clone() for tensor in results],
             [t for t, version in zip(operands, versions, strict=True) if t._version != version],
             isinstance(returned, float) or name in ("tolist", "numpy"),
+            any(t.requires_grad for t in operands) and not any(t.requires_grad for t in results),
         )
         self.operations.append(operation)
         return returned
 
 
-def trace(trial: Trial) -> Trace:
+def trace(trial: Trial, variant: int = 0) -> Trace:
     module, inputs = trial.build(), trial.inputs()
     with Trace() as record:
-        trial.call(module, inputs)
+        trial.call(module, inputs, variant)
     return record
 
 

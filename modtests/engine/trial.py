@@ -47,7 +47,7 @@ class Trial:
             inputs = start.inputs()
             self._seed(_WEIGHTS, variant)
             with torch.no_grad():
-                start.move(module.eval())(*inputs.args, **inputs.kwargs)
+                self.method_of(start.move(module.eval()))(*inputs.args, **inputs.kwargs)
         if self.case.perturb:
             modules.perturb(module)
         module.train(self.mode == "train")
@@ -66,8 +66,10 @@ class Trial:
         """Call the case's method. A random module draws the same noise for the same variant."""
         inputs = inputs or self.inputs()
         self._seed(_CALL, variant)
-        method = module if self.case.method == "forward" else getattr(module, self.case.method)
-        return method(*inputs.args, **inputs.kwargs)
+        return self.method_of(module)(*inputs.args, **inputs.kwargs)
+
+    def method_of(self, module: nn.Module) -> Any:
+        return module if self.case.method == "forward" else getattr(module, self.case.method)
 
     def construct(self, variant: int = 0, on: torch.device = CPU, **more: Any) -> nn.Module:
         """What the factory returns, untouched. Tensors among its arguments lie `on` a device."""

@@ -1,0 +1,129 @@
+"""Samples are independent, and there may be none."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from modtests.case import Case
+from modtests.checks._declare import check
+from modtests.engine import modules, runs, trees
+from modtests.engine.compare import Comparison, Mismatch
+from modtests.engine.diagnosis import by
+from modtests.engine.faults import Advisory, Unchecked, describe_error
+from modtests.engine.tracing import Operation, is_finite, trace
+from modtests.engine.trial import Trial
+
+
+def _batch_size(trial: Trial) -> int:
+    """By the first input. Zero if that has no batch."""
+    first = next(iter(trial.drawn.inputs.tensors().items()), None)
+    dim = trial.case.batch_dim
+    if first is None or dim is None or first[1].ndim <= dim or first[0].endswith(".data"):
+        return 0
+    return first[1].shape[dim]
+
+
+def _has_samples(case: Case) -> bool:
+    return not case.mixes_batch and _batch_size(Trial(case)) > 1
+
+
+@check(applies=_has_samples, dtypes="one")
+def batch_independence(trial: Trial) -> None:
+    """A sample's output does not depend on the other samples."""
+    module = trial.build()
+    if trial.mode == "train" and any(isinstance(each, _BatchNorm) for each in module.modules()):
+        raise Unchecked("batch normalisation mixes the batch in training, by design")
+    size = _batch_size(trial)
+    whole = trees.tensors_in(runs.outputs_of(trial, module))
+    if not any(size in output.shape for output in whole.values()):
+        raise Unchecked("no output has a batch dimension")
+    for kept in (0, size - 1):
+        alone = _repeating(trial, kept)
+        for name, output in trees.tensors_in(runs.outputs_of(alone, alone.build())).items():
+            if leak := _leak(trial, name.lstrip("."), output, whole[name], kept):
+                raise Advisory(
+                    f"{leak}{by(_first_leak(trial, alone, kept))}\n"
+                    "Check that step's dim=, or declare batch_dim= or mixes_batch=True."
+                )
+
+
+@check(applies=lambda case: _batch_size(Trial(case)), dtypes="one", mode="one")
+def empty_batch(trial: Trial) -> None:
+    """A batch of no samples goes forward and backward, and leaves the module usable."""
+    runs.run(trial)
+    failures = []
+    for empty in _variations(trial, lambda tensor, dim: tensor.narrow(dim, 0, 0)):
+        module = empty.build()
+        finite = [name for name, tensor in module.named_buffers() if is_finite(tensor)]
+        try:
+            runs.run(empty, module)
+        except Exception as error:
+            failures.append(error)
+            continue
+        if spoilt := [name for name in finite if not is_finite(modules.tensors_of(module)[name])]:
+            raise Advisory(f"An empty batch leaves NaN in {spoilt[0]}.\nSkip the update then.")
+        return
+    raise Advisory(
+        f"On an empty batch: {describe_error(failures[0])}\n"
+        "Spell sizes out in place of -1, and mind reductions over the batch."
+    ) from failures[0]
+
+
+def _variations(trial: Trial, change: Callable[[Tensor, int], Tensor]) -> Iterator[Trial]:
+    """The trial with its batched inputs changed, under each guess at which those are.
+
+    A size may equal the batch's by chance, as in a square mask, and the batch may lie in another
+    dimension, as in an RNN's hidden state. The last guess is the most careful.
+    """
+    size, dim = _batch_size(trial), trial.case.batch_dim or 0
+    first = next(iter(trial.drawn.inputs.tensors().values()))
+
+    def anywhere(tensor: Tensor) -> Tensor:
+        dims = [d for d in (dim, *range(tensor.ndim)) if tensor.shape[d : d + 1] == (size,)]
+        return change(tensor, dims[0]) if dims else tensor
+
+    def in_place(tensor: Tensor) -> Tensor:
+        return change(tensor, dim) if tensor.shape[dim : dim + 1] == (size,) else tensor
+
+    def like_first(tensor: Tensor) -> Tensor:
+        return in_place(tensor) if tensor.ndim == first.ndim else tensor
+
+    for guess in (in_place, anywhere, like_first):
+        yield trial.with_inputs(trial.drawn.inputs.map(guess))
+
+
+def _repeating(trial: Trial, kept: int) -> Trial:
+    """Every sample replaced by the kept one, which stays inside any domain."""
+
+    def repeat(tensor: Tensor, dim: int) -> Tensor:
+        return tensor.narrow(dim, kept, 1).expand_as(tensor).contiguous()
+
+    return list(_variations(trial, repeat))[-1]
+
+
+def _leak(trial: Trial, name: str, actual: Tensor, expected: Tensor, kept: int) -> str:
+    """Empty if the kept sample is unchanged along some dimension that can be the batch."""
+    size, leaks = _batch_size(trial), []
+    comparison = Comparison(trial, f"With the other samples changed, in sample {kept}", "")
+    for dim in range(actual.ndim if actual.shape == expected.shape else 0):
+        if actual.shape[dim] == size:
+            try:
+                comparison.require(
+                    {name: actual.select(dim, kept)}, {name: expected.select(dim, kept)}
+                )
+            except Mismatch as mismatch:
+                leaks.append(str(mismatch).strip())
+            else:
+                return ""
+    return leaks[0] if leaks else ""
+
+
+@torch.no_grad()
+def _first_leak(trial: Trial, alone: Trial, kept: int) -> Operation | None:
+    def leaks(old: Tensor, new: Tensor) -> bool:
+        return bool(_leak(trial, "", new, old, kept))
+
+    pairs = zip(trace(trial).operations, trace(alone).operations, strict=False)
+    return next((old for old, new in pairs if any(map(leaks, old.values, new.values))), None)

@@ -1,0 +1,101 @@
+"""Inputs that real data has and Gaussian samples lack: zeros, all negatives, large values."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from modtests.case import Case
+from modtests.checks._declare import check
+from modtests.engine import diagnosis, runs
+from modtests.engine.compare import Comparison, Mismatch
+from modtests.engine.faults import Advisory, Fault, Unchecked, blaming
+from modtests.engine.modules import dense
+from modtests.engine.oracle import WideRun, is_random
+from modtests.engine.tracing import is_finite
+from modtests.engine.trial import Trial
+
+_LARGE = 512.0
+"""Common in the activations of trained networks. Its square overflows float16."""
+
+_MODEST = 100.0
+"""A true gradient above this may overflow on its way back with no fault of the module's."""
+
+_VARIATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "all zeros": torch.zeros_like,
+    "all negative": lambda tensor: -tensor.abs(),
+}
+
+
+def _unbounded(trial: Trial) -> list[Tensor]:
+    """The inputs that have both signs, and so no domain to keep to."""
+    real = [tensor for tensor in trial.drawn.varying.values() if tensor.is_floating_point()]
+    return [tensor for tensor in real if tensor.numel() and tensor.min() < 0 < tensor.max()]
+
+
+def _has_unbounded(case: Case) -> bool:
+    return any(_unbounded(Trial(case, seed=seed)) for seed in range(4))
+
+
+def _varied(trial: Trial, change: Callable[[Tensor], Tensor]) -> Trial:
+    free = {id(tensor) for tensor in _unbounded(trial)}
+    if not free:
+        raise Unchecked("no input has both signs, so its domain is unknown")
+    return trial.with_inputs(trial.drawn.inputs.map(lambda t: change(t) if id(t) in free else t))
+
+
+@check(applies=_has_unbounded, dtypes=(torch.float32, torch.float16), mode="one")
+def finite_gradients(trial: Trial) -> None:
+    """Inputs that are all zeros, or all negative, give no NaN in outputs or gradients."""
+    for what, change in _VARIATIONS.items():
+        varied = _varied(trial, change)
+        result = runs.run(varied)
+        for name, output in result.outputs.items():
+            if not is_finite(output) and dense(output).isnan().any():
+                raise Fault(
+                    f"With inputs {what}, {name} has NaN."
+                    f"{diagnosis.by(diagnosis.source_of_infinity(varied))}\n"
+                    "Add an epsilon that this dtype can hold, or do that step in float32.",
+                    cause=diagnosis.NOT_FINITE,
+                )
+        if bad := [name for name, gradient in result.gradients.items() if not is_finite(gradient)]:
+            _judge_gradient(varied, bad[0], what)
+
+
+def _judge_gradient(trial: Trial, name: str, what: str) -> None:
+    exact = WideRun(trial).exact
+    true = exact.gradients.values()
+    if all(map(is_finite, true)) and any((dense(each).abs() > _MODEST).any() for each in true):
+        return
+    sure = not all(map(is_finite, true)) and all(map(is_finite, exact.outputs.values()))
+    raise (Fault if sure else Advisory)(
+        f"With inputs {what}, the gradient of {name} is not finite."
+        f"{diagnosis.by(diagnosis.source_of_infinite_gradient(trial))}\n"
+        "Keep that step's input inside its domain, with an epsilon or a clamp; torch.where() on "
+        "its result is not enough.",
+        cause=diagnosis.NOT_FINITE,
+    )
+
+
+@check(applies=_has_unbounded, dtypes=(torch.float16,), mode="one", echoes=("forward",))
+def half_overflow(trial: Trial) -> None:
+    """In float16, large inputs give the right output if float16 can hold that output."""
+    large = _varied(trial, lambda tensor: tensor * (_LARGE / tensor.abs().max()))
+    when = f"With inputs up to {_LARGE:g}"
+    with blaming(when, "Do that step in float32.", kind=Advisory):
+        actual = runs.outputs_of(large, large.build())
+    wide = WideRun(large)
+    expected = wide.exact.outputs
+    limit = torch.finfo(torch.float16).max
+    if any(isinstance(x, Tensor) and (dense(x).abs() > limit).any() for x in expected.values()):
+        raise Unchecked("at that scale the true output is too large for float16")
+    try:
+        Comparison(large, when, "").require(actual, expected)
+    except Mismatch as mismatch:
+        # At this scale a result can be off from rounding alone. Only an overflow is a finding.
+        source = diagnosis.source_of_infinity(large)
+        if source is None or (all(map(is_finite, actual.values())) and is_random(large)):
+            return
+        symptom = str(mismatch).partition("\n")[0]
+        cure = "Do that step in float32, and cast the result back."
+        raise Advisory(f"{symptom} float16 overflows in {source}\n{cure}") from None

@@ -1,0 +1,94 @@
+"""How a tensor lies in memory does not change what the module makes of it."""
+
+import torch
+from torch import Tensor
+
+from modtests.case import Case
+from modtests.checks._declare import check, varying_inputs
+from modtests.engine import oracle, runs, trees
+from modtests.engine.compare import Comparison
+from modtests.engine.faults import Fault, blaming
+from modtests.engine.trial import Trial
+
+_CURE = "Use reshape() in place of view(), and call contiguous() before code that reads memory."
+_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def _strided(tensor: Tensor) -> Tensor:
+    """Every other element of a tensor twice as long."""
+    return torch.stack((tensor.detach() + 1, tensor), -1).select(-1, 1)
+
+
+def _permuted(tensor: Tensor) -> Tensor:
+    """Dense, with the first dimension varying fastest."""
+    order = tuple(reversed(range(tensor.ndim)))
+    return tensor.permute(order).clone(memory_format=torch.contiguous_format).permute(order)
+
+
+def _narrowed(tensor: Tensor) -> Tensor:
+    """A window of a tensor with longer rows."""
+    if not tensor.ndim or not tensor.shape[-1]:
+        return _strided(tensor)
+    edge = tensor.detach().narrow(-1, 0, 1) + 1
+    return torch.cat((edge, tensor, edge), -1).narrow(-1, 1, tensor.shape[-1])
+
+
+def _channels_last(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=_FORMATS.get(tensor.ndim, torch.preserve_format))
+
+
+_LAYOUTS = {"strided": _strided, "permuted": _permuted, "narrowed": _narrowed}
+
+
+def _has_image(case: Case) -> bool:
+    return any(tensor.ndim in _FORMATS for tensor in varying_inputs(case))
+
+
+@check(dealt=True)
+def non_contiguous_tensors(trial: Trial) -> None:
+    """Strided, permuted and narrowed inputs and output gradients change nothing."""
+    expected = runs.run(trial)
+    for name, layout in _LAYOUTS.items():
+        when = f"With {name} inputs and output gradients"
+        with blaming(when, _CURE):
+            actual = runs.run(trial, arrange=layout)
+        oracle.require_same(Comparison(trial, when, _CURE), actual, expected)
+
+
+@check(applies=_has_image, echoes=("non_contiguous_tensors",), dealt=True)
+def memory_format(trial: Trial) -> None:
+    """Channels-last inputs and weights give equal values, and the declared output format."""
+    expected = runs.run(trial)
+    for inputs_last, weights_last in ((True, False), (True, True), (False, True)):
+        module = trial.build()
+        if weights_last and not _to_channels_last(module):
+            break
+        parts = ["inputs"] * inputs_last + ["weights"] * weights_last
+        when = f"With channels-last {' and '.join(parts)}"
+        with blaming(when, _CURE):
+            actual = runs.run(
+                trial, module, arrange=_channels_last if inputs_last else Tensor.clone
+            )
+        if inputs_last and trial.case.keeps_channels_last is not None:
+            _require_format(actual.returned, trial.case.keeps_channels_last, when)
+        oracle.require_same(Comparison(trial, when, _CURE), actual, expected)
+
+
+def _to_channels_last(module: torch.nn.Module) -> bool:
+    """As `module.to(memory_format=...)`, for 4 and 5 dimensions at once. False if none has them."""
+    if not any(tensor.ndim in _FORMATS for tensor in (*module.parameters(), *module.buffers())):
+        return False
+    module._apply(_channels_last)
+    return True
+
+
+def _require_format(returned: object, channels_last: bool, when: str) -> None:
+    for name, output in trees.tensors_in(returned, "output").items():
+        if output.ndim not in _FORMATS or not output.is_floating_point():
+            continue
+        wanted = _FORMATS[output.ndim] if channels_last else torch.contiguous_format
+        if not output.is_contiguous(memory_format=wanted):
+            raise Fault(
+                f"{when}, {name} has strides {output.stride()} for shape {tuple(output.shape)}, "
+                f"expected {wanted}.\nLook for a contiguous(), or correct keeps_channels_last."
+            )

@@ -1,0 +1,131 @@
+"""A call changes what it should, and nothing else."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from modtests.case import Case
+from modtests.checks._declare import check
+from modtests.engine import modules, oracle, runs, trees
+from modtests.engine.compare import Comparison, Mismatch
+from modtests.engine.diagnosis import by
+from modtests.engine.draws import Inputs
+from modtests.engine.factories import accepts, name_arguments, with_argument
+from modtests.engine.faults import Fault
+from modtests.engine.randomness import generator_states
+from modtests.engine.tracing import Operation, Trace, trace
+from modtests.engine.trial import Trial
+
+_WRITES = "writes its input"
+
+
+def _asks_for_inplace(case: Case) -> bool:
+    return bool(name_arguments(case.factory, case.args, case.kwargs).get("inplace"))
+
+
+@check(applies=lambda case: not _asks_for_inplace(case), dtypes="one")
+def inputs_untouched(trial: Trial) -> None:
+    """A call leaves its caller's tensors, lists and dicts as they were."""
+    module = trial.build()
+    for gradients in (True, False):
+        with torch.set_grad_enabled(gradients):
+            changed = _changed_by_call(trial, module)
+            if changed:
+                raise Fault(
+                    f"It wrote into {', '.join(changed)}.{by(_writer(trial))}\n"
+                    "Look for += or inplace=True applied to an argument, and work on a copy.",
+                    cause=_WRITES,
+                )
+
+
+@check(applies=lambda case: accepts(case.factory, "inplace"))
+def check_inplace(trial: Trial) -> None:
+    """`inplace=True` writes its input, with the same values and gradients; `False` does not."""
+    copying, writing = (
+        replace(trial, case=replace(trial.case, **with_argument(trial.case, "inplace", inplace)))
+        for inplace in (False, True)
+    )
+    if changed := _changed_by_call(copying, copying.build()):
+        message = f"With inplace=False it wrote into {', '.join(changed)}.{by(_writer(copying))}"
+        raise Fault(f"{message}\nPass self.inplace on.", cause=_WRITES)
+    expected = runs.run(copying)
+    given: list[Inputs] = []
+
+    def call(module: nn.Module, inputs: Inputs) -> object:
+        given.append(inputs)
+        return writing.call(module, inputs)
+
+    actual = runs.run(writing, call=call)
+    cure = "Make both branches compute the same."
+    oracle.require_same(Comparison(copying, "With inplace=True", cure), actual, expected)
+    before, after = trial.inputs().tensors().values(), given[0].tensors().values()
+    result = next(iter(trees.tensors_in(actual.returned).values()))
+    # An output that equals the input, as dropout's does in eval, needs no writing.
+    untouched = all(map(modules.identical, before, after))
+    if untouched and not any(modules.identical(result, tensor) for tensor in before):
+        raise Fault("With inplace=True it did not write its input.\nPass self.inplace on.")
+
+
+@check(applies=lambda case: not case.random_in_eval, dtypes="one", mode="eval")
+def deterministic_in_eval(trial: Trial) -> None:
+    """In eval, the same input gives the same output, call after call."""
+    module = trial.build()
+    contents = modules.contents_of(module)
+    first = runs.outputs_of(trial, module)
+    draws = _draws_random_numbers(trial, module)
+    comparison = Comparison(trial, "Called again in eval", "")
+    try:
+        # Rare noise, such as a small drop-path rate, takes many calls to show.
+        for variant in range(1, 200 if draws else 2):
+            comparison.require(runs.outputs_of(trial, module, variant), first)
+    except Mismatch as mismatch:
+        symptom = str(mismatch).partition("\n")[0]
+        if draws:
+            source = by(next(_random_operations(trial), None))
+            cure = "Make it depend on self.training, or declare random_in_eval=True."
+            raise Fault(f"{symptom} It draws random numbers.{source}\n{cure}") from None
+        changed = ", ".join(modules.differences(contents, modules.contents_of(module))[:3])
+        cure = "Update state only if self.training."
+        raise Fault(f"{symptom} A call changes {changed or 'hidden state'}.\n{cure}") from None
+
+
+def _changed_by_call(trial: Trial, module: nn.Module) -> list[str]:
+    def leaves(inputs: Inputs) -> dict[str, object]:
+        return trees.flatten(inputs.args, "inputs") | trees.flatten(inputs.kwargs, "kw_inputs")
+
+    inputs = trial.inputs()
+    trial.call(module, inputs)
+    before, after = leaves(trial.inputs()), leaves(inputs)
+    return [
+        name
+        for name in before | after
+        if (name in before) != (name in after)
+        or (isinstance(before[name], Tensor) and not modules.identical(before[name], after[name]))
+    ]
+
+
+def _writer(trial: Trial) -> Operation | None:
+    module, inputs = trial.build(), trial.inputs()
+    given = list(inputs.tensors().values())
+    with Trace() as record:
+        trial.call(module, inputs)
+    return record.first(
+        lambda op: any(t is x or t._base is x for t in op.written for x in given),
+    )
+
+
+def _draws_random_numbers(trial: Trial, module: nn.Module) -> bool:
+    inputs, before = trial.inputs(), generator_states(trial.device)
+    with torch.no_grad():
+        trial.method_of(module)(*inputs.args, **inputs.kwargs)
+    return generator_states(trial.device) != before
+
+
+def _random_operations(trial: Trial) -> Iterator[Operation]:
+    """The first operations whose results depend on the seed."""
+    first = trace(trial).operations
+    for variant in range(1, 32):
+        pairs = zip(first, trace(trial, variant).operations, strict=False)
+        yield from (a for a, b in pairs if not all(map(modules.identical, a.values, b.values)))

@@ -1,0 +1,134 @@
+"""A saved or copied module is the same module."""
+
+import copy
+import io
+import pickle
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from modtests.checks._declare import check
+from modtests.engine import modules, runs
+from modtests.engine.compare import Comparison, Mismatch
+from modtests.engine.faults import Fault, Unchecked, blaming, describe_error
+from modtests.engine.strays import UNREGISTERED, strays_of
+from modtests.engine.trial import Trial
+
+
+def _pickled(value: object) -> object:
+    return pickle.loads(pickle.dumps(value))
+
+
+def _saved(value: object) -> object:
+    torch.save(value, file := io.BytesIO())
+    file.seek(0)
+    return torch.load(file, weights_only=False)
+
+
+@check(dealt=True)
+def save_load(trial: Trial) -> None:
+    """A state_dict round trip into a new module, and a pickle round trip, keep the outputs."""
+    _require_state_suffices(trial, trial.build(), "Loaded into a new module")
+    module = trial.build()
+    if _is_importable(type(module)):
+        _require_copy_works(trial, module, _pickled, "pickle")
+
+
+@check(dtypes="one", mode="one", echoes=("save_load",))
+def state_dict(trial: Trial) -> None:
+    """After training steps, state_dict() holds all that later outputs depend on."""
+    for mode in trial.case.modes or ("eval", "train"):
+        module = trial.build()
+        for _ in range(2):
+            runs.outputs_of(trial, module)
+        later = replace(trial, mode=mode)
+        when = "Called twice, saved, and loaded into a new module"
+        _require_state_suffices(later, module.train(mode == "train"), when, _saved)
+
+
+@check(dtypes="one", mode="one")
+def copies(trial: Trial) -> None:
+    """deepcopy and pickle work, also after a call, and a copy shares nothing with its original."""
+    module = trial.build()
+    _require_independent(trial, module)
+    runs.run(trial, module)
+    _require_copy_works(trial, module, copy.deepcopy, "After a call, deepcopy")
+    if not _is_importable(type(module)):
+        raise Unchecked("deepcopy works, but pickle cannot name a class defined in a function")
+    runs.run(trial, module)
+    _require_copy_works(trial, module, _pickled, "After a call, pickle")
+
+
+def _is_importable(kind: type) -> bool:
+    return "<locals>" not in kind.__qualname__
+
+
+def _require_state_suffices(
+    trial: Trial, module: nn.Module, when: str, carry: Callable[[object], object] = copy.copy
+) -> None:
+    other = trial.build(variant=1)
+    with blaming(when, "Save and load the same keys and shapes.", cause="state"):
+        other.load_state_dict(carry(module.state_dict()))  # type: ignore[arg-type]
+    try:
+        actual = runs.outputs_of(trial, other)
+        Comparison(trial, when, "").require(actual, runs.outputs_of(trial, module))
+    except Mismatch as mismatch:
+        lost = modules.differences(modules.contents_of(other), modules.contents_of(module))
+        stray = any(name.startswith(path) for name in lost[:1] for path in strays_of(module))
+        raise Fault(
+            f"{str(mismatch).strip()}\nstate_dict() lacks {', '.join(lost[:3]) or 'something'}. "
+            "Keep it in a parameter or persistent buffer, or in get_extra_state().",
+            cause=UNREGISTERED if stray else "state",
+        ) from None
+
+
+def _require_copy_works(
+    trial: Trial, module: nn.Module, duplicate: Callable[[object], object], how: str
+) -> None:
+    twin = _copy(module, duplicate, how)
+    cure = "Let __getstate__() and __deepcopy__() keep everything that forward() uses."
+    with blaming(f"{how} gave a copy that fails", cure, cause="copy"):
+        actual = runs.outputs_of(trial, twin)
+    comparison = Comparison(trial, f"{how} gave a copy in which", cure, cause="copy")
+    comparison.require(actual, runs.outputs_of(trial, module))
+
+
+def _require_independent(trial: Trial, module: nn.Module) -> None:
+    """A closure or a hook may still point at the original."""
+    original = trial.build()
+    twin = _copy(original, copy.deepcopy, "deepcopy")
+    with torch.no_grad():
+        for parameter in modules.trainable(original).values():
+            parameter.mul_(0.5)
+    when = "With the original's weights changed after deepcopy, in the copy"
+    cure = "Replace each lambda or closure over self with a method or a submodule."
+    comparison = Comparison(trial, when, cure, cause="copy")
+    comparison.require(runs.outputs_of(trial, twin), runs.outputs_of(trial, module))
+
+
+def _copy(module: nn.Module, duplicate: Callable[[object], object], how: str) -> nn.Module:
+    try:
+        twin = duplicate(module)
+    except Exception as error:
+        culprit = _uncopyable(module, duplicate)
+        raise Fault(
+            f"{how} fails{culprit and f' on {culprit}'}: {describe_error(error)}\n"
+            "Replace a lambda or local function with a module or functools.partial, and detach a "
+            "tensor that you keep.",
+            cause="copy",
+        ) from error
+    assert isinstance(twin, nn.Module)
+    return twin
+
+
+def _uncopyable(module: nn.Module, duplicate: Callable[[object], object]) -> str:
+    for prefix, owner in module.named_modules():
+        held = {**owner._buffers, **vars(owner)}
+        for name in (name for name in held if name not in ("_modules", "_buffers")):
+            try:
+                duplicate(held[name])
+            except Exception:
+                return f"{prefix}.{name}".lstrip(".")
+    return ""

@@ -1,0 +1,85 @@
+"""The module means the same under autocast and torch.compile."""
+
+from dataclasses import replace
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import nn
+
+from modtests.checks._declare import check, is_real
+from modtests.engine import oracle, runs
+from modtests.engine.compare import Comparison, Mismatch
+from modtests.engine.draws import Inputs
+from modtests.engine.faults import Advisory, Fault, Unchecked, at, blaming, show_line
+from modtests.engine.tracing import is_finite
+from modtests.engine.trial import Trial
+
+
+@check(dtypes=(torch.float32,), mode="one", echoes=("forward",))
+def autocast(trial: Trial) -> None:
+    """Under autocast it runs forward and backward, and keeps bfloat16's precision."""
+    if not torch.amp.is_autocast_available(trial.device.type):
+        raise Unchecked(f"{trial.backend.name} has no autocast")
+
+    def call(module: nn.Module, inputs: Inputs) -> Any:
+        with torch.autocast(trial.device.type, torch.bfloat16):
+            return trial.call(module, inputs)
+
+    expected = runs.run(trial)
+    when = "Under autocast"
+    cure = "Results may be bfloat16 there: cast them where they meet, as in h.to(out.dtype)."
+    with blaming(when, cure):
+        actual = runs.run(trial, call=call)
+    for name, value in actual.values.items():
+        if not is_finite(value) and is_finite(expected.values[name]):
+            raise Fault(f"{when}, {name} is not finite.\n{_IN_FLOAT32}")
+    comparison = Comparison(trial, when, _IN_FLOAT32, dtype=torch.bfloat16)
+    try:
+        comparison.require(actual.outputs, expected.outputs, oracle.WideRun(trial).noise)
+    except Mismatch:
+        if not oracle.is_random(trial):
+            raise
+
+
+_IN_FLOAT32 = "Do the sensitive step under torch.autocast(enabled=False), on float32 inputs."
+
+
+@check("compile", on=is_real, dtypes="one", mode="one", slow=True, echoes=("forward",))
+def compiled(trial: Trial) -> None:
+    """torch.compile captures one graph, whose outputs and gradients are those of eager mode."""
+    expected = runs.run(trial)
+    cure = "Look for side effects in forward(), and for a branch on is_compiling()."
+    try:
+        actual, graph_break = _run_compiled(trial, whole=True), None
+    except Exception as error:
+        with blaming("Under torch.compile", cure):
+            actual, graph_break = _run_compiled(trial, whole=False), error
+    oracle.require_same(Comparison(trial, "Under torch.compile", cure), actual, expected)
+    if graph_break:
+        frames = getattr(graph_break, "real_stack", None) or []
+        line = show_line(frames[-1].filename, frames[-1].lineno) if frames else ""
+        reason = str(graph_break).strip().partition("\n")[0][:200]
+        raise Advisory(
+            f"torch.compile cannot capture one graph: {reason}{at(line)}\n"
+            "Replace a branch on a tensor's value with torch.where(), and avoid item()."
+        ) from graph_break
+
+
+def _run_compiled(trial: Trial, whole: bool) -> runs.Run:
+    """With aot_eager: all of torch.compile but code generation, which takes half a minute."""
+    module = trial.build()
+    # The compiler keeps its results on the code object. A new one leaves the user's caches alone.
+    entry = FunctionType(_enter.__code__.replace(), globals())
+    function = torch.compile(entry, backend="aot_eager", fullgraph=whole, dynamic=False)
+    method = trial.method_of(module)
+    plain = replace(trial, case=replace(trial.case, method="forward"))
+
+    def call(_: nn.Module, inputs: Inputs) -> Any:
+        return plain.call(function, Inputs((method, inputs.args, inputs.kwargs), {}))  # type: ignore[arg-type]
+
+    return runs.run(trial, module, call=call)
+
+
+def _enter(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return method(*args, **kwargs)
