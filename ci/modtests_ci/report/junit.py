@@ -8,18 +8,28 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.journal import Attempt
 from modtests_ci.records.summary import Error, Result, ShardRun, Summary
-from modtests_ci.report.text import clip, one_line, printable
+from modtests_ci.report.text import clip, excerpt, one_line, printable
 from modtests_ci.report.wording import environment_name
 
 _CASES_PER_CHUNK = 1_000
 _MESSAGE_ATTRIBUTE_LIMIT = 1_000
+# libxml2, behind most readers, refuses a text of more than 10 MB.
+_TEXT_LIMIT = 1_000_000
 # JUnit has no element for these, so a property names them.
 _OWN_OUTCOMES = frozenset({"flaky", "xfailed", "quarantined", "missing"})
-_SKIPPED_OUTCOMES = frozenset({"skipped", "xfailed", "quarantined"})
+
+
+class _Totals(NamedTuple):
+    tests: int = 0
+    failures: int = 0
+    errors: int = 0
+    skipped: int = 0
+    time: float = 0.0
 
 
 def render_junit(summary: Summary) -> Iterator[bytes]:
@@ -28,12 +38,11 @@ def render_junit(summary: Summary) -> Iterator[bytes]:
         suites[test.backend, test.variant, test.shard].append(test)
     totals = {key: _totals(tests) for key, tests in suites.items()}
     errors = _errors(summary)
-    error_totals = Counter(tests=len(errors), errors=len(errors))
+    error_totals = _Totals(tests=len(errors), errors=len(errors))
     shards = {(shard.backend, shard.variant, shard.id): shard for shard in summary.shards}
 
     yield b'<?xml version="1.0" encoding="utf-8"?>\n'
-    everything = sum(totals.values(), error_totals)
-    yield f'<testsuites name="modtests"{_counted(everything)}>\n'.encode()
+    yield f'<testsuites name="modtests"{_counted(*totals.values(), error_totals)}>\n'.encode()
     for key, tests in suites.items():
         backend, variant, shard = key
         name = environment_name(shard or backend, variant)
@@ -63,23 +72,23 @@ def _errors(summary: Summary) -> Sequence[Error]:
     return [Error("", f"The verdict is {summary.verdict}: see summary.md.", summary.verdict)]
 
 
-def _totals(tests: Sequence[Result]) -> Counter[str]:
-    totals = Counter(tests=len(tests))
-    for test in tests:
-        if test.outcome == "failed":
-            totals["errors" if _is_error(_failures(test)[-1]) else "failures"] += 1
-        elif test.outcome == "missing":
-            totals["errors"] += 1
-        elif test.outcome in _SKIPPED_OUTCOMES:
-            totals["skipped"] += 1
-    totals["ms"] = round(1000 * sum([test.attempts[-1].seconds for test in tests if test.attempts]))
-    return totals
+def _totals(tests: Sequence[Result]) -> _Totals:
+    outcomes = Counter([test.outcome for test in tests])
+    errors = sum(_is_error(_failures(test)[-1]) for test in tests if test.outcome == "failed")
+    return _Totals(
+        tests=len(tests),
+        failures=outcomes["failed"] - errors,
+        errors=errors + outcomes["missing"],
+        skipped=outcomes["skipped"] + outcomes["xfailed"] + outcomes["quarantined"],
+        time=sum([test.attempts[-1].seconds for test in tests if test.attempts]),
+    )
 
 
-def _counted(totals: Counter[str]) -> str:
-    names = ("tests", "failures", "errors", "skipped")
-    return "".join(f' {name}="{totals[name]}"' for name in names) + (
-        f' time="{totals["ms"] / 1000:.3f}"'
+def _counted(*parts: _Totals) -> str:
+    tests, failures, errors, skipped, time = map(sum, zip(*parts, strict=True))
+    return (
+        f' tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}"'
+        f' time="{time:.3f}"'
     )
 
 
@@ -193,4 +202,5 @@ def _attribute(text: str) -> str:
 
 
 def _text(text: str) -> str:
-    return printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    text = excerpt(printable(text), _TEXT_LIMIT)
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

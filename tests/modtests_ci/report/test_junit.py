@@ -72,6 +72,13 @@ def test_the_stated_totals_are_those_of_the_testcases():
     assert root.get("tests") == "2500"
 
 
+def test_a_huge_message_is_cut_to_what_readers_accept():
+    text = parsed(summary_of(result("t", "failed", message="x" * 11_000_000))).findtext(
+        ".//failure"
+    )
+    assert "[... 10,000,000 characters left out ...]" in text
+
+
 def test_other_tools_can_tell_backends_and_variants_apart():
     tests = [result("t"), result("t", backend="cuda"), result("t", variant="py3.12")]
     cases = parsed(summary_of(*tests)).iter("testcase")

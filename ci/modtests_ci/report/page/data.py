@@ -27,7 +27,7 @@ def packed_records(digest: Digest) -> Iterator[tuple[str, str]]:
         "slice": _SLICE,
         "outcomes": OUTCOMES,
         "environments": [(*key, label) for key, label in digest.grid.environments.items()],
-        "dtypes": list(digest.grid.dtypes),
+        "dtypes": list(digest.grid.dtypes.items()),
         "groups": [{"title": group.title, "members": group.members} for group in summary.groups],
         "shards": summary.shards,
     }

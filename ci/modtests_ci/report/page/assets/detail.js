@@ -11,7 +11,11 @@ function facts(test, details) {
     ["cause", details.cause],
   ];
   const known = rows.filter(([, value]) => value);
-  return el("dl", {}, known.map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]));
+  return el(
+    "dl",
+    {},
+    known.map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]),
+  );
 }
 
 function commandBox(command) {

@@ -39,14 +39,21 @@ function strip(recent) {
   const outcomes = [...recent].map((letter) => RECENT[letter]);
   const title = `Recent runs, oldest first: ${outcomes.map((each) => each ?? "not run").join(", ")}`;
   const attributes = { class: "strip", role: "img", title, "aria-label": title };
-  return el("span", attributes, outcomes.map((each) => mark(each ?? "none")));
+  return el(
+    "span",
+    attributes,
+    outcomes.map((each) => mark(each ?? "none")),
+  );
 }
 
 function copyButton(code) {
   async function onclick() {
     getSelection().selectAllChildren(code);
     // Browsers withhold the clipboard from plain HTTP; the selection is then ready for Ctrl-C.
-    const copied = await navigator.clipboard?.writeText(code.textContent).then(() => true, () => false);
+    const copied = await navigator.clipboard?.writeText(code.textContent).then(
+      () => true,
+      () => false,
+    );
     button.textContent = copied ? "Copied" : "Selected";
     setTimeout(() => (button.textContent = "Copy"), 1500);
   }

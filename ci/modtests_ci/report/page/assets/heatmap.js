@@ -44,11 +44,18 @@ function setUpGrid() {
     return el("td", {}, choice(environment, dtype, label, attributes));
   }
 
-  const heads = run.dtypes.map((dtype) => el("th", {}, choice(null, dtype, dtype || "no dtype")));
+  const heads = run.dtypes.map(([dtype, name]) => el("th", {}, choice(null, dtype, name)));
   $("#grid").append(el("tr", {}, el("th", {}, choice(null, null, "all")), heads));
   for (const [, , environment] of run.environments) {
     const head = el("th", { scope: "row" }, choice(environment, null, environment));
-    $("#grid").append(el("tr", {}, head, run.dtypes.map((dtype) => cell(environment, dtype))));
+    $("#grid").append(
+      el(
+        "tr",
+        {},
+        head,
+        run.dtypes.map(([dtype]) => cell(environment, dtype)),
+      ),
+    );
   }
   watch(["environment", "dtype"], (view) => {
     for (const [button, link] of choices) button.ariaPressed = link === linkTo(view);
@@ -85,7 +92,9 @@ function drawHeatMap(view) {
   const heads = checks.map((check) => el("th", { scope: "col" }, el("span", {}, check)));
   const body = el("tbody", {});
   paginate(body, $("#more-modules"), orderedModules(rows), MODULES_PER_PAGE, (module) => {
-    const cells = checks.map((check) => heatCell(rows.get(module).get(check), { ...view, module, check }));
+    const cells = checks.map((check) =>
+      heatCell(rows.get(module).get(check), { ...view, module, check }),
+    );
     return el("tr", {}, el("th", { scope: "row", title: module }, module), cells);
   });
   body.querySelector("button")?.setAttribute("tabindex", 0);
@@ -97,7 +106,9 @@ function drawHeatMap(view) {
 
 /** The heat map is one tab stop; arrow keys move within it, over the empty cells. */
 function moveInHeatMap(event) {
-  const step = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+  const step = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[
+    event.key
+  ];
   if (!step || event.altKey) return;
   event.preventDefault();
   let cell = event.target.closest("td");
@@ -117,7 +128,9 @@ function setUpMatrix() {
   $("#matrix").hidden = $("#map").hidden && run.environments.length * run.dtypes.length < 2;
   if ($("#matrix").hidden) return;
   setUpGrid();
-  $("#legend").append(...run.outcomes.map((outcome) => el("span", {}, mark(outcome), ` ${outcome}`)));
+  $("#legend").append(
+    ...run.outcomes.map((outcome) => el("span", {}, mark(outcome), ` ${outcome}`)),
+  );
   if ($("#map").hidden) return;
   $("#heatmap").addEventListener("keydown", moveInHeatMap);
   watch(["environment", "dtype"], drawHeatMap);

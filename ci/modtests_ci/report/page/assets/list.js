@@ -14,7 +14,13 @@ function testRow(test) {
   return el(
     "tr",
     {},
-    el("td", {}, mark(test.outcome), ` ${test.outcome} `, isNew && el("span", { class: "new" }, "new")),
+    el(
+      "td",
+      {},
+      mark(test.outcome),
+      ` ${test.outcome} `,
+      isNew && el("span", { class: "new" }, "new"),
+    ),
     el(
       "td",
       {},
@@ -39,7 +45,10 @@ function facetMenu(name) {
   for (const test of tests) values.add(valueOf(test) || undefined);
   const sorted = [...values].filter(Boolean).sort().slice(0, MENU_LIMIT);
   const label = name === "environment" ? "backend" : name;
-  const select = menu(name, label, [["", `Any ${label}`], ...sorted.map((value) => [value, value])]);
+  const select = menu(name, label, [
+    ["", `Any ${label}`],
+    ...sorted.map((value) => [value, value]),
+  ]);
   select.hidden = values.size < 2;
   return select;
 }
@@ -71,7 +80,11 @@ function setUpList() {
   $("#tests").hidden = !tests.length;
   $("#filters").append(
     ...Object.keys(FACETS).map(facetMenu),
-    menu("order", "order", [...ORDERS].map(([value, [text]]) => [value, text])),
+    menu(
+      "order",
+      "order",
+      [...ORDERS].map(([value, [text]]) => [value, text]),
+    ),
     el("button", { type: "button", onclick: () => show({}) }, "Clear"),
   );
   $("#filters").addEventListener("submit", (event) => event.preventDefault());

@@ -22,7 +22,8 @@ function focusSearch(event) {
   $("#filters input").focus();
 }
 
-for (const slot of document.querySelectorAll("[data-recent]")) slot.append(strip(slot.dataset.recent));
+for (const slot of document.querySelectorAll("[data-recent]"))
+  slot.append(strip(slot.dataset.recent));
 for (const code of document.querySelectorAll(".command code")) code.after(copyButton(code));
 $("#theme").hidden = false;
 $("#theme").addEventListener("click", toggleTheme);

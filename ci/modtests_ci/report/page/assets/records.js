@@ -39,4 +39,6 @@ const newTally = () => run.outcomes.map(() => 0);
 const worstRank = (tally) => tally.findIndex(Boolean);
 const totalOf = (tally) => tally.reduce((sum, count) => sum + count);
 const phraseOf = (tally) =>
-  tally.flatMap((count, rank) => (count ? `${number(count)} ${run.outcomes[rank]}` : [])).join(", ");
+  tally
+    .flatMap((count, rank) => (count ? `${number(count)} ${run.outcomes[rank]}` : []))
+    .join(", ");

@@ -39,18 +39,22 @@ function packLanes(workers) {
 
 /** SVG path data for the bars that `wanted` picks. Bars too thin to tell apart are joined. */
 function pathOf(lanes, scale, wanted, height) {
-  return lanes.map((lane, row) => {
-    const spans = [];
-    for (const bar of lane.filter(wanted)) {
-      const [left, right] = [bar.start * scale, bar.end * scale];
-      const last = spans.at(-1);
-      if (last && left - last[1] < 0.5 && right - left < 4) last[1] = Math.max(last[1], right);
-      else spans.push([left, right]);
-    }
-    const top = row * LANE + (LANE - height) / 2;
-    const widthOf = ([left, right]) => Math.max(right - left - 0.5, 1.5);
-    return spans.map((span) => `M${span[0]} ${top}h${widthOf(span)}v${height}H${span[0]}z`).join("");
-  }).join("");
+  return lanes
+    .map((lane, row) => {
+      const spans = [];
+      for (const bar of lane.filter(wanted)) {
+        const [left, right] = [bar.start * scale, bar.end * scale];
+        const last = spans.at(-1);
+        if (last && left - last[1] < 0.5 && right - left < 4) last[1] = Math.max(last[1], right);
+        else spans.push([left, right]);
+      }
+      const top = row * LANE + (LANE - height) / 2;
+      const widthOf = ([left, right]) => Math.max(right - left - 0.5, 1.5);
+      return spans
+        .map((span) => `M${span[0]} ${top}h${widthOf(span)}v${height}H${span[0]}z`)
+        .join("");
+    })
+    .join("");
 }
 
 function svgNode(tag, attributes) {
@@ -62,10 +66,19 @@ function svgNode(tag, attributes) {
 function chart(lanes, scale, label) {
   const height = Math.max(lanes.length, 1) * LANE;
   const viewBox = `0 0 ${WIDTH} ${height}`;
-  const svg = svgNode("svg", { viewBox, height, preserveAspectRatio: "none", role: "img", "aria-label": label });
+  const svg = svgNode("svg", {
+    viewBox,
+    height,
+    preserveAspectRatio: "none",
+    role: "img",
+    "aria-label": label,
+  });
   const failed = (bar) => FAILURES.has(bar.attempt.outcome);
   svg.append(
-    svgNode("path", { "data-outcome": "passed", d: pathOf(lanes, scale, (bar) => !failed(bar), 6) }),
+    svgNode("path", {
+      "data-outcome": "passed",
+      d: pathOf(lanes, scale, (bar) => !failed(bar), 6),
+    }),
     svgNode("path", { "data-outcome": "failed", d: pathOf(lanes, scale, failed, LANE - 1) }),
   );
 
@@ -91,9 +104,14 @@ function chart(lanes, scale, label) {
 function setUpTimeline() {
   if (!run.shards.length) return;
   const rows = barsByShard().map(({ shard, workers }) => ({ shard, lanes: packLanes(workers) }));
-  const ends = rows.flatMap(({ shard, lanes }) => [shard.seconds, ...lanes.map((lane) => lane.at(-1).end)]);
+  const ends = rows.flatMap(({ shard, lanes }) => [
+    shard.seconds,
+    ...lanes.map((lane) => lane.at(-1).end),
+  ]);
   const longest = ends.reduce((a, b) => Math.max(a, b)) || 1;
-  const ticks = [0, 0.25, 0.5, 0.75, 1].map((part) => el("span", {}, part ? duration(part * longest) : "0"));
+  const ticks = [0, 0.25, 0.5, 0.75, 1].map((part) =>
+    el("span", {}, part ? duration(part * longest) : "0"),
+  );
 
   paginate($("#timeline"), $("#more-shards"), rows, SHARDS_PER_PAGE, ({ shard, lanes }) => {
     const name = `${shard.id} ${shard.variant}`.trim();
@@ -102,7 +120,11 @@ function setUpTimeline() {
     return [
       el("a", { href: linkTo({ environment, shard: shard.id, order: "time" }) }, name),
       chart(lanes, WIDTH / longest, `The attempts of ${name} in time`),
-      el("span", { class: finished ? "quiet" : "incomplete" }, finished ? duration(shard.seconds) : shard.state),
+      el(
+        "span",
+        { class: finished ? "quiet" : "incomplete" },
+        finished ? duration(shard.seconds) : shard.state,
+      ),
     ];
   });
   $("#timeline").prepend(el("span", {}), el("div", { class: "axis" }, ticks), el("span", {}));

@@ -13,7 +13,8 @@ const FACETS = {
 
 const parseView = (hash) => Object.fromEntries(new URLSearchParams(hash.slice(1)));
 const currentView = () => parseView(location.hash);
-const linkTo = (view) => `#${new URLSearchParams(Object.entries(view).filter(([, value]) => value))}`;
+const linkTo = (view) =>
+  `#${new URLSearchParams(Object.entries(view).filter(([, value]) => value))}`;
 const linkToTest = (test) => linkTo({ test: test.id, on: test.environment });
 
 const watchers = [];
@@ -50,7 +51,9 @@ function showList(view) {
 
 function searchTextOf(test) {
   const { id, environment, reason, headline, axes } = test;
-  test.searchText ??= [id, environment, reason, headline, ...Object.values(axes)].join("\n").toLowerCase();
+  test.searchText ??= [id, environment, reason, headline, ...Object.values(axes)]
+    .join("\n")
+    .toLowerCase();
   return test.searchText;
 }
 
