@@ -1,5 +1,6 @@
 """Turns what workers report into the journal's events, and keeps the scheduler informed."""
 
+import re
 import time
 from collections.abc import Sequence
 from typing import TextIO
@@ -91,8 +92,22 @@ class Books:
         if self.scheduler.mass_failure:
             self.note(_MASS_FAILURE)
 
+    def ignored(self, options: Sequence[str]) -> None:
+        if options:
+            self.note(
+                f"Ignored pytest's {' and '.join(options)}: a shard runs all of its tests, "
+                "unattended, and modtests writes junit.xml itself."
+            )
+
+    def hook_failed(self) -> None:
+        """Only the log says why, as in `ERROR: Coverage failure: total of 71 is less than...`."""
+        tail = self._job.log_tail()
+        errors = re.findall(r"^ERROR: (.+)", tail, re.MULTILINE)
+        headline = errors[-1] if errors else "A plugin or a session hook failed the run"
+        self.problem(f"{headline}\n\n{tail}")
+
     def problem(self, message: str) -> None:
-        self._recorder.say(Problem(message))
+        self._recorder.say(Problem(excerpt(message, LONGEST_MESSAGE)))
 
     def note(self, message: str) -> None:
         self._recorder.say(Note(message))

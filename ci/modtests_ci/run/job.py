@@ -27,7 +27,7 @@ class Job:
     def brief(self, *, left_out: Collection[str], describe: bool) -> Brief:
         """`left_out` are the files whose import has killed or hung a worker."""
         plan = self.plan
-        files = (*plan.selection.left_out, *sorted(left_out))
+        files = (*plan.selection.left_out, *left_out)
         selection = msgspec.structs.replace(plan.selection, left_out=files)
         return Brief(
             # -p holds against `-p no:xdist` in addopts.
@@ -39,3 +39,8 @@ class Job:
             replaying=bool(self.replays),
             resuming=self.resume,
         )
+
+    def log_tail(self) -> str:
+        with self.log.open("rb") as file:
+            file.seek(max(0, self.log.stat().st_size - 20_000))
+            return file.read().decode(errors="replace").strip()

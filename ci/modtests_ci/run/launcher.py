@@ -103,7 +103,8 @@ class Launcher:
         try:
             os.setsid()
             signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for number in (signal.SIGCHLD, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
             for inherited in (self._link.socket, self._alarm, self._bell):
                 inherited.close()
             importlib.import_module(CHILD).live(start)
@@ -160,6 +161,9 @@ def _warm_up(modules: tuple[str, ...]) -> None:
 def main() -> None:
     orders = msgspec.json.decode(os.environ.pop(ORDERS_VARIABLE), type=Orders)
     adopt_orphans()
+    # A batch system signals every process of a job. The supervisor decides what follows.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
     try:
         if not orders.cold:
             _warm_up(orders.preload)

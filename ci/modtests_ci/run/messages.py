@@ -97,6 +97,8 @@ class Found(_Message, frozen=True):
     devices_needed: dict[str, int]
     skipped_files: dict[str, str]
     """With the reason."""
+    capture_files: list[str]
+    """Opened now, they still hold a test's output after it has killed the worker."""
 
 
 class Failing(_Message, frozen=True):

@@ -5,6 +5,7 @@ import datetime
 import shutil
 import time
 from collections import Counter
+from collections.abc import Mapping
 from typing import TextIO
 
 from modtests_ci.records.journal import Attempt
@@ -15,6 +16,7 @@ FIRST_LINE_AFTER = 5.0
 LONGEST_PAUSE = 30.0
 MOST_FAILURES_NAMED = 10
 
+_WORTH_NAMING = 3.0
 _REDRAW = 0.2
 _ERASE = "\r\x1b[K"
 
@@ -45,15 +47,16 @@ class Progress:
                 news = f"{attempt.outcome}: {clip(test, 200)}: {clip(attempt.headline, 200)}"
                 self._show(f"{self._shard}: {news}", keep=True)
 
-    def tick(self, oldest: tuple[str, float] | None) -> None:
-        """`oldest` is what has been under way for longest, and since how many seconds."""
+    def tick(self, under_way: Mapping[str, float]) -> None:
+        """`under_way` holds what each process is doing, and for how many seconds."""
         now = time.monotonic()
         if now < self._due:
             return
         if not self._live:
             self._pause = min(2 * self._pause, LONGEST_PAUSE)
         self._due = now + self._pause
-        slow = f"; {oldest[1]:.0f} s in {clip(oldest[0], 200)}" if oldest and oldest[1] > 3 else ""
+        what, seconds = max(under_way.items(), key=lambda each: each[1], default=("", 0.0))
+        slow = f"; {seconds:.0f} s so far: {clip(what, 200)}" if seconds > _WORTH_NAMING else ""
         self._show(self.line() + slow, keep=not self._live)
 
     def line(self) -> str:

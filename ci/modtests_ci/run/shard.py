@@ -65,6 +65,9 @@ def run_shard(
             try:
                 _supervise(job, books, resources, interrupt)
                 cut_short = interrupt.is_set()
+            except UsageError as error:
+                books.note(str(error))
+                raise
             finally:
                 recorder.write(Finished(time.time(), cut_short))
     except OSError as error:

@@ -47,13 +47,19 @@ def expect_hang(seconds: float) -> None:
         faulthandler.dump_traceback_later(seconds, file=_descriptor)
 
 
+def without_machinery(traceback: str) -> str:
+    """A traceback as Python prints it, less the frames of pytest and the runner."""
+    entries = re.split(r"^(?!    )", traceback, flags=re.MULTILINE)
+    return "".join(entry for entry in entries if not _MACHINERY.match(entry, pos=2))
+
+
 def read_stack(path: Path) -> str:
     """Without the frames of pytest and the runner, and the threads that have no others."""
     if not path.exists():
         return ""
     threads = path.read_text(encoding="utf-8", errors="replace").split("\n\n")
     kept = []
-    for thread in threads:
+    for thread in (each for each in threads if "in _thread_receiver" not in each):
         lines = [line for line in thread.splitlines() if not _MACHINERY.search(line)]
         if thread.startswith("Fatal") or any(line.startswith("  File ") for line in lines):
             kept.append("\n".join(lines))

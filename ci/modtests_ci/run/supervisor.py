@@ -14,11 +14,10 @@ from modtests_ci.run.schedule.seats import Seat
 from modtests_ci.run.watch import ENDING, STARTING, Watch
 from modtests_ci.run.wire import Hub
 
+MOST_FATAL_FILES = 5
+"""Each file whose import kills or hangs a worker costs another start, without that file."""
+
 _TICK = 0.1
-
-
-class _Abandoned(Exception):
-    """The shard cannot go on. The journal says why, and the rest of its tests are missing."""
 
 
 class Supervisor:
@@ -30,33 +29,34 @@ class Supervisor:
         self._watches: dict[str, Watch] = {}
         self._unstarted: list[Seat] = []
         self._controller_address: str | None = None
-        self._left_out: set[str] = set()
+        self._fatal_files: list[str] = []
         self._hook_failed = False
         self._next_round = 0.0
 
     def run(self, interrupt: threading.Event) -> None:
         """Returns when the shard is over or interrupted. The caller ends what still runs."""
-        self._hire()
         self._start(CONTROLLER, self._hub.address, self._job.devices[:1])
         try:
             while CONTROLLER in self._watches and not interrupt.is_set():
+                self._hire()
                 for name, message in self._hub.poll(_TICK):
                     if message == "hello":
                         self._greet(name)
-                    else:
+                    elif not interrupt.is_set():  # The same signal may have killed a worker.
                         self._hear(name, message)
-                self._hire()
-                self._make_round()
-        except _Abandoned as reason:
-            self._books.problem(str(reason))
+                if time.monotonic() >= self._next_round and not self._make_round():
+                    break
+        finally:
+            for watch in self._watches.values():
+                watch.close()
         if self._hook_failed:
-            self._books.problem(_hook_failure(self._job.log))
+            self._books.hook_failed()
 
     def _hire(self) -> None:
         for seat in self._scheduler.hire():
             self._launchers.prepare(",".join(seat.devices))
             self._unstarted.append(seat)
-        if self._controller_address is None or CONTROLLER not in self._watches:
+        if self._controller_address is None:
             return
         while self._unstarted:
             seat = self._unstarted.pop(0)
@@ -73,14 +73,14 @@ class Supervisor:
         if name in self._launchers:
             self._launchers.welcome(name)
         else:
-            self._watches[name].left_out = frozenset(self._left_out)
             describe = not self._books.has_collection
-            self._hub.send(name, self._job.brief(left_out=self._left_out, describe=describe))
+            self._hub.send(name, self._job.brief(left_out=self._fatal_files, describe=describe))
 
     def _hear(self, name: str, message: Message) -> None:
         if isinstance(message, messages.Exited):
-            self._bury(message.name, message.status)
-        elif not self._watches[name].timed_out:  # Else it is being killed, whatever it says now.
+            if message.name in self._watches:  # Else it was given up as unkillable.
+                self._bury(message.name, message.status)
+        elif name in self._watches and not self._watches[name].timed_out:
             self._note(name, message)
             if isinstance(message, messages.Found | messages.Result):
                 self._assign(name)
@@ -91,29 +91,31 @@ class Supervisor:
             case messages.Result(attempts, retiring):
                 assert watch.test is not None
                 self._books.ran(name, watch.test, attempts, watch.seconds, retiring=retiring)
+                if attempts and attempts[-1][0] == "crashed":
+                    self._hub.send(CONTROLLER, messages.Lost(watch.test, attempts[-1][1]))
                 watch.test = None
             case messages.Busy(doing, file):
                 watch.begin(doing, file)
             case messages.Failing(headline):
                 watch.failing = headline
             case messages.Found():
-                watch.collected = True
+                watch.ready = True
+                watch.keep_output(message.capture_files)
                 self._books.collected(name, message)
             case messages.Listening(address, ignored_options):
-                self._controller_address = address
+                watch.ready = True
                 watch.begin(None)
-                watch.collected = True
-                if ignored_options:
-                    self._books.note(_ignored(ignored_options))
+                self._controller_address = address
+                self._books.ignored(ignored_options)
             case messages.Trouble(text, fatal):
-                self._books.problem(text)
                 watch.complained = True
+                self._books.problem(text)
                 if fatal:
                     self._scheduler.halt()
             case messages.Refused(text):
                 raise UsageError(text)
             case messages.Ended(failed_by_hook):
-                watch.ended = True
+                watch.ended, watch.since = True, time.monotonic()
                 self._hook_failed |= failed_by_hook
 
     def _assign(self, worker: str) -> None:
@@ -135,61 +137,39 @@ class Supervisor:
         for message in self._hub.last_words(name):
             if not watch.timed_out:
                 self._note(name, message)
-        in_test = watch.test is not None and watch.doing is None
-        if in_test or not watch.ended:
-            self._launchers.kill(name)  # What it had started.
-        if watch.test is not None and in_test:
-            verdict = watch.blame_test(status)
-            self._books.ran(name, watch.test, [verdict], watch.seconds, retiring=True)
-            self._hub.send(CONTROLLER, messages.Lost(watch.test, verdict[1]))
+        if not watch.ended:
+            self._launchers.kill(name)  # For what it had started.
+        if watch.test is not None and watch.doing is None:
+            self._note(name, messages.Result([watch.blame_test(status)], retiring=True))
         elif not watch.ended:
             self._books.problem(watch.blame_work(status))
-        elif not (watch.collected or watch.complained):
-            raise UsageError("pytest ended without running tests. Leave out options like --help.")
-        del self._watches[name]
-        if name == CONTROLLER:
-            return
-        # Leaving a fatal file out is progress; dying at the same place again is not.
-        progress = watch.collected or (
-            not watch.ended and watch.file not in (None, *watch.left_out)
-        )
-        if watch.file is not None and not watch.ended:
-            self._left_out.add(watch.file)
-        self._scheduler.leave(name, failed_to_start=not progress)
+        elif not (watch.ready or watch.complained):
+            raise UsageError("pytest ended before any test. Leave out options such as --help.")
+        self._watches.pop(name).close()
+        if name != CONTROLLER:
+            hopeless = not (watch.ready or self._leave_out(watch.file))
+            self._scheduler.leave(name, failed_to_start=hopeless)
 
-    def _make_round(self) -> None:
-        if time.monotonic() < self._next_round:
-            return
+    def _leave_out(self, file: str | None) -> bool:
+        """Whether the next worker will be spared the file that was fatal to this one."""
+        if file and file not in self._fatal_files and len(self._fatal_files) < MOST_FATAL_FILES:
+            self._fatal_files.append(file)
+        return file in self._fatal_files
+
+    def _make_round(self) -> bool:
+        """Enforces the deadlines and shows progress. False if the shard cannot go on."""
         self._next_round = time.monotonic() + _TICK
         if fault := self._launchers.fault():
-            raise _Abandoned(f"{fault}\n\n{_tail(self._job.log)}")
-        for name, watch in self._watches.items():
+            self._books.problem(f"{fault}\n\n{self._job.log_tail()}")
+            return False
+        for name, watch in list(self._watches.items()):
             if not self._launchers.has_started(name):
                 watch.begin(STARTING)
-            elif watch.overdue:
+            elif watch.unkillable:
+                self._bury(name, 0)
+            elif watch.overdue and not watch.timed_out:
                 watch.timed_out = True
                 self._launchers.kill(name)
-        busy = [(w.doing or w.test, w.seconds) for w in self._watches.values()]
-        named = [(what, seconds) for what, seconds in busy if what]
-        self._books.progress.tick(max(named, key=lambda each: each[1], default=None))
-
-
-def _ignored(options: list[str]) -> str:
-    return (
-        f"Ignored pytest's {' and '.join(options)}: a shard runs all of its tests unattended, "
-        "and modtests writes junit.xml itself."
-    )
-
-
-def _hook_failure(log: Path) -> str:
-    tail = _tail(log)
-    errors = [
-        line.removeprefix("ERROR: ") for line in tail.splitlines() if line.startswith("ERROR: ")
-    ]
-    return f"{errors[-1] if errors else 'A plugin or a session hook failed the run.'}\n\n{tail}"
-
-
-def _tail(log: Path) -> str:
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 20_000))
-        return file.read().decode(errors="replace").strip()
+        doings = [(each.doing or each.test, each.seconds) for each in self._watches.values()]
+        self._books.progress.tick({what: seconds for what, seconds in doings if what})
+        return True

@@ -1,6 +1,9 @@
 """What one pytest process is doing and since when, so that its death or silence has a culprit."""
 
+import contextlib
+import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,8 +14,14 @@ from modtests_ci.run.stacks import read_stack
 LEAST_SECONDS = 20.0
 """For work outside the tests, however short `--timeout` is: an import may bring in torch."""
 
+KILL_SECONDS = 10.0
+"""For a killed process to go. One that is stuck in a driver may never."""
+
 STARTING = "loading conftest.py and plugins"
 ENDING = "ending its session"
+
+_SIGKILL = 9
+_OUTPUT_BYTES = 10_000
 
 
 @dataclass(slots=True)
@@ -27,15 +36,24 @@ class Watch:
     failing: str = ""
     """The headline of the running test's failure, once it has one."""
     since: float = field(default_factory=time.monotonic)
-    left_out: frozenset[str] = frozenset()
-    """The files that it was told not to import."""
-    collected: bool = False
+    ready: bool = False
+    """It has got through its start: a worker has collected, the controller listens."""
     complained: bool = False
     timed_out: bool = False
     ended: bool = False
+    """pytest has returned."""
+    _captures: list[int] = field(default_factory=list)
 
     def begin(self, doing: str | None, file: str | None = None) -> None:
         self.doing, self.file, self.failing, self.since = doing, file, "", time.monotonic()
+
+    def keep_output(self, capture_files: list[str]) -> None:
+        with contextlib.suppress(OSError):
+            self._captures.extend(os.open(path, os.O_RDONLY) for path in capture_files)
+
+    def close(self) -> None:
+        while self._captures:
+            os.close(self._captures.pop())
 
     @property
     def seconds(self) -> float:
@@ -43,30 +61,45 @@ class Watch:
 
     @property
     def limit(self) -> float:
+        if self.ended:
+            return LEAST_SECONDS
         return self.timeout if self.doing is None else max(self.timeout, LEAST_SECONDS)
 
     @property
     def overdue(self) -> bool:
-        waiting = self.doing is None and self.test is None
-        return not (waiting or self.timed_out) and self.seconds > self.limit
+        waiting = self.doing is None and self.test is None and not self.ended
+        return not waiting and self.seconds > self.limit
+
+    @property
+    def unkillable(self) -> bool:
+        return self.timed_out and self.seconds > self.limit + KILL_SECONDS
 
     def blame_test(self, status: int) -> tuple[AttemptOutcome, str]:
         """The attempt of the test during which the process ended."""
-        before = f"Before that, the test had failed: {self.failing}" if self.failing else ""
+        remarks = [f"Before that, the test had failed: {self.failing}"] if self.failing else []
+        remarks += self._output()
         if self.timed_out:
-            advice = "If it is merely slow, raise --timeout."
-            return "timeout", self._report(
-                f"Timeout: no result after {self.limit:g} s", before, advice
+            remarks.append("If the test is merely slow, raise --timeout.")
+            return "timeout", self._report(f"Timeout: no result after {self.timeout:g} s", *remarks)
+        if status == -_SIGKILL:
+            remarks.append(
+                "The system sends SIGKILL when it is out of memory. Try fewer --workers."
             )
-        killed = status == -9
-        advice = "The system sends SIGKILL when it runs out of memory." if killed else ""
-        return "crashed", self._report(f"Worker crashed: {describe_exit(status)}", before, advice)
+        return "crashed", self._report(f"Worker crashed: {describe_exit(status)}", *remarks)
 
     def blame_work(self, status: int) -> str:
         """The problem, when it ended outside any test."""
-        ending = f"hung (timeout of {self.limit:g} s)" if self.timed_out else "crashed"
-        cause = "" if self.timed_out else f": {describe_exit(status)}"
-        return self._report(f"pytest {ending} while {self.doing or 'directing the workers'}{cause}")
+        doing = self.doing or "directing the workers"
+        if self.timed_out:
+            return self._report(f"pytest hung while {doing}: timeout after {self.limit:g} s")
+        return self._report(f"pytest crashed while {doing}: {describe_exit(status)}")
 
     def _report(self, headline: str, *remarks: str) -> str:
         return "\n\n".join(filter(None, (headline, read_stack(self.stack_file), *remarks)))
+
+    def _output(self) -> Iterator[str]:
+        """What a library wrote before it aborted is often the only clue."""
+        for name, descriptor in zip(("stdout", "stderr"), self._captures, strict=False):
+            os.lseek(descriptor, max(0, os.fstat(descriptor).st_size - _OUTPUT_BYTES), os.SEEK_SET)
+            if text := os.read(descriptor, _OUTPUT_BYTES).decode(errors="replace").rstrip():
+                yield f"--- Captured {name} ---\n{text}"

@@ -27,7 +27,7 @@ def warm_up() -> None:
 def live(start: Start) -> NoReturn:
     try:
         die_with_parent()
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         write_stacks_to(start.stack_file)
         if start.name == CONTROLLER:
             controller.control(start.address, Path(start.stack_file).parent)

@@ -1,5 +1,10 @@
 """A worker's collection, as the supervisor is to know it."""
 
+import gc
+import os
+import sys
+from collections.abc import Generator
+
 import pytest
 
 from modtests_ci.plugin.collection import describe_failure
@@ -13,11 +18,32 @@ DIST = pytest.StashKey[str]()
 
 FOUND = pytest.StashKey[tuple[Found, dict[str, pytest.Item]]]()
 
+_SELDOM = 100_000
+
 
 class Collecting:
     def __init__(self, session: Session) -> None:
         self._link, self._describe = session.link, session.brief.describe
         self._skipped: dict[str, str] = {}
+        self._capture_files: list[str] = []
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        """Collection allocates much and frees little, so garbage is looked for seldom."""
+        usual = gc.get_threshold()
+        gc.set_threshold(_SELDOM, *usual[1:])
+        try:
+            return (yield)
+        finally:
+            if gc.get_threshold()[0] == _SELDOM:
+                gc.set_threshold(*usual)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:
+        """Descriptors 1 and 2 are now the files in which pytest captures a test's output."""
+        capture = getattr(early_config.known_args_namespace, "capture", None)
+        if sys.platform == "linux" and capture == "fd":
+            self._capture_files = [f"/proc/{os.getpid()}/fd/{os.dup(fd)}" for fd in (1, 2)]
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.File | pytest.Directory):
@@ -38,7 +64,7 @@ class Collecting:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         items = {id_of(item): item for item in session.items}
-        found = Found(list(items), {}, {}, {}, self._skipped)
+        found = Found(list(items), {}, {}, {}, self._skipped, self._capture_files)
         if self._describe:
             _describe(found, items, session.config)
         session.stash[FOUND] = found, items

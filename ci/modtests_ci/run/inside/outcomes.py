@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import pytest
 
 from modtests_ci.records.journal import AttemptOutcome
+from modtests_ci.run.stacks import without_machinery
 
 Verdict = tuple[AttemptOutcome, str]
 
@@ -64,7 +65,7 @@ def _describe(failures: Sequence[pytest.TestReport], last: pytest.TestReport) ->
             parts.append(f"In subtest {report.head_line}:")
         elif report.when != "call":
             parts.append(f"In {report.when}:")
-        parts.append(report.longreprtext)
+        parts.append(without_machinery(report.longreprtext))
     # Each report repeats the sections of those before it; only a subtest's has its own.
     sections = dict.fromkeys(section for report in (*failures, last) for section in report.sections)
     parts += [f"--- {title} ---\n{text.rstrip()}" for title, text in sections]

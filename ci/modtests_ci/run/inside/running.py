@@ -2,7 +2,6 @@
 
 import os
 import signal
-import traceback
 from typing import cast
 
 import pytest
@@ -12,9 +11,11 @@ from modtests_ci.records.journal import FAILURES
 from modtests_ci.run.inside.collecting import FOUND
 from modtests_ci.run.inside.health import Synchronizing, is_sticky
 from modtests_ci.run.inside.outcomes import Verdict, has_failed, headline, verdicts
-from modtests_ci.run.inside.session import Session, as_text, headline_of
+from modtests_ci.run.inside.session import Session, as_text, headline_of, traceback_of
 from modtests_ci.run.messages import Busy, Failing, Result, Run, Trouble
 from modtests_ci.run.stacks import expect_hang
+
+_LATE_FAILURE = "A module, class or session fixture failed in teardown"
 
 
 class Running:
@@ -58,8 +59,11 @@ class Running:
         last, unusable = self._examine(last)
         failed = any(outcome in FAILURES for outcome, _ in (*earlier, last))
         retiring = unusable or (failed and run.retire_on_failure)
-        if retiring and (error := self._tear_down(session, None)) and last[0] in FAILURES:
-            last = _amended(last, "While the worker's other fixtures were torn down", error)
+        if retiring and (error := self._tear_down(session, None)):
+            if last[0] in FAILURES or unusable:
+                last = _amended(last, "When the worker's other fixtures were torn down", error)
+            else:
+                self._ours.complain(_LATE_FAILURE, error)
         if reason := session.shouldstop or session.shouldfail:
             self._link.send(Trouble(as_text(f"A plugin stopped the session: {reason}"), fatal=True))
         return Result([(kind, as_text(text)) for kind, text in (*earlier, last)], retiring)
@@ -79,10 +83,8 @@ class Running:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._prepared_for)
         except BaseException as error:  # pytest.exit, KeyboardInterrupt, or a plugin's fault.
             self._leave_if_forked()
-            text = "".join(traceback.format_exception(error))
-            return [
-                ("crashed", f"The test ended its pytest session: {headline_of(error)}\n\n{text}")
-            ]
+            cause = f"The test ended its pytest session: {headline_of(error)}"
+            return [("crashed", f"{cause}\n\n{traceback_of(error)}")]
         return verdicts(self._reports)
 
     def _examine(self, verdict: Verdict) -> tuple[Verdict, bool]:
@@ -106,7 +108,7 @@ class Running:
             return
         self._link.send(Busy("tearing down module, class or session fixtures"))
         if error := self._tear_down(session, item):
-            self._ours.complain("A module, class or session fixture failed in teardown", error)
+            self._ours.complain(_LATE_FAILURE, error)
         if item is not None:
             self._link.send(Busy(None))
 
@@ -126,4 +128,4 @@ class Running:
 
 def _amended(verdict: Verdict, when: str, error: BaseException) -> Verdict:
     outcome, message = verdict
-    return outcome, f"{message}\n\n{when}:\n\n{''.join(traceback.format_exception(error))}"
+    return outcome, f"{message}\n\n{when}:\n\n{traceback_of(error)}"

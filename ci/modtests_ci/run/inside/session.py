@@ -11,7 +11,7 @@ from typing import NoReturn
 import pytest
 
 from modtests_ci.run.messages import Brief, Ended, Refused, Trouble
-from modtests_ci.run.stacks import reclaim_fault_handler
+from modtests_ci.run.stacks import reclaim_fault_handler, without_machinery
 from modtests_ci.run.wire import Link
 
 _exit = os._exit
@@ -52,8 +52,7 @@ class Session:
         self.link.send(Ended(self._failed_by_hook))
 
     def complain(self, what: str, error: BaseException) -> None:
-        text = "".join(traceback.format_exception(error))
-        self.link.send(Trouble(as_text(f"{what}: {headline_of(error)}\n\n{text}")))
+        self.link.send(Trouble(as_text(f"{what}: {headline_of(error)}\n\n{traceback_of(error)}")))
 
     def tests_are_over(self, session: pytest.Session) -> None:
         """Whatever adds to the session's failures from here on is no test."""
@@ -133,7 +132,11 @@ class Session:
 
 
 def headline_of(error: BaseException) -> str:
-    return pytest.ExceptionInfo.from_exception(error).exconly().partition("\n")[0]
+    return f"{type(error).__name__}: {error}".partition("\n")[0].removesuffix(": ")
+
+
+def traceback_of(error: BaseException) -> str:
+    return without_machinery("".join(traceback.format_exception(error)))
 
 
 def as_text(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Generator
-from pathlib import Path
 from typing import Any, NoReturn
 
 import execnet
@@ -42,6 +41,7 @@ class _Joining:
     ) -> None:
         self._channel, self._workerinput = channel, workerinput
         self._basetemp, self._all_reports = basetemp, all_reports
+        self._muted: object = None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
@@ -54,12 +54,16 @@ class _Joining:
         setup_config(config, self._basetemp)
         config.stash[DIST] = asked
         config.workerinput, config.workeroutput = self._workerinput, {}  # type: ignore[attr-defined]
-        config.option.no_summary = True
         Relay(config, self._channel, self._all_reports)
         return (yield)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
-        """Only the controller's reporter writes to the log. What tests print under -s does too."""
-        if reporter := session.config.pluginmanager.get_plugin("terminalreporter"):
-            reporter._tw._file = Path(os.devnull).open("w", encoding="utf-8")  # noqa: SIM115
+    def pytest_plugin_registered(
+        self, plugin: object, plugin_name: str, manager: pytest.PytestPluginManager
+    ) -> None:
+        """Plugins expect a terminal reporter, but only the controller's is to report."""
+        if plugin_name == "terminalreporter" and plugin is not self._muted:
+            self._muted = manager.unregister(plugin)
+            for name in dir(plugin):
+                if name.startswith("pytest_"):
+                    setattr(plugin, name, None)
+            manager.register(plugin, plugin_name)

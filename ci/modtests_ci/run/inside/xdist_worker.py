@@ -2,7 +2,6 @@
 
 import contextlib
 import warnings
-from typing import Literal
 
 import execnet
 import pytest
@@ -55,7 +54,7 @@ class Relay(WorkerInteractor):
     def pytest_warning_recorded(
         self,
         warning_message: warnings.WarningMessage,
-        when: Literal["config", "collect", "runtest"],
+        when: str,
         nodeid: str,
         location: tuple[str, int, str] | None,
     ) -> None:
