@@ -6,11 +6,13 @@ from pathlib import Path
 
 from modtests_ci.records.journal import JOURNAL_FILE
 from modtests_ci.records.plan import PLAN_FILE, Plan, write_plan
+from modtests_ci.report import REPORT_FILES
+from modtests_ci.run.shard import LOG_FILE
 
 SHARD_JUNIT = "junit.xml"
 
-_RUN_FILES = (PLAN_FILE, "junit.xml", "summary.md", "summary.json", "report.html")
-_SHARD_FILES = (PLAN_FILE, JOURNAL_FILE, SHARD_JUNIT, "pytest.log")
+_RUN_FILES = (PLAN_FILE, *REPORT_FILES)
+_SHARD_FILES = (PLAN_FILE, JOURNAL_FILE, SHARD_JUNIT, LOG_FILE)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """This machine, as a backend finds it."""
 
+import os
 import platform
 from dataclasses import dataclass
 
@@ -24,8 +25,10 @@ def examine_machine(
     presence = probe(backend)
     if not presence.present:
         raise DeviceAbsent(presence.absence)
+    resources = Resources(backend, workers, devices, presence.count, cold)
+    resources.mask_entries(os.environ)  # Refuses wrong --devices before an older run is deleted.
     return Machine(
-        Resources(backend, workers, devices, presence.count, cold),
+        resources,
         Environment(
             host=platform.node(),
             python=platform.python_version(),

@@ -90,7 +90,7 @@ def plan_run(
     workloads = []
     for each in resources:
         name = each.backend.name
-        found = collect(given.selection, name, given.seed, given.timeout)
+        found = collect(given.selection, each.backend, given.seed, given.timeout)
         if agreed:
             workloads.append(Workload(name, found, durations={}, workers=1, shards=agreed))
         else:

@@ -11,6 +11,7 @@ from modtests.cli import options
 from modtests.cli.machine import Machine, examine_machine
 from modtests.cli.output import conclude, say
 from modtests.devices.presence import DeviceAbsent
+from modtests_ci.backends import Backend
 from modtests_ci.config import Config, load_config
 from modtests_ci.errors import UsageError
 from modtests_ci.folder import RunFolder
@@ -77,7 +78,7 @@ def rerun(
         say("There is nothing to replay: no test failed." if failed else "That shard has no test.")
         return 0
     if instead:
-        choices = _on_backend(choices, config.find_backend(instead).name)
+        choices = _on_backend(choices, config.find_backend(instead))
     machines = _machines(choices, config, workers, devices, cold)
     plan = plan_of(choices, next(iter(machines.values())).environment.revision)
     seed = plan.seed if other_seed is None else other_seed
@@ -106,9 +107,9 @@ def rerun(
     return status
 
 
-def _on_backend(choices: Sequence[Choice], backend: str) -> list[Choice]:
-    plan = choices[0].record.plan
-    there = collect(plan.selection, backend, plan.seed, plan.timeout).tests
+def _on_backend(choices: Sequence[Choice], target: Backend) -> list[Choice]:
+    plan, backend = choices[0].record.plan, target.name
+    there = collect(plan.selection, target, plan.seed, plan.timeout).tests
     moved = [move(choice, backend, there) for choice in choices]
     lost = sum(len(a.tests) - len(b.tests) for a, b in zip(choices, moved, strict=True))
     if not any(choice.orders for choice in moved):

@@ -6,15 +6,17 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import psutil
 
+from modtests_ci.backends import Backend
 from modtests_ci.errors import UsageError
 from modtests_ci.plan.events import EVENTS_VARIABLE, Event, Failed, Found, Importing, Test
 from modtests_ci.plugin.arguments import hash_seed, pytest_arguments
+from modtests_ci.processes import describe_exit, end_group, end_tree
 from modtests_ci.records.plan import Selection
 
 MOST_LEFT_OUT = 5
@@ -34,32 +36,39 @@ class Collection:
     preload: tuple[str, ...] = ()
 
 
-def collect(selection: Selection, backend: str, seed: int, timeout: float) -> Collection:
+def collect(selection: Selection, backend: Backend, seed: int, timeout: float) -> Collection:
+    env = {**os.environ, **hash_seed(seed)}
+    if mask := backend.visible_devices:
+        # As a worker does, see one device: some suites make a test for each.
+        env[mask] = env.get(mask, "0").partition(",")[0]
     errors: list[str] = []
     while True:
-        arguments = pytest_arguments(selection, backend, seed)
-        events, status, output = _run_pytest(arguments, seed, max(timeout, LEAST_TIMEOUT))
+        arguments = pytest_arguments(selection, backend.name, seed)
+        events, status, output = _run_pytest(arguments, env, max(timeout, LEAST_TIMEOUT))
         failures = [event.message for event in events if isinstance(event, Failed)]
         found = next((event for event in events if isinstance(event, Found)), None)
-        if status == _USAGE_ERROR and not failures and "while loading conftest" not in output:
-            raise UsageError(_complaint(output))
+        if status == _USAGE_ERROR and "while loading conftest" not in output:
+            if not errors and not failures:
+                raise UsageError(_complaint(output))
+            # A test that was asked for by name lies in a file that cannot be imported.
+            return Collection((), (*errors, *failures), selection.left_out)
         if found is not None:
             if not failures and status not in (0, 5):
-                failures = [f"pytest {_ending(status)} after collection.\n\n{output}"]
+                failures = [f"pytest failed after collection: {_ending(status)}.\n\n{output}"]
             tests = tuple({test.id: test for test in found.tests}.values())
             errors += failures + _repeats(found.tests, len(tests))
             return Collection(tests, tuple(errors), selection.left_out, found.preload)
         files = [event.file for event in events if isinstance(event, Importing)]
         file = files[-1] if files else None
         doing = f"importing {file}" if file else "loading conftest.py, plugins or hooks"
-        errors.append(f"pytest {_ending(status)} while {doing}.\n\n{output}")
+        errors.append(f"Collection ended while {doing}: {_ending(status)}.\n\n{output}")
         if not file or file in selection.left_out or len(selection.left_out) >= MOST_LEFT_OUT:
             return Collection((), (*errors, *failures), selection.left_out)
         selection = msgspec.structs.replace(selection, left_out=(*selection.left_out, file))
 
 
 def _run_pytest(
-    arguments: list[str], seed: int, timeout: float
+    arguments: list[str], env: dict[str, str], timeout: float
 ) -> tuple[list[Event], int | None, str]:
     """The collector's events, the exit status (`None` after a hang) and the end of the output."""
     plugin = "modtests_ci.plan.collector"
@@ -69,7 +78,8 @@ def _run_pytest(
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [sys.executable, "-m", "pytest", "-p", plugin, "--collect-only", *arguments],
-                env={**os.environ, **hash_seed(seed), EVENTS_VARIABLE: str(events)},
+                env={**env, EVENTS_VARIABLE: str(events)},
+                start_new_session=True,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -98,23 +108,16 @@ def _wait(process: subprocess.Popen[bytes], events: Path, timeout: float) -> int
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    if process.poll() is not None:
-        return
-    children = psutil.Process(process.pid).children(recursive=True)
-    process.terminate()  # The collector answers with its stack.
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(1)
-    process.kill()
-    for child in children:
-        with contextlib.suppress(psutil.Error):
-            child.kill()
-    process.wait()
+    if process.poll() is None:
+        process.terminate()  # The collector answers with its stack, and lives on.
+        time.sleep(0.5)
+        end_tree(process.pid)
+        process.wait()
+    end_group(process.pid)
 
 
 def _ending(status: int | None) -> str:
-    if status is None:
-        return "hung (timeout)"
-    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    return "hung (timeout)" if status is None else describe_exit(status)
 
 
 def _complaint(output: str) -> str:

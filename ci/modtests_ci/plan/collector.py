@@ -14,6 +14,7 @@ import pytest
 from modtests_ci.plan.events import EVENTS_VARIABLE, Event, Failed, Found, Importing, Test
 from modtests_ci.plugin.collection import describe_failure
 from modtests_ci.plugin.identity import axes_of, group_of, id_of
+from modtests_ci.processes import die_with_parent
 from modtests_ci.run.preload import preloadable
 
 _EVENTS = Path(os.environ.pop(EVENTS_VARIABLE))
@@ -27,11 +28,12 @@ def _tell(event: Event) -> None:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests() -> Generator[None]:
+    die_with_parent()
     gc.disable()  # Collection allocates much and frees little, and this process ends after it.
     stderr = os.dup(2)  # Before pytest captures it.
     faulthandler.enable(stderr)
     if sys.platform != "win32":
-        faulthandler.register(signal.SIGTERM, stderr, chain=True)
+        faulthandler.register(signal.SIGTERM, stderr)
     _tell(Importing(None))
     return (yield)
 
@@ -58,8 +60,10 @@ def pytest_collection_modifyitems() -> None:
     _tell(Importing(None))
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_collection_finish(session: pytest.Session) -> None:
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_collection(session: pytest.Session) -> Generator[None, object, object]:
+    result = yield  # Raises if collection is abandoned, whereas pytest_collection_finish is called.
     tests = [Test(id_of(item), axes_of(item), group_of(item)) for item in session.items]
     _tell(Found(tests, preloadable(_FIRST_ENVIRONMENT, os.environ, sys.modules)))
     gc.freeze()
+    return result

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from modtests_ci.plugin.arguments import hash_seed, pytest_arguments
+from modtests_ci.plugin import arguments
 from modtests_ci.plugin.identity import id_of
 from modtests_ci.records.plan import Plan
 
@@ -20,12 +20,12 @@ _TESTS_VARIABLE = "MODTESTS_FOREGROUND_TESTS"
 
 def debug(plan: Plan, backend: str, tests: Sequence[str], seed: int) -> int:
     """Returns pytest's exit status."""
-    arguments = pytest_arguments(plan.selection, backend, seed)
-    command = [sys.executable, "-m", "pytest", "-p", __name__, "--pdb", *arguments]
+    words = arguments.pytest_arguments(plan.selection, backend, seed)
+    command = [sys.executable, "-m", "pytest", "-p", __name__, "--pdb", *words]
     with tempfile.TemporaryDirectory(prefix="modtests-") as folder:
         path = Path(folder, "tests.json")
         path.write_text(json.dumps(tests), encoding="utf-8")
-        env = {**os.environ, **hash_seed(plan.seed), _TESTS_VARIABLE: str(path)}
+        env = {**os.environ, **arguments.hash_seed(plan.seed), _TESTS_VARIABLE: str(path)}
         # Ctrl-C belongs to the debugger. A handler, unlike SIG_IGN, is not inherited.
         previous = signal.signal(signal.SIGINT, lambda *_: None)
         try:

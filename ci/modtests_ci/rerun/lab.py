@@ -50,9 +50,7 @@ def explain_flaky(
     record = Record(plan, plan.shard(shard), (read_journal(path),))
     flaky = record.flaky()
     if len(flaky) > MOST_EXPLAINED:
-        say(
-            f"Explaining {MOST_EXPLAINED} of {len(flaky)} flaky tests, the first to fail."
-        )
+        say(f"Explaining {MOST_EXPLAINED} of {len(flaky)} flaky tests, the first to fail.")
     for test in flaky[:MOST_EXPLAINED]:
         say(f"Explaining {test}")
         try:

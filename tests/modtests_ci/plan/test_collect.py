@@ -1,6 +1,7 @@
 import psutil
 import pytest
 
+from modtests_ci.backends import BUILT_IN
 from modtests_ci.errors import UsageError
 from modtests_ci.plan import collect as collecting
 from modtests_ci.records.plan import Selection
@@ -12,7 +13,9 @@ GOOD = "def test_good(): pass"
 def collect(project, monkeypatch):
     monkeypatch.chdir(project.path)
     project.write("test_good.py", GOOD)
-    return lambda *args, timeout=300: collecting.collect(Selection(args), "cpu", 0, timeout)
+    return lambda *args, timeout=300: collecting.collect(
+        Selection(args), BUILT_IN["cuda"], 0, timeout
+    )
 
 
 def ids(collection):
@@ -22,9 +25,9 @@ def ids(collection):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("import os; os._exit(1)", "exited with status 1 while importing test_bad.py"),
-        ("import os; os._exit(0)", "exited with status 0 while importing test_bad.py"),
-        ("import os; os.abort()", "killed by signal 6 while importing test_bad.py"),
+        ("import os; os._exit(1)", "importing test_bad.py: exited with status 1"),
+        ("import os; os._exit(0)", "importing test_bad.py: exited with status 0"),
+        ("import os; os.abort()", "importing test_bad.py: killed by SIGABRT"),
         ("import sys; sys.exit(0)", "test_bad.py"),
         ("import pytest; pytest.exit('bye', returncode=0)", "test_bad.py"),
         ("import no_such_module", "Cannot collect test_bad.py: ModuleNotFoundError"),
@@ -51,7 +54,7 @@ def test_a_hung_import_is_ended_with_its_children_and_its_stack(project, collect
     )
     found = collect(timeout=8)
     assert ids(found) == ["test_good.py::test_good"]
-    assert "hung (timeout) while importing test_bad.py" in found.errors[0]
+    assert "importing test_bad.py: hung (timeout)" in found.errors[0]
     assert 'test_bad.py", line 4' in found.errors[0]
     child = int((project.path / "child").read_text())
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
@@ -100,3 +103,16 @@ def test_an_installed_packages_ids_do_not_name_where_it_lies(project, collect, m
             project.write(place / "layers" / name, text)
         monkeypatch.setenv("PYTHONPATH", str(place))
         assert ids(collect("--pyargs", "layers")) == ["layers/test_it.py::test_good"]
+
+
+def test_the_planner_sees_one_device_as_a_worker_does(project, collect, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    project.write("conftest.py", "import os; assert os.environ['CUDA_VISIBLE_DEVICES'] == '3'")
+    assert collect().errors == ()
+
+
+@pytest.mark.parametrize("body", ["import no_such_module", "import os; os._exit(1)"])
+def test_naming_a_test_in_a_broken_file_is_a_failure_and_no_usage_error(project, collect, body):
+    project.write("test_bad.py", body)
+    (error,) = collect("test_bad.py::test_it").errors
+    assert "test_bad.py" in error
