@@ -27,11 +27,14 @@ class MissingKernel:
     match: str = "not implemented for"
     """A regular expression, searched for in the message."""
     raises: type[Exception] = RuntimeError
+    modes: tuple[str, ...] = ("train", "eval")
+    """For a module that needs the kernel in one mode only."""
 
 
 MISSING_KERNELS = (
     MissingKernel("cpu", ("CTCLoss", "MultiLabelMarginLoss", "MultiMarginLoss"), HALVES),
     MissingKernel("cpu", ("AvgPool3d", "LPPool3d"), HALVES),
+    MissingKernel("cpu", ("RReLU",), (torch.float16,), modes=("train",)),
     MissingKernel("cuda", ("CTCLoss",), HALVES),
     MissingKernel("*", ("arange",), (*BOOL, *COMPLEX)),
     MissingKernel("*", ("linspace",), BOOL),
