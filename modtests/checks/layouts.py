@@ -44,7 +44,7 @@ def _has_image(case: Case) -> bool:
     return any(tensor.ndim in _FORMATS for tensor in varying_inputs(case))
 
 
-@check(dealt=True)
+@check()
 def non_contiguous_tensors(trial: Trial) -> None:
     """Strided, permuted and narrowed inputs and output gradients change nothing."""
     expected = runs.run(trial)
@@ -55,7 +55,7 @@ def non_contiguous_tensors(trial: Trial) -> None:
         oracle.require_same(Comparison(trial, when, _CURE), actual, expected)
 
 
-@check(applies=_has_image, echoes=("non_contiguous_tensors",), dealt=True)
+@check(applies=_has_image, echoes=("non_contiguous_tensors",))
 def memory_format(trial: Trial) -> None:
     """Channels-last inputs and weights give equal values, and the declared output format."""
     expected = runs.run(trial)

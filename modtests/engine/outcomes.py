@@ -42,10 +42,14 @@ def run_cell(cell: Cell, seed: int) -> list[Outcome]:
             outcomes = [_run_trial(cell, trial, gap) for trial in trials]
     except DeviceAbsent as absence:
         return [Outcome(cell, cell.family.cases[0], "skipped", str(absence))]
-    if gap and cell.check.name == "forward" and all(o.status == "passed" for o in outcomes):
+    if gap and cell.mode in gap.modes and cell.check.name == "forward" and _all_passed(outcomes):
         message = "It ran, but is listed as a missing kernel. Remove it from modtests.devices.gaps."
         return [replace(outcomes[0], status="failed", message=message)]
     return outcomes
+
+
+def _all_passed(outcomes: list[Outcome]) -> bool:
+    return all(outcome.status == "passed" for outcome in outcomes)
 
 
 def _run_trial(cell: Cell, trial: Trial, gap: MissingKernel | None) -> Outcome:
