@@ -4,7 +4,7 @@ A row for each test and run would be 4,000,000 rows at 200 runs of 20,000 tests.
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
@@ -47,33 +47,28 @@ class Row(Struct, frozen=True):
 
 def enrol(roster: Roster, run: Run, run_id: int, oldest_kept: int) -> tuple[Roster, list[int]]:
     """The roster with this run's tests and times, and the number of each of its results."""
-    ids, seconds, last_run = list(roster.ids), list(roster.seconds), list(roster.last_run)
-    known = dict(zip(ids, itertools.count()))
+    known = dict(zip(roster.ids, itertools.count()))
     numbers = [known.get(result.id, -1) for result in run.results]
-    free = _free_numbers(roster, set(numbers), oldest_kept)
+    unknown = numbers.count(-1)
+    # The numbers of tests that no kept run has are used again, or renamed tests would pile up.
+    forgotten = {number for number, last in enumerate(roster.last_run) if last < oldest_kept}
+    reused = sorted(forgotten.difference(numbers))[:unknown]
+    added = unknown - len(reused)
+    free = itertools.chain(reused, itertools.count(len(roster.ids)))
+    ids = roster.ids + [""] * added
+    seconds = roster.seconds + [None] * added
+    last_run = roster.last_run + [0] * added
     for index, result in enumerate(run.results):
-        number = numbers[index]
+        number, before = numbers[index], None
         if number < 0:
             number = numbers[index] = next(free)
-            if number < len(ids):
-                ids[number], seconds[number] = result.id, None
-            else:
-                ids.append(result.id)
-                seconds.append(None)
-                last_run.append(0)
+            ids[number] = result.id
+        else:
+            before = seconds[number]
+        now = result.attempts[-1].seconds if result.attempts else before
+        seconds[number] = now if before is None or now is None else (before + now) / 2
         last_run[number] = run_id
-        if result.attempts:
-            now, before = result.attempts[-1].seconds, seconds[number]
-            seconds[number] = now if before is None else (before + now) / 2
     return Roster(ids, seconds, last_run), numbers
-
-
-def _free_numbers(roster: Roster, taken: set[int], oldest_kept: int) -> Iterator[int]:
-    """First those of tests that no kept run has, so that renamed tests do not pile up."""
-    for number, last in enumerate(roster.last_run):
-        if last < oldest_kept and number not in taken:
-            yield number
-    yield from itertools.count(len(roster.ids))
 
 
 def pack(run: Run, numbers: Sequence[int], width: int) -> Row:

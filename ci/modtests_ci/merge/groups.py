@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from modtests_ci.merge import causes
-from modtests_ci.merge.regions import Cells
+from modtests_ci.merge.regions import Regions
 from modtests_ci.merge.words import counted
 from modtests_ci.records.summary import Group, Result
 
@@ -17,12 +17,12 @@ def group_failures(results: Sequence[Result]) -> tuple[Group, ...]:
     for index, result in enumerate(results):
         if result.outcome == "failed":
             by_cause[causes.cause(result)].append(index)
-    cells = Cells(results)
+    regions = Regions(results)
     groups = []
     for rank, (shared, members) in enumerate(sorted(by_cause.items(), key=lambda g: -len(g[1]))):
         tests = [results[index] for index in members]
         cause = _most_exact({causes.headline(test) for test in tests}, shared)
-        where = cells.describe(members) if rank < DESCRIBED_GROUPS else None
+        where = regions.describe(members) if rank < DESCRIBED_GROUPS else None
         groups.append(
             Group(
                 title=f"{counted(len(members), 'failure')}: {where or cause}",

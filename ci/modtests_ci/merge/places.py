@@ -1,8 +1,10 @@
 """Points out failures that keep to one host or one device more than chance would."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from modtests_ci.history.run import Run, place
 from modtests_ci.history.timeline import Timeline
@@ -24,12 +26,8 @@ def within_run(run: Run) -> Iterator[Note]:
     troubled = [result for result in run.results if result.outcome in TROUBLED]
     if len(troubled) < MIN_FAILURES:
         return
-    spots = Counter(
-        (attempt.host, attempt.device)
-        for result in run.results
-        for attempt in result.attempts
-        if attempt.outcome != "skipped"
-    )
+    ran = (result.attempts for result in run.results if result.outcome != "skipped")
+    spots = Counter(map(attrgetter("host", "device"), itertools.chain.from_iterable(ran)))
     if len(spots) < 2:
         return
     by_cause = defaultdict(list)

@@ -1,15 +1,13 @@
-"""Describes failures by the fewest axis values that set them apart from the tests that pass.
-
-A set of tests is an integer with one bit a test, so that trying all choices of axes is cheap.
-"""
+"""Describes failures by the fewest axis values that set them apart from the tests that pass."""
 
 import functools
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from modtests_ci.merge.bitsets import Bitsets
 from modtests_ci.merge.words import listed
 from modtests_ci.records.summary import Result
 
@@ -23,7 +21,7 @@ _MAX_PARTS = 3
 class _Region:
     """The tests that have one of the given values on each of the given axes."""
 
-    values: dict[str, list[str]]
+    values: dict[str, tuple[str, ...]]
     tests: int
     passing: int
 
@@ -32,18 +30,17 @@ class _Region:
         return sum(map(len, self.values.values()))
 
 
-class Cells:
+class Regions:
     def __init__(self, results: Sequence[Result]) -> None:
         self._results = results
-        self._mask = functools.cache(self._find_mask)
-        self._column = functools.cache(self._find_column)
+        self._sets = Bitsets(results)
 
     def describe(self, members: Sequence[int]) -> str | None:
         """`None` where no axis, backend or variant says anything about them."""
         cells = all(self._results[index].axes for index in members)
-        if not cells and len(self._lanes) == 1:
+        if not cells and self._sets.one_environment:
             return None
-        among = self._settled & self._with_axes if cells else self._settled
+        among = self._sets.settled & self._sets.with_axes if cells else self._sets.settled
         region = self._tightest(members, among)
         if region.passing and (parts := self._split(members, among)):
             return ", and ".join(self._words(part, len(each), cells) for each, part in parts)
@@ -52,15 +49,17 @@ class Cells:
         return self._words(region, len(members), cells) + self._contrast(region, among)
 
     def _tightest(self, members: Sequence[int], among: int) -> _Region:
-        values = {axis: self._values(axis, members) for axis in _AXES}
-        masks = {axis: self._union(axis, names) for axis, names in values.items() if all(names)}
+        values = {axis: self._sets.values(axis, members) for axis in _AXES}
+        masks = {
+            axis: self._sets.having(axis, names) for axis, names in values.items() if all(names)
+        }
         useful = [axis for axis, mask in masks.items() if among & ~mask]
 
         def regions() -> Iterator[_Region]:
             for size in range(len(useful) + 1):
                 for axes in itertools.combinations(useful, size):
                     tests = functools.reduce(operator.and_, map(masks.__getitem__, axes), among)
-                    passing = (tests & self._passing).bit_count()
+                    passing = (tests & self._sets.passing).bit_count()
                     yield _Region({axis: values[axis] for axis in axes}, tests, passing)
 
         def rank(region: _Region) -> tuple[int, bool, int]:
@@ -73,9 +72,9 @@ class Cells:
         """A few regions without a pass, where no single one will do."""
         splits = []
         for axis in _AXES:
-            shares = defaultdict(list)
+            shares, column = defaultdict(list), self._sets.column(axis)
             for index in members:
-                shares[_value(self._results[index], axis)].append(index)
+                shares[column[index]].append(index)
             if 1 < len(shares) <= _MAX_PARTS:
                 parts = [(share, self._tightest(share, among)) for share in shares.values()]
                 if not any(region.passing for _, region in parts):
@@ -106,59 +105,17 @@ class Cells:
     def _contrast(self, region: _Region, among: int) -> str:
         """The nearest neighbours that pass: the same cells, with another value on one axis."""
         for axis in (axis for axis in _CONTRASTS if axis in region.values):
-            others = (self._union(a, names) for a, names in region.values.items() if a != axis)
+            others = (
+                self._sets.having(a, names) for a, names in region.values.items() if a != axis
+            )
             alike = functools.reduce(operator.and_, others, among)
             clean = [
                 name
-                for name in self._column(axis)
-                if name and (tests := alike & self._mask(axis, name)) and not tests & ~self._passing
+                for name in self._sets.by_value(axis)
+                if name
+                and (tests := alike & self._sets.having(axis, (name,)))
+                and not tests & ~self._sets.passing
             ]
             if clean:
                 return f"; {listed(clean)} {'passes' if len(clean) == 1 else 'pass'}"
         return ""
-
-    def _values(self, axis: str, members: Iterable[int]) -> list[str]:
-        return sorted({_value(self._results[index], axis) for index in members})
-
-    def _union(self, axis: str, names: Iterable[str]) -> int:
-        return functools.reduce(operator.or_, (self._mask(axis, name) for name in names))
-
-    def _find_mask(self, axis: str, name: str) -> int:
-        return self._bits(self._column(axis)[name])
-
-    def _find_column(self, axis: str) -> dict[str, list[int]]:
-        column = defaultdict(list)
-        for index, result in enumerate(self._results):
-            column[_value(result, axis)].append(index)
-        return column
-
-    def _bits(self, indices: Iterable[int]) -> int:
-        digits = bytearray(b"0") * len(self._results)
-        for index in indices:
-            digits[index] = 49  # "1"
-        return int(digits, 2)
-
-    @functools.cached_property
-    def _lanes(self) -> set[tuple[str, str]]:
-        return {(result.backend, result.variant) for result in self._results}
-
-    @functools.cached_property
-    def _with_axes(self) -> int:
-        return self._bits([at for at, result in enumerate(self._results) if result.axes])
-
-    @functools.cached_property
-    def _passing(self) -> int:
-        passing = ("passed", "flaky")
-        return self._bits([at for at, each in enumerate(self._results) if each.outcome in passing])
-
-    @functools.cached_property
-    def _settled(self) -> int:
-        """Skipped, missing and excused tests say nothing either way."""
-        failed = [at for at, result in enumerate(self._results) if result.outcome == "failed"]
-        return self._passing | self._bits(failed)
-
-
-def _value(result: Result, axis: str) -> str:
-    if axis == "backend":
-        return result.backend
-    return result.variant if axis == "variant" else result.axes.get(axis, "")

@@ -60,8 +60,8 @@ def read_lanes(inputs: Inputs) -> tuple[list[Lane], Findings]:
     uploads = _read_uploads(inputs.journals, plans, errors)
     rivals: dict[tuple[str, str], dict[str, Plan]] = defaultdict(dict)
     for plan in plans.values():
-        for each in (*plan.shards, *plan.errors):
-            rivals[each.backend, plan.variant][plan.id] = plan
+        for backend in [s.backend for s in plan.shards] + [e.backend for e in plan.errors]:
+            rivals[backend, plan.variant][plan.id] = plan
     lanes = []
     for (backend, variant), candidates in rivals.items():
         sent = [u for u in uploads if u.shard.backend == backend and u.plan.variant == variant]

@@ -1,6 +1,9 @@
 """One <testcase> element, as attempts."""
 
+import functools
 import re
+from collections.abc import Iterable
+from typing import Any
 
 from junitparser import junitparser, xunit2
 
@@ -15,11 +18,9 @@ _STATUSES: dict[str, AttemptOutcome] = {
     **dict.fromkeys(("fail", "failed", "failure"), "failed"),
     "error": "error",
 }
-_RESULTS = [
-    f"{{*}}{tag}"
-    for tag in xunit2.TestCase.ITER_TYPES
-    if not tag.startswith("system-")  # Output alone does not earn the slower reading.
-]
+_ENTRIES: dict[str, Any] = xunit2.TestCase.ITER_TYPES
+_FAILURES = (junitparser.Failure, junitparser.Error)
+_NO_RESULTS = frozenset({"system-out", "system-err", "properties", "time"})
 _MAX_SECONDS = 1e9
 _PYTEST_TEARDOWN = "failed on teardown with "
 _EXCEPTION = re.compile(r"[\w.$]+(Error|Exception|Failure)")
@@ -31,14 +32,11 @@ def read_attempts(case: Element, host: str) -> tuple[Attempt, ...]:
     if len(case):
         if time is None:
             time = case.findtext("{*}time")
-        if next(case.iterchildren(*_RESULTS), None) is not None:
-            return _with_results(case, parse_seconds(time), host)
+        if not _NO_RESULTS.issuperset([child.tag for child in case]):
+            return _with_results(case, time, host)
     # A junitparser object costs several times what parsing the element did, so a testcase that
     # has no result in it is read directly.
-    status = case.get("status")
-    if status and (outcome := _STATUSES.get(status.casefold())):
-        return (Attempt(outcome, parse_seconds(time), f"status: {status}", "", host),)
-    return (Attempt("passed", parse_seconds(time), "", "", host),)
+    return _without_results(case.get("status"), time, host)
 
 
 def parse_seconds(text: str | None) -> float:
@@ -75,7 +73,7 @@ def extend(earlier: tuple[Attempt, ...], later: tuple[Attempt, ...]) -> tuple[At
 def describe(result: junitparser.Result, *more: str | None) -> str:
     """The error's line first, then its text, and then `more`."""
     message, kind = (result.message or "").strip(), result.type or ""
-    body = "\n".join(filter(None, (text and text.strip() for text in (result.text, *more))))
+    body = _joined((result.text, *more), "\n")
     if message and not body.startswith(message.partition("\n")[0]):
         if _EXCEPTION.fullmatch(kind) and kind.rpartition(".")[2] not in message:
             message = f"{kind}: {message}"
@@ -83,27 +81,36 @@ def describe(result: junitparser.Result, *more: str | None) -> str:
     return _clip(body or kind)
 
 
-def _with_results(element: Element, seconds: float, host: str) -> tuple[Attempt, ...]:
+@functools.lru_cache(maxsize=16_384)  # Times are rounded, so most tests can share their record.
+def _without_results(status: str | None, time: str | None, host: str) -> tuple[Attempt, ...]:
+    if status and (outcome := _STATUSES.get(status.casefold())):
+        return (Attempt(outcome, parse_seconds(time), f"status: {status}", "", host),)
+    return (Attempt("passed", parse_seconds(time), "", "", host),)
+
+
+def _with_results(element: Element, time: str | None, host: str) -> tuple[Attempt, ...]:
     if element.tag != "testcase":
         for each in element.iter("*"):  # junitparser knows no namespaces.
             each.tag = local_name(each)
-    case = xunit2.TestCase.fromelem(element)
-    entries = list(case)
+    entries = [_ENTRIES[child.tag].fromelem(child) for child in element if child.tag in _ENTRIES]
     earlier = [_interim(each, host) for each in entries if isinstance(each, xunit2.InterimResult)]
-    finals = [each for each in entries if isinstance(each, junitparser.FinalResult)]
-    if failures := [each for each in finals if not isinstance(each, junitparser.Skipped)]:
+    if failures := [each for each in entries if isinstance(each, _FAILURES)]:
         outcome = max(map(_failure_kind, failures), key=lambda kind: kind != "failed")
-        texts = [*map(describe, failures), case.system_out, case.system_err]
-        message = _clip("\n\n".join(filter(None, (text and text.strip() for text in texts))))
-        return (*earlier, Attempt(outcome, seconds, message, "", host))
-    if finals:
-        skip = finals[0]
-        outcome = "xfailed" if skip.type in ("pytest.xfail", "xfailed") else "skipped"
-        reason = _clip((skip.message or skip.text or "").strip())
-        return (*earlier, Attempt(outcome, seconds, reason, "", host))
+        output = [each.text for each in entries if isinstance(each, junitparser.System)]
+        message = _clip(_joined([*map(describe, failures), *output], "\n\n"))
+        return (*earlier, Attempt(outcome, parse_seconds(time), message, "", host))
+    for skip in entries:
+        if isinstance(skip, junitparser.Skipped):
+            outcome = "xfailed" if skip.type in ("pytest.xfail", "xfailed") else "skipped"
+            reason = _clip((skip.message or skip.text or "").strip())
+            return (*earlier, Attempt(outcome, parse_seconds(time), reason, "", host))
     if any(isinstance(each, xunit2.RerunFailure | xunit2.RerunError) for each in entries):
         return tuple(earlier)  # Surefire's reruns are those of a test that never passed.
-    return (*earlier, Attempt("passed", seconds, "", "", host))
+    return (*earlier, *_without_results(element.get("status"), time, host))
+
+
+def _joined(texts: Iterable[str | None], separator: str) -> str:
+    return separator.join(filter(None, (text and text.strip() for text in texts)))
 
 
 def _interim(result: xunit2.InterimResult, host: str) -> Attempt:

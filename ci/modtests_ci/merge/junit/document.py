@@ -117,8 +117,10 @@ class _Reader:
         if tests is None:
             tests = self.document.classes[key] = {}
         attempts = cases.read_attempts(case, self._host)
-        if tests.setdefault(name, attempts) is not attempts:
+        if name in tests:
             self._repeats.setdefault((key, name), []).append(attempts)
+        else:
+            tests[name] = attempts
 
     def _add_own(self, read: Result | Error) -> None:
         if isinstance(read, Error):

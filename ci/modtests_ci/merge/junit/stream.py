@@ -62,7 +62,8 @@ def opened(path: Path) -> IO[bytes]:
 def elements(file: IO[bytes]) -> Iterator[tuple[str, Element]]:
     """Each testcase, suite and root as it ends. Raises `etree.XMLSyntaxError` where XML does."""
     tags = [f"{{*}}{name}" for name in ("testcase", *ROOTS)]
-    return etree.iterparse(file, tag=tags, **_PARSING)
+    events: Iterator[tuple[str, Element]] = etree.iterparse(file, tag=tags, **_PARSING)
+    return events
 
 
 def local_name(element: Element) -> str:
@@ -82,9 +83,8 @@ def _root(path: Path) -> Element:
         raise BadFile("is not a regular file. Save the report to one.")
     if path.stat().st_size > MAX_BYTES:
         raise BadFile(f"is larger than the limit of {MAX_BYTES // 2**30} GiB. Split it.")
-    root: Element
     with opened(path) as file:
-        _, root = next(etree.iterparse(file, events=("start",), **_PARSING))
+        root: Element = next(etree.iterparse(file, events=("start",), **_PARSING))[1]
     if local_name(root) not in ROOTS:
         raise NotJUnit(f"is not JUnit XML: its root is <{local_name(root)}>, not <testsuites>.")
     # Even with resolve_entities off, libxml2 would expand them within attributes.
