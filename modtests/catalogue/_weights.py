@@ -1,7 +1,12 @@
 """Parameters as the documentation describes them, so that a reference inherits no mistake."""
 
+from dataclasses import replace
+
+import torch
 from torch import Tensor
 
+from modtests.case import Case
+from modtests.catalogue._chance import assert_uniform
 from modtests.engine.state import State
 
 
@@ -19,6 +24,19 @@ def add_bias(m: State, y: Tensor, features: int, dims: int = 0) -> Tensor:
     if not m.option("bias", True):
         return y
     return y + parameter(m, "bias", features).reshape(features, *[1] * dims)
+
+
+def freshly_drawn(case: Case, fan: int) -> Case:
+    """A case with many weights, which start uniform within ±1/√fan, as its bias does."""
+    formula, bound = case.reference, fan**-0.5
+    assert formula is not None
+
+    def reference(m: State, *inputs: Tensor) -> object:
+        for name in "weight", "bias":
+            assert_uniform(m[name].detach(), -bound, bound, f"initial values of {name}")
+        return formula(m, *inputs)
+
+    return replace(case, reference=reference, only=["forward"], dtypes=[torch.float32])
 
 
 def starting_at(weight: Tensor, values: Tensor | float) -> Tensor:

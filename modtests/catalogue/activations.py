@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case
+from modtests.case import Case, Xfail
 from modtests.catalogue._chance import assert_uniform
 from modtests.catalogue._variants import FLOATS, VALUE_CHECKS, WITH_COMPLEX, edge, refusal
 from modtests.catalogue._weights import parameter, starting_at
@@ -38,11 +38,21 @@ HUGE = Maker(lambda: torch.tensor([-1e4, -800, -100, -25, 25, 100, 800, 1e4]), "
 def logistic(x: Tensor) -> Tensor:
     """1 / (1 + exp(-x)), arranged so that exp never overflows."""
     small = torch.where(x.real < 0, x, -x).exp()
-    return torch.where(x.real < 0, small, 1) / (1 + small)
+    y = (torch.where(x.real < 0, small, 1) / (1 + small)).detach()
+    return _with_slope(x, y, y * (1 - y))
 
 
 def tanh(x: Tensor) -> Tensor:
-    return 2 * logistic(2 * x) - 1
+    y = 2 * logistic(2 * x.detach()) - 1
+    return _with_slope(x, y, 1 - y * y)
+
+
+def _with_slope(x: Tensor, y: Tensor, slope: Tensor) -> Tensor:
+    """Kernels take these two slopes from the rounded output, which loses digits as it saturates.
+
+    With the slope written in the same way, the tolerance rule sees that loss.
+    """
+    return y + (x - x.detach()) * slope
 
 
 def log1p_exp(x: Tensor) -> Tensor:
@@ -145,12 +155,23 @@ PIECEWISE: list[tuple[type[nn.Module], Formula, dict[str, Any]]] = [
 ]
 COMPLEX = (nn.Sigmoid, nn.Softsign, nn.Tanh, nn.Tanhshrink)
 
+KNOWN_FAULTS: dict[type[nn.Module], Xfail] = {
+    nn.Hardsigmoid: Xfail(
+        "forward",
+        "on the CPU, torch's slope of 1/6 is a float32 constant in float64 too",
+        dtype=torch.float64,
+        backend=("cpu", "sim"),
+        match="the gradient of",
+    )
+}
+
 
 def cases() -> Iterator[Case]:
     main = {cls: _main_case(cls, formula, options) for cls, formula, options in SMOOTH + PIECEWISE}
     for cls, case in main.items():
-        yield case
-        yield edge(case, uniform((), 1.1, 1.4))
+        faults = [KNOWN_FAULTS[cls]] if cls in KNOWN_FAULTS else []
+        yield replace(case, xfail=faults)
+        yield replace(edge(case, uniform((), 1.1, 1.4)), xfail=faults)
         yield edge(case, (0, 3))
         yield replace(edge(case, HUGE), dtypes=FLOATS)
         if case.kwargs and cls is not nn.Threshold:

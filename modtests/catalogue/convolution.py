@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from modtests.case import Case
 from modtests.catalogue._variants import FLOATS, WITH_COMPLEX, edge, refusal, variant
-from modtests.catalogue._weights import add_bias, parameter
+from modtests.catalogue._weights import add_bias, freshly_drawn, parameter
 from modtests.catalogue._windows import Windows, fitting, per_axis, slide
 from modtests.catalogue.padding import source
 from modtests.engine.state import State
@@ -93,10 +93,14 @@ def _main_case(name: str, dims: int, sizes: tuple[int, ...]) -> Case:
     )
 
 
+def _lazy(eager: Case) -> Case:
+    cls = getattr(nn, f"Lazy{eager.factory.__name__}")
+    return replace(eager, factory=cls, args=eager.args[1:])
+
+
 def _lazy_cases(eager: Case, sizes: tuple[int, ...], **options: object) -> Iterator[Case]:
     """A lazy class becomes the eager one, so what is left to test is that it passes options on."""
-    cls = getattr(nn, f"Lazy{eager.factory.__name__}")
-    case = replace(eager, factory=cls, args=eager.args[1:])
+    case = _lazy(eager)
     yield case
     yield edge(case, (4, *sizes), bias=False, **options)
     yield refusal(case, ValueError, "divisible by groups", (2, 3, *sizes))
@@ -117,6 +121,7 @@ def _plain_cases(dims: int) -> Iterator[Case]:
     yield replace(variant(case, padding=1, groups=4), args=(4, 8, 3), dtypes=FLOATS)
     yield replace(variant(case), args=(4, 3, 1), dtypes=FLOATS)
     yield from (edge(case, x) for x in _unusual(sizes))
+    yield freshly_drawn(_wide(case, dims), fan=2 * 2**dims)
     yield from _lazy_cases(case, sizes, padding_mode="reflect")
     yield from _refusals(case, sizes)
     yield refusal(case, ValueError, "not supported for strided", padding="same")
@@ -129,18 +134,22 @@ def _transposed_cases(dims: int) -> Iterator[Case]:
     sizes = (3, 4, 2)[:dims]
     case = _main_case("ConvTranspose", dims, sizes)
     case = replace(case, kwargs={**case.kwargs, "output_padding": (1, 0, 2)[:dims]})
-    sized = replace(
-        edge(case, *case.inputs, output_padding=0), kw_inputs={"output_size": [7, 2, 7][:dims]}
-    )
     yield case
     yield variant(case, bias=False)
-    yield sized
     yield from (edge(case, x) for x in _unusual(sizes))
+    yield freshly_drawn(_wide(case, dims), fan=256 * 2**dims)
     yield from _lazy_cases(case, sizes)
+    for each in case, _lazy(case):
+        unpadded = edge(each, *case.inputs, output_padding=0)
+        yield replace(unpadded, kw_inputs={"output_size": [7, 2, 7][:dims]})
+        yield refusal(each, ValueError, 'Only "zeros"', padding_mode="reflect")
     yield from _refusals(case, sizes)
-    yield refusal(case, ValueError, 'Only "zeros"', padding_mode="reflect")
     yield refusal(case, ValueError, "valid sizes range", *case.inputs, [99] * dims)
     yield refusal(case, RuntimeError, "output padding must be", *case.inputs, output_padding=3)
+
+
+def _wide(case: Case, dims: int) -> Case:
+    return replace(case, args=(4, 512, 2), kwargs={"groups": 2}, inputs=[(1, 4, *[2] * dims)])
 
 
 def _unusual(sizes: tuple[int, ...]) -> list[object]:

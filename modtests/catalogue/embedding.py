@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from modtests.case import Case, Xfail
+from modtests.catalogue._chance import assert_uniform
 from modtests.catalogue._variants import edge, known_fault, refusal, variant
 from modtests.catalogue._weights import parameter, starting_at
 from modtests.engine.state import State
+from modtests.engine.trial import Trial
 from modtests.inputs import Maker, distinct, normal
 
 ROWS, FEATURES = 6, 5
@@ -28,7 +30,7 @@ WRONG_COUNTS = Xfail(
     "forward",
     "on the CPU, torch divides the gradient of some rows by the frequency of another row",
     backend=("cpu", "sim"),
-    raises=AssertionError,
+    match="the gradient of weight",
 )
 
 
@@ -73,6 +75,26 @@ def _is_padding(m: State, ids: Tensor) -> Tensor:
     return ids == (-1 if index is None else index % m.option("num_embeddings"))
 
 
+def fresh_table(m: State, ids: Tensor) -> Tensor:
+    quantiles = (1 + (m.weight.detach() / 2**0.5).erf()) / 2
+    assert_uniform(quantiles, 0, 1, "Gaussian quantiles of the initial weights")
+    return embedding(m, ids)
+
+
+def gradient_kind(trial: Trial) -> None:
+    """The table's gradient is dense, sparse or absent, as the options ask."""
+    module, options = trial.build(), trial.case.kwargs
+    if (output := trial.call(module)).requires_grad:
+        output.sum().backward()
+    gradient = module.get_parameter("weight").grad
+    actual = "absent" if gradient is None else "sparse" if gradient.is_sparse else "dense"
+    expected = (
+        "absent" if options.get("_freeze") else "sparse" if options.get("sparse") else "dense"
+    )
+    if actual != expected:
+        raise AssertionError(f"The gradient of weight is {actual}, expected {expected}.")
+
+
 def cases() -> Iterator[Case]:
     table = Case(
         nn.Embedding, (ROWS, FEATURES), inputs=[IDS], reference=embedding, modes_differ=False
@@ -80,7 +102,8 @@ def cases() -> Iterator[Case]:
     yield from _table_cases(table)
     yield from (edge(table, ids) for ids in (IDS[0, 1], IDS[:0], IDS.int()))
     yield edge(table, IDS, scale_grad_by_freq=True, padding_idx=4)
-    yield edge(table, IDS, _freeze=True)
+    yield replace(edge(table, IDS, _freeze=True), checks=[gradient_kind])
+    yield replace(edge(table, IDS), args=(128, 128), reference=fresh_table, dtypes=[torch.float32])
 
     bag = replace(table, factory=nn.EmbeddingBag, reference=embedding_bag, derivatives=1)
     yield from _table_cases(bag)
@@ -88,8 +111,8 @@ def cases() -> Iterator[Case]:
 
 
 def _table_cases(case: Case) -> Iterator[Case]:
-    yield case
-    yield variant(case, sparse=True)
+    yield replace(case, checks=[gradient_kind])
+    yield replace(variant(case, sparse=True), checks=[gradient_kind])
     yield edge(case, IDS, padding_idx=2)
     yield edge(case, IDS, padding_idx=-ROWS, _weight=normal((ROWS, FEATURES), std=1e3))
     yield edge(case, IDS, max_norm=2.0, _weight=GRADED)

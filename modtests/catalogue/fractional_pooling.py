@@ -103,6 +103,7 @@ def _cases_of(dims: int) -> Iterator[Case]:
         inputs=[distinct((2, 2, *sizes))],
         reference=partial(fractional_max_pool, dims),
         modes_differ=False,
+        random_in_eval=True,
     )
     yield case
     ratio = (0.45, 0.55, 0.45)[:dims]

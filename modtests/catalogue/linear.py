@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from modtests.case import Case
 from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal, variant
-from modtests.catalogue._weights import add_bias, parameter
+from modtests.catalogue._weights import add_bias, freshly_drawn, parameter
 from modtests.engine.state import State
 from modtests.inputs import normal
 
@@ -34,6 +34,7 @@ def cases() -> Iterator[Case]:
         yield case
         yield replace(variant(case, (2, 3, 2, 5), bias=False), only=None)
         yield from (edge(case, x) for x in [(5,), (0, 5), (2, 3, 5), normal((3, 5), std=1e3)])
+        yield freshly_drawn(replace(case, args=(*args[:-1], 1024)), fan=5)
     plain = Case(nn.Linear, (5, 4))
     yield refusal(plain, RuntimeError, "cannot be multiplied", (3, 4))
     yield refusal(plain, RuntimeError, "at least 1D", ())
@@ -43,6 +44,7 @@ def cases() -> Iterator[Case]:
     )
     yield case
     yield variant(case, (2, 2, 3), (2, 2, 5), bias=False)
+    yield freshly_drawn(replace(case, args=(3, 5, 128)), fan=3)
     yield edge(case, (3,), (5,))
     yield edge(case, (0, 3), (0, 5))
     yield edge(case, normal((2, 3), std=30), normal((2, 5), std=30))

@@ -24,7 +24,14 @@ PADDING = (1, 0, 1)
 OVERHANG = Xfail(
     "forward",
     "torch scales up the sum of a window that hangs over the edge, as if the window were full",
-    raises=AssertionError,
+    match="output differs",
+)
+HALF_SUM = Xfail(
+    "forward",
+    "on the CPU, torch adds up a 3d window in float16, and overflows where the mean would not",
+    dtype=torch.float16,
+    backend=("cpu", "sim"),
+    match="actual inf",
 )
 
 
@@ -194,7 +201,8 @@ def _adaptive_cases(dims: int) -> Iterator[Case]:
         yield variant(case, output_size=1)
         yield from _unbatched_and_empty(case, dims)
         yield refusal(case, (RuntimeError, ValueError), "dimension", SIZES[:dims])
-    yield edge(average, uniform((1, 2, *SIZES[:dims]), 3e4, 6e4))
+    large = edge(average, uniform((1, 2, *SIZES[:dims]), 3e4, 6e4))
+    yield replace(large, xfail=[HALF_SUM] if dims == 3 else [])
 
 
 def _unpool_cases(dims: int) -> Iterator[Case]:

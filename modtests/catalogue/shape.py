@@ -109,7 +109,7 @@ def cases() -> Iterator[Case]:
     yield case
     yield edge(case, (1, 6, 3), downscale_factor=3)
     yield edge(case, (2, 2, 1, 2, 4))
-    yield known_fault(edge(case, (0, 2, 4, 6)), EMPTY_UNSHUFFLE)
+    yield known_fault(edge(case, constant((0, 2, 4, 6))), EMPTY_UNSHUFFLE)
     yield refusal(case, RuntimeError, "divisible", (2, 2, 3, 6))
 
     case = _main_case(nn.ChannelShuffle, channel_shuffle, (2, 6, 2, 3), groups=2)

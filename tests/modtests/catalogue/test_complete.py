@@ -1,0 +1,47 @@
+"""The catalogue has every class of the installed torch."""
+
+import importlib
+
+import pytest
+import torch
+from torch import nn
+
+import modtests
+from modtests import catalogue
+from modtests.engine.factories import describe
+from tests.modtests.catalogue.helpers import CASES, class_of
+
+
+def modules_in(namespace):
+    found = {name: value for name, value in vars(namespace).items() if not name.startswith("_")}
+    return {n: c for n, c in found.items() if isinstance(c, type) and issubclass(c, nn.Module)}
+
+
+def expected_classes():
+    classes = {
+        name: cls
+        for name, cls in modules_in(nn).items()
+        if cls.forward is not nn.Module.forward and cls is not nn.DataParallel
+    }
+    if hasattr(getattr(torch.ao.nn, "intrinsic", None), "qat"):
+        fused = modules_in(importlib.import_module("torch.ao.nn.intrinsic.qat"))
+        classes |= {name: cls for name, cls in fused.items() if name.startswith("ConvBn")}
+    return classes
+
+
+def test_the_catalogue_has_exactly_the_classes_with_a_forward():
+    assert {name: class_of(name) for name in CASES} == expected_classes()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_class_has_references_and_meets_every_check_in_every_float(name):
+    working = [case for case in CASES[name] if case.raises is None]
+    assert all(case.reference for case in working)
+    assert all(case.tolerance is None for case in working), "tolerances come from the one rule"
+    unrestricted = [case for case in working if case.only is None]
+    assert {dtype for case in unrestricted for dtype in case.dtypes} >= set(modtests.FLOATS)
+
+
+def test_the_cases_come_in_the_same_order_each_time():
+    first, second = ([describe(case, "") for case in catalogue.cases()] for _ in range(2))
+    assert first == second
