@@ -19,6 +19,7 @@ __tracebackhide__ = True
 
 _DENSE = DispatchKey.Lazy
 _SPARSE = DispatchKey.SparseLazy
+_ANY_INDEX = torch.device(DEVICE_TYPE)
 _CPU_AUTOCAST = DispatchKeySet(DispatchKey.AutocastCPU)
 
 _SHAPE_ONLY = ("as_strided", "view", "_reshape_alias", "unfold")
@@ -152,6 +153,8 @@ class _Call:
         if isinstance(value, list):
             return [self.lower(name, each) for each in value]
         if isinstance(value, torch.device):
+            if value == _ANY_INDEX and self.signature.operation != "_to_copy":
+                value = memory.current_device()
             self._asked_for = memory.resolve(value)
             return CPU if value.type == DEVICE_TYPE else value
         if isinstance(value, UntypedStorage):

@@ -28,6 +28,11 @@ def resolve(device: torch.device) -> torch.device:
     return torch.device(DEVICE_TYPE, device.index or 0)
 
 
+def current_device() -> torch.device:
+    """The device of torch's innermost device guard, which only `to` looks up."""
+    return torch.empty(0, device=CPU).to(DEVICE_TYPE).device
+
+
 def host_storage(storage: UntypedStorage) -> UntypedStorage:
     host: UntypedStorage | None = getattr(storage, "host", None)
     # torch's serialisation makes storages of its own from a bare pointer.

@@ -132,7 +132,8 @@ def test_lengths_for_packing_must_be_on_the_cpu(sim):
 
 def test_two_simulated_devices_do_not_mix(sim):
     other = sample(sim).to("lazy:1")
-    assert (other + 1).device == torch.device("lazy:1")
+    assert (other + 1).device == other.new().device == torch.device("lazy:1")
+    assert torch.ones(1, device="lazy").device == other.to("lazy").device == sim
     with pytest.raises(RuntimeError, match="lazy:0 and lazy:1! They are the arguments self and"):
         sample(sim) + other
     with pytest.raises(RuntimeError, match="invalid device ordinal"):
