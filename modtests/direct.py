@@ -46,6 +46,7 @@ def check(
         cells = [cell for family in families_of(cases) for cell in cells_of(family, chosen, slow)]
     for axis, patterns in wanted.items():
         cells = _keep(cells, axis, patterns) if patterns else cells
+    cells = _without_repeats(cells)
     if not cells:
         raise UsageError("No check applies, so nothing would be checked. Widen only= or backends=.")
     outcomes: list[Outcome] = []
@@ -60,6 +61,21 @@ def _backend(name: str) -> Backend:
     backend = BUILT_IN.get(name) or load_config(Path.cwd()).find_backend(name)
     count_devices(backend)
     return backend
+
+
+def _without_repeats(cells: list[Cell]) -> list[Cell]:
+    """sim runs the CPU's kernels. Beside cpu it adds only device mistakes, which one dtype shows."""
+    if not any(cell.backend.device == "cpu" for cell in cells):
+        return cells
+    first = {(cell.family, cell.check): cell.dtype for cell in reversed(cells)}
+    return [
+        cell
+        for cell in cells
+        if cell.backend.device != "sim"
+        or cell.check.name == "forward"
+        or cell.dtype == first[cell.family, cell.check]
+        or (cell.check.dealt and len(cell.family.cases) > 1)
+    ]
 
 
 def _keep(cells: list[Cell], axis: str, patterns: Sequence[str]) -> list[Cell]:

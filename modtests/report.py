@@ -35,7 +35,8 @@ class Finding:
 
     def __str__(self) -> str:
         where = "; ".join(", ".join(axis) for axis in (self.backends, self.dtypes, self.modes))
-        also = f"\nAlso shows in {', '.join(self.also)}." if self.also else ""
+        more = f" and {len(self.also) - 4} more" if len(self.also) > 4 else ""
+        also = f"\nAlso shows in {', '.join(self.also[:4])}{more}." if self.also else ""
         body = textwrap.indent(self.message + also, "    ")
         return f"{self.check} ({where}): {self.case}\n{body}"
 
@@ -142,7 +143,8 @@ def _table(outcomes: Sequence[Outcome], strict: bool) -> list[list[str]]:
     def word(check: str, dtype: str) -> str:
         return next((w for s, w in _WORDS.items() if s in seen.get((check, dtype), ())), "-")
 
-    checks = _distinct(check for check, _ in seen)
+    order = (check.name for outcome in outcomes for check in outcome.cell.family.checks)
+    checks = [check for check in _distinct(order) if any((check, d) in seen for d in dtypes)]
     return [["check", *dtypes], *([c, *(word(c, dtype) for dtype in dtypes)] for c in checks)]
 
 

@@ -56,6 +56,8 @@ class Comparison:
     cause: str = ""
     dtype: torch.dtype | None = None
     """The precision that the results can have, if that is not the trial's."""
+    rounded: int = 1
+    """How many of the two sides carry rounding error."""
 
     def require(
         self, actual: Values, expected: Values, noisy: Callable[[Rounding], Values] | None = None
@@ -114,7 +116,7 @@ class Comparison:
         allowed = torch.zeros_like(error)
         if is_inexact(actual):
             dtype = max(self._precision, actual.dtype, key=lambda each: torch.finfo(each).eps)
-            allowed = tolerance.allowance(wanted, dtype, terms, self._declared)
+            allowed = tolerance.allowance(wanted, dtype, terms, self._declared) * self.rounded
             if bool((error <= allowed).all()):
                 return None
             error = error.masked_fill(_same_extreme(got, wanted, dtype), 0)

@@ -113,6 +113,7 @@ def require_same(comparison: Comparison, actual: Run, expected: Run) -> None:
     A random module may draw other noise on another path. It is held to its reference, if any.
     """
     trial = comparison.trial
+    comparison = replace(comparison, rounded=2)
     try:
         comparison.require(actual.values, expected.values)
         return

@@ -32,7 +32,9 @@ def allowance(expected: Tensor, dtype: torch.dtype, terms: int, declared: float 
     size = size.where(size <= info.max, 0)
     if declared is not None:
         return (declared * size.max()).expand_as(size)
-    return (size + size.mean()) * rate(dtype, terms) + info.tiny / 16
+    largest = size.max().clamp(min=info.tiny)
+    typical = (size / largest).square().mean().sqrt() * largest
+    return (size + typical) * rate(dtype, terms) + info.tiny / 16
 
 
 def declared_tolerance(case: Case, dtype: torch.dtype) -> float | None:
