@@ -1,0 +1,231 @@
+"""Beside the user's options, hooks and plugins."""
+
+import importlib.util
+
+import pytest
+
+from tests.modtests_ci.run.helpers import (
+    attempts,
+    counts,
+    log,
+    messages,
+    outcomes,
+    results,
+    suite,
+    traces,
+)
+
+
+def beside(module):
+    return pytest.mark.skipif(not importlib.util.find_spec(module), reason=f"needs {module}")
+
+
+def test_every_kind_of_outcome_is_pytests(project):
+    suite(
+        project,
+        r'''
+        def helper():
+            """
+            >>> 1 + 1
+            3
+            """
+
+        def test_skips(): pytest.skip("not today")
+
+        @pytest.mark.xfail(reason="known")
+        def test_xfails(): raise ValueError
+
+        @pytest.mark.xfail
+        def test_xpasses(): pass
+
+        @pytest.mark.xfail(strict=True, reason="must fail")
+        def test_strict(): pass
+
+        def test_no_fixture(absent): pass
+        def test_exits(): sys.exit(0)
+        def test_odd_text(): print("x" * 1_000_000); raise ValueError("\ud800\0")
+        def test_odd_property(record_property): record_property("it", object()); assert 0
+
+        def test_subtests(subtests):
+            for n in range(3):
+                with subtests.test(n=n):
+                    assert n != 1
+
+        def test_subtest_skips(subtests):
+            with subtests.test():
+                pytest.skip()
+
+        @pytest.mark.timeout(0.2)
+        def test_pytest_timeout(): time.sleep(600)
+
+        class TestCase(unittest.TestCase):
+            @classmethod
+            def setUpClass(cls): cls.ready = True
+            def test_passes(self): self.assertTrue(self.ready)
+            def test_subtest(self):
+                with self.subTest(size=2): self.assertEqual(1, 2)
+            @unittest.expectedFailure
+            def test_expected(self): self.fail()
+        ''',
+    )
+    project.modtests("run", "--retries", 0, "--", "--doctest-modules", exit=1)
+    got = {name: test["attempts"][0] for name, test in results(project).items()}
+    assert {
+        name: (a["outcome"], a["message"].partition("\n")[0][:27]) for name, a in got.items()
+    } == {
+        "test_it.helper": ("failed", "DocTestFailure: an example "),
+        "test_skips": ("skipped", "not today"),
+        "test_xfails": ("xfailed", "known"),
+        "test_xpasses": ("passed", ""),
+        "test_strict": ("failed", "[XPASS(strict)] must fail"),
+        "test_no_fixture": ("error", "fixture 'absent' not found"),
+        "test_exits": ("failed", "SystemExit: 0"),
+        "test_odd_text": ("failed", "ValueError: \\ud800\0"),
+        "test_odd_property": ("failed", "AssertionError: assert 0"),
+        "test_subtests": ("failed", "AssertionError: assert 1 !="),
+        "test_subtest_skips": ("passed", ""),
+        "test_pytest_timeout": ("failed", "Failed: Timeout (>0.2s) fro"),
+        "TestCase::test_passes": ("passed", ""),
+        "TestCase::test_subtest": ("failed", "AssertionError: 1 != 2"),
+        "TestCase::test_expected": ("xfailed", ""),
+    }
+    assert "(n=1)" in got["test_subtests"]["message"]
+    assert len(got["test_odd_text"]["message"]) < 60_000
+    assert not messages(project, "errors")
+
+
+@pytest.mark.parametrize(
+    "addopts",
+    [
+        "-n auto --dist loadfile -x --junitxml=own.xml -W error -s -v",
+        "--maxfail=1 --stepwise --pdb -p no:xdist --color=yes",
+        "-n 0 -p no:cacheprovider -p no:terminal -p no:faulthandler",
+    ],
+)
+def test_addopts_do_not_derail_a_shard(project, addopts):
+    project.write("pytest.ini", f"[pytest]\naddopts = {addopts}")
+    suite(
+        project,
+        """
+        def test_fails(): assert [1] == [2]
+        def test_prints(): print("on stdout")
+        """,
+    )
+    project.modtests("run", "--retries", 0, "--workers", 1, exit=1)
+    assert outcomes(project) == {"test_fails": "failed", "test_prints": "passed"}
+    assert "\x1b" not in results(project)["test_fails"]["attempts"][0]["message"]
+    assert not messages(project, "errors")
+    assert ("--maxfail" in messages(project, "notes")) == ("-n 0" not in addopts)
+    assert ("on stdout" in log(project)) == (" -s" in addopts)
+    assert not (project.path / "own.xml").exists()
+
+
+def test_a_run_that_calls_no_test_is_not_green(project):
+    suite(project, "def test_fails(): assert 0")
+    project.modtests("run", "--", "--setup-only", exit=3)
+    assert "--collect-only" in project.modtests("run", "--", "--collect-only", exit=2)
+
+
+@pytest.mark.parametrize("uncovered", [False, True])
+def test_coverage_counts_retired_workers_and_its_threshold_fails_the_run(project, uncovered):
+    project.write(".coveragerc", "[run]\nparallel = true")
+    names = "abc" if uncovered else "ab"
+    project.write("library.py", "".join(f"def {name}():\n    return 1\n" for name in names))
+    suite(
+        project,
+        """
+        import library
+
+        def test_flaky(): assert not (first_time("flaky") and library.a())
+        def test_b(): library.b()
+        """,
+    )
+    options = ("--cov=library", "--cov-fail-under=100")
+    project.modtests("run", "--workers", 1, "--", *options, exit=int(uncovered))
+    assert counts(project) == {"passed": 1, "flaky": 1}
+    assert ("Coverage failure: total of 83" in messages(project, "errors")) == uncovered
+    assert "library.py" in log(project)
+
+
+@pytest.mark.parametrize(
+    ("hook", "error"),
+    [
+        ("if not IN_WORKER: session.exitstatus = 1", "session hook failed the run"),
+        ("if IN_WORKER: raise OSError('leaked')", "OSError: leaked"),
+    ],
+)
+def test_a_session_hook_fails_a_run_whose_only_failure_is_flaky(project, hook, error):
+    suite(project, f"def pytest_sessionfinish(session):\n    {hook}", "conftest.py")
+    suite(project, "def test_flaky(): assert not first_time('flaky')")
+    project.modtests("run", exit=1)
+    assert counts(project) == {"flaky": 1}
+    assert error in messages(project, "errors")
+
+
+def test_a_plugin_may_stop_the_session(project):
+    suite(
+        project,
+        """
+        def test_stops(request): request.session.shouldstop = "out of time"
+        def test_left(): pass
+        """,
+    )
+    project.modtests("run", "--workers", 1, exit=1)
+    assert outcomes(project) == {"test_stops": "passed", "test_left": "missing"}
+    assert "out of time" in messages(project, "errors")
+
+
+def test_hooks_of_xdist_and_of_the_controller_see_the_run(project):
+    suite(
+        project,
+        """
+        def pytest_configure_node(node): node.workerinput["token"] = 7
+
+        def pytest_terminal_summary(terminalreporter):
+            trace(*(len(terminalreporter.stats[kind]) for kind in ("passed", "failed")))
+        """,
+        "conftest.py",
+    )
+    suite(
+        project,
+        """
+        class OwnWarning(Warning): pass
+
+        def test_worker(request, worker_id, tmp_path):
+            assert request.config.workerinput["token"] == 7
+            assert f"popen-{worker_id}" in tmp_path.parts
+            warnings.warn(OwnWarning("mind this"))
+
+        def test_crashes(): os._exit(1)
+        """,
+    )
+    project.modtests("run", "--retries", 0, exit=1)
+    assert outcomes(project) == {"test_worker": "passed", "test_crashes": "failed"}
+    assert traces(project)[-1] == ["1", "1"]
+    assert "OwnWarning: mind this" in log(project)
+
+
+@beside("pytest_rerunfailures")
+def test_pytest_rerunfailures_erases_no_failure(project):
+    suite(project, "def test_flaky(): assert not first_time('flaky')\ndef test_fails(): assert 0")
+    project.modtests("run", "--retries", 1, "--", "--reruns", 1, exit=1)
+    tests = results(project)
+    assert attempts(tests["test_flaky"]) == ["failed", "passed"]
+    assert attempts(tests["test_fails"]) == ["failed"] * 4
+
+
+@beside("pytest_randomly")
+def test_pytest_randomly_follows_the_runs_seed(project):
+    suite(
+        project,
+        """
+        import random
+
+        @pytest.mark.parametrize("n", range(10))
+        def test_it(n): trace(n, random.random())
+        """,
+    )
+    for _ in range(2):
+        project.modtests("run", "--shards", 2, "--", "-p", "randomly")
+    assert len(traces(project)) == 20
+    assert len(set(map(tuple, traces(project)))) == 10
