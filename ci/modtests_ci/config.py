@@ -121,13 +121,19 @@ def load_config(start: Path) -> Config:
     path = find_project(start)
     if path is None:
         return Config()
+    project = read_project(path)
+    for tool in table(project, "tool").keys() - {"modtests"}:
+        if re.fullmatch(r"mod[-_]?tests?", tool, re.IGNORECASE):
+            raise UsageError(f"{path} has [tool.{tool}], which is not read. Write [tool.modtests].")
     try:
-        return msgspec.convert(table(read_project(path), "tool", "modtests"), Config)
+        return msgspec.convert(table(project, "tool", "modtests"), Config)
     except msgspec.ValidationError as error:
         raise UsageError(f"{path}, [tool.modtests]: {_advise(str(error))}") from None
 
 
 def _advise(complaint: str) -> str:
+    if complaint.endswith(".until`"):
+        return f"{complaint}. Write a date, as in until = 2027-03-01."
     unknown = re.search(r"unknown field `(.*?)`", complaint)
     if unknown is None:
         return f"{complaint}."

@@ -13,7 +13,7 @@ _NUMBER = re.compile(
     r"""
       \b0x[0-9a-fA-F]+\b                              # an address
     | \b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b # a UUID
-    | \b(?=[a-f]*\d)[0-9a-f]{7,}\b                    # a hash, or Java's address
+    | \b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,}\b        # a hash, or Java's address
     | (?<=\bgw)\d+ | (?<=[/\\]tmp)\w{8}\b             # an xdist worker; a temporary file
     | (?<![^\W_])-?\d+(?:[.,]\d+)*(?:[eE][-+]?\d+)?   # a number that is no part of a word,
       (?:\.(?=[,\])]))?                               # with the point of torch's `1.`

@@ -12,10 +12,9 @@ from modtests_ci.merge.outcomes import TROUBLED
 from modtests_ci.merge.uploads import Lane, Upload
 from modtests_ci.records.summary import Result
 
-_DEFAULT_OUT = Path("test-results")
 
-
-def with_commands(results: Sequence[Result], lanes: Iterable[Lane]) -> list[Result]:
+def with_commands(results: Sequence[Result], lanes: Iterable[Lane], out: Path) -> list[Result]:
+    """`out` is where `modtests rerun` looks when it is not told."""
     uploads = {
         (lane.plan.variant, shard): upload
         for lane in lanes
@@ -31,20 +30,20 @@ def with_commands(results: Sequence[Result], lanes: Iterable[Lane]) -> list[Resu
         upload = uploads.get((result.variant, result.shard))
         if upload is None:
             return result
-        command = _command(result, upload, namesakes[result.id])
+        command = _command(result, upload, namesakes[result.id], out)
         return msgspec.structs.replace(result, command=command)
 
     return [completed(result) if result.outcome in TROUBLED else result for result in results]
 
 
-def _command(result: Result, upload: Upload, namesakes: Sequence[Result]) -> str:
+def _command(result: Result, upload: Upload, namesakes: Sequence[Result], out: Path) -> str:
     # Variants share their shard ids, so only the folder tells them apart.
     one_variant = all(other.variant == result.variant for other in namesakes)
     folder = (one_variant and upload.found.under) or upload.found.path.parent
     words = ["modtests", "rerun", "--test", result.id]
     if folder.is_absolute() and folder.is_relative_to(Path.cwd()):
         folder = folder.relative_to(Path.cwd())
-    if folder != _DEFAULT_OUT:
+    if folder != out:
         words += ["--from", writable(folder.as_posix())]
     if len(namesakes) > 1:
         words += ["--shard", result.shard]

@@ -10,7 +10,7 @@ from modtests_ci.merge import outcomes, shards
 from modtests_ci.merge.findings import Findings, gap, note
 from modtests_ci.merge.uploads import Lane, Upload
 from modtests_ci.merge.words import counted, listed
-from modtests_ci.records.journal import Attempt, Collected, Explained, Ran
+from modtests_ci.records.journal import Attempt, Collected, Explained, Problem, Ran
 from modtests_ci.records.plan import Axes, Revision, Shard
 from modtests_ci.records.summary import Error, Note, Result
 
@@ -164,6 +164,9 @@ def _notes(
                 f"Left out {old.found.path.parent}: an earlier execution of {old.shard.id}, "
                 "on other code or another torch version."
             )
+    for old in comparable:
+        for problem in shards.events(old, Problem):
+            yield note(f"An earlier attempt of {old.shard.id} failed: {problem.message}")
     adopted = [test for each in planned for test in sorted(owed[each.id].keys() - set(each.tests))]
     if adopted:
         yield note(

@@ -69,12 +69,14 @@ def merge(
 
     timelines, notes = past.consult_and_record(history, runs, today) if history else ({}, [])
     for index, run in enumerate(runs):
-        if run.sources and (timeline := timelines.get((run.backend, run.variant))):
+        timeline = timelines.get((run.backend, run.variant))
+        if run.sources and timeline is not None and len(timeline) > 0:
             runs[index] = past.with_past(run, timeline)
             notes += past.history_notes(runs[index], timeline)
         notes += places.within_run(run)
 
-    results = with_commands([result for run in runs for result in run.results], lanes)
+    results = [result for run in runs for result in run.results]
+    results = with_commands(results, lanes, Path(config.out or "test-results"))
     counts = outcomes.count(results)
     errors = list(dict.fromkeys(found.errors))
     narrowed = any(entries.is_narrowed(lane.plan) for lane in lanes)

@@ -124,6 +124,16 @@ def test_a_place_that_cannot_be_written_is_named(tmp_path, report):
         assert f"Cannot use the history file {history}" in notes(summary)
 
 
+def test_a_file_that_takes_no_write_is_still_consulted(history, report, monkeypatch):
+    merge([report], history=history, commit="c1")
+    monkeypatch.setattr(store, "LOCK_SECONDS", 0)
+    with contextlib.closing(sqlite3.connect(history, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        summary = merge([report], history=history, commit="c2")
+    assert summary.tests[0].past.status == "known-flaky"
+    assert "This run was not recorded" in notes(summary)
+
+
 def test_other_branches_never_crowd_out_the_default_one(history, report, monkeypatch):
     monkeypatch.setattr(store, "KEPT_RUNS", 3)
     for revision in (*map(main, "abcde"), *map(Revision, "vwxyz")):

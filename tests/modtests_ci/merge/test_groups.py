@@ -101,6 +101,7 @@ def test_tests_without_axes_are_told_apart_by_backend():
     ("one", "other"),
     [
         ("off by 1.5e-07 after 12ms", "off by -3 after 7.25ms"),
+        ("took 12345678.5", "took 1"),
         ("shape (2, 3) is not [4]", "shape (5,) is not [1, 2, 3]"),
         ("mat1 (2x3) tensor([1., 2.])", "mat1 (16x8x4) tensor([-0.5])"),
         ("<Foo at 0x7f3a> Bar@1b6d3586", "<Foo at 0xDEAD> Bar@a4554617"),

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from modtests_ci.config import Config
 from modtests_ci.merge import merge
 from modtests_ci.records.journal import Collected, Explained, Explanation, Note, Problem, encode
 from modtests_ci.records.plan import PlanError
@@ -183,6 +184,7 @@ def test_the_newest_job_attempt_decides_whatever_its_name_or_clock(tmp_path, nam
     summary = merge([tmp_path])
     assert (summary.verdict, summary.counts.flaky, summary.counts.passed) == ("passed", 1, 3)
     assert [each.outcome for each in summary.tests[0].attempts] == ["failed", "failed", "passed"]
+    assert notes(summary) == "An earlier attempt of cpu-1 failed: coverage too low"
 
 
 def test_an_older_pass_does_not_stand_in_for_the_newest_attempt(tmp_path):
@@ -297,6 +299,7 @@ def test_commands_survive_a_shell(tmp_path, monkeypatch):
         failed, passed = merge(paths).tests
         assert shlex.split(failed.command) == ["modtests", "rerun", "--test", odd]
         assert passed.command == ""
+    assert merge([out], config=Config(out="other")).tests[0].command.endswith("--from test-results")
 
     write_run(Path("my run"), make_plan({"cpu-1": ["a"], "sim-1": ["a"]}), {"a": "Fp"})
     command = merge(["my run"]).tests[1].command

@@ -28,7 +28,7 @@ NO_FAULT = """
 FLAKE = """
     def pytest_runtest_call(item):
         seen = pathlib.Path("seen")
-        if "Linear-forward-cpu-float32" in item.name and not seen.exists():
+        if "Linear-forward-cpu-float32-train" in item.name and not seen.exists():
             seen.touch()
             raise TimeoutError("the allocator's lock was not released")
 """
@@ -47,7 +47,7 @@ NEW_FAULT = """
     for convolution in nn.Conv1d, nn.Conv2d:
         convolution.forward = without_bfloat16_kernel(convolution.forward)
 """
-MAIN_BRANCH = [[], [FLAKE], [], [OLD_FAULT], [OLD_FAULT]]
+MAIN_BRANCH = [[], [FLAKE], [OLD_FAULT], [OLD_FAULT]]
 
 
 def commit_and_run(project, faults, modules):
@@ -56,7 +56,7 @@ def commit_and_run(project, faults, modules):
     project.call("git", "add", "planted.py")
     identity = ["-c", "user.name=modtests", "-c", "user.email=modtests@example.invalid"]
     project.call("git", *identity, "commit", "--allow-empty", "--message", "Plant faults")
-    options = ["--builtin", "--backend=cpu", "--backend=sim", "--shards=2"]
+    options = ["--builtin", "--backend=cpu", "--backend=sim"]
     options += [f"--module={module}" for module in modules]
     print(project.modtests("run", *options, "--", "-p", "planted", exit=None))
 
@@ -70,16 +70,16 @@ def photograph(report):
         page.screenshot(path=PICTURE)
 
 
-def main():
-    with tempfile.TemporaryDirectory() as folder:
-        project = Project(Path(folder), env={"PYTHONPATH": folder})
-        project.call("git", "init", "--initial-branch=main")
-        for faults in MAIN_BRANCH:
-            commit_and_run(project, faults, FAULTY)
-        project.call("git", "switch", "--create", "faster-conv")
-        commit_and_run(project, [FLAKE, OLD_FAULT, NEW_FAULT], FAULTY + SOUND)
-        photograph(project.path / "test-results" / "report.html")
+def run_every_commit(folder):
+    project = Project(folder, env={"PYTHONPATH": str(folder)})
+    project.call("git", "init", "--initial-branch=main")
+    for faults in MAIN_BRANCH:
+        commit_and_run(project, faults, FAULTY)
+    project.call("git", "switch", "--create", "faster-conv")
+    commit_and_run(project, [FLAKE, OLD_FAULT, NEW_FAULT], FAULTY + SOUND)
+    return folder / "test-results" / "report.html"
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        photograph(run_every_commit(Path(scratch)))

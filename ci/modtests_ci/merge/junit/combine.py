@@ -64,7 +64,7 @@ def _distinct(files: Sequence[Found]) -> tuple[dict[str, Found], Findings]:
         try:
             distinct.setdefault(stream.digest(found.path), found)
         except FAULTS as fault:
-            if found.under and isinstance(fault, stream.NotJUnit):
+            if found.under and isinstance(fault, stream.OtherKind):
                 others.append(str(found.path))
             else:
                 errors.append(unreadable(found.path, fault))

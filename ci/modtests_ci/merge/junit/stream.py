@@ -20,6 +20,8 @@ MAX_DEPTH = 200
 TOO_DEEP = f"nests deeper than the limit of {MAX_DEPTH} elements. Flatten its suites."
 
 ROOTS = ("testsuites", "testsuite", "testrun")
+# Cobertura's and Clover's coverage, JaCoCo's, Maven's own files, and lint results.
+_NEIGHBOURS = ("coverage", "report", "project", "failsafe-summary", "checkstyle")
 
 # Without huge_tree, libxml2 stops at 10 MB of one test's output, which real suites exceed.
 _PARSING: dict[str, Any] = {
@@ -36,8 +38,8 @@ class BadFile(Exception):
     """The message completes a sentence that begins with the file's name."""
 
 
-class NotJUnit(BadFile):
-    pass
+class OtherKind(BadFile):
+    """Known to be no report of tests. An unknown kind may be an error page in place of one."""
 
 
 def digest(path: Path) -> str:
@@ -86,7 +88,8 @@ def _root(path: Path) -> Element:
     with opened(path) as file:
         root: Element = next(etree.iterparse(file, events=("start",), **_PARSING))[1]
     if local_name(root) not in ROOTS:
-        raise NotJUnit(f"is not JUnit XML: its root is <{local_name(root)}>, not <testsuites>.")
+        fault = OtherKind if local_name(root) in _NEIGHBOURS else BadFile
+        raise fault(f"is not JUnit XML: its root is <{local_name(root)}>. Name the reports alone.")
     # Even with resolve_entities off, libxml2 would expand them within attributes.
     dtd: Any = root.getroottree().docinfo.internalDTD
     if dtd is not None and dtd.entities():

@@ -218,6 +218,8 @@ def test_folders_and_globs(tmp_path):
     assert "coverage.xml" in notes(summary) and "empty.xml has no test" in notes(summary)
     assert list(outcomes(merge([tmp_path / "a [1]"]))) == ["s::c::one"]
     assert list(outcomes(merge([tmp_path / "**/tw*.xml"]))) == ["s::c::two"]
+    (tmp_path / "b/three.xml").write_text("<html>502 Bad Gateway</html>")
+    assert "three.xml is not JUnit XML" in errors(merge([tmp_path]))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs pipes, and any bytes in a file name")
