@@ -48,7 +48,7 @@ def bench(session: nox.Session) -> None:
 def act(session: nox.Session) -> None:
     """Run the GitHub workflows on this machine, under act, with pytest."""
     _program(session, "act")
-    python = prepare(session, Needs(torch=None, groups=["tests"]))
+    python = prepare(session, Needs(groups=["tests"]))
     run_python(session, python, "-m", "pytest", "tests/workflows", *session.posargs)
 
 

@@ -1,12 +1,12 @@
 """torch is large: each build is installed once, and every session that wants it shares it."""
 
-import hashlib
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import nox
 
+from modtests_ci.sessions.packages import digest
 from modtests_ci.sessions.wheel_index import why_unreachable, without_login
 
 FELL_BACK = "installed-without-its-index"
@@ -21,8 +21,7 @@ class Build:
 
 def provide_torch(session: nox.Session, abi: str, version: str, index: str | None) -> Build | None:
     """None when nox is told to install nothing."""
-    digest = hashlib.sha256(f"{abi} {index}".encode()).hexdigest()[:8]
-    home = session.cache_dir.resolve() / f"torch-{version}-{digest}"
+    home = session.cache_dir.resolve() / f"torch-{version}-{digest(abi, str(index))}"
     if not home.exists() and not _install(session, home, version, index):
         return None
     found = next(home.glob("**/torch-*.dist-info"))

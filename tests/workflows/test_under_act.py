@@ -1,0 +1,171 @@
+"""The real workflow files, run by act with stand-in actions. `nox -s act` runs these."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.wheels import ROOT, distributions, offline, wheelhouse
+from tests.workflows.hub import Hub
+
+pytestmark = pytest.mark.skipif(shutil.which("act") is None, reason="act is not on PATH")
+
+SUITE = """
+    import os, pathlib, time
+
+    def test_a(): assert not os.environ.get("BREAK")
+    def test_b(): time.sleep(float(os.environ.get("SLEEP", 0)))
+    def test_c(): pass
+    def test_d():
+        if (mark := os.environ.get("FLAKE")) and not os.path.exists(mark):
+            pathlib.Path(mark).touch()
+            raise ConnectionError("only the first time")
+"""
+ALL_PASSED = dict.fromkeys(["test_a", "test_b", "test_c", "test_d"], "passed")
+NPU = """
+    [tool.modtests.backends.npu]
+    device = "cpu"
+    runner = ["npu-box"]
+"""
+
+
+@pytest.fixture
+def fresh_hub(project, tmp_path):
+    project.write("tests/test_it.py", SUITE)
+    return Hub(project, tmp_path / "state")
+
+
+@pytest.fixture
+def hub(fresh_hub):
+    fresh_hub.adopt()
+    return fresh_hub
+
+
+def shard_of(run, name):
+    return next(id for id, s in run.shards().items() if f"tests/test_it.py::{name}" in s["tests"])
+
+
+def test_all_green_and_two_calls_do_not_collide(hub):
+    hub.call({"shards": 2}, {"shards": 2, "args": "-- -k 'test_a or test_b'"})
+    run = hub.run()
+    assert (run.green, run.verdicts) == (True, ["passed", "passed"])
+    reports = [json.loads(file.read_bytes()) for file in run.artifacts.glob("*/summary.json")]
+    assert sorted(report["counts"]["passed"] for report in reports) == [2, 4]
+    assert 'outputs: passed {"total": 4, "passed": 4, "failed": 0' in run.log
+
+
+def test_a_failing_shard_is_red_and_its_report_replays_here(hub):
+    hub.call({"shards": 2})
+    run = hub.run(BREAK=1)
+    assert (run.green, run.verdicts) == (False, ["failed"])
+    assert run.outcomes() == ALL_PASSED | {"test_a": "failed"}
+    assert "::error " in run.log
+    [report] = run.artifacts.glob("*-report-*")
+    replay = hub.project.modtests("rerun", "--failed", "--from", report, env={"BREAK": "1"}, exit=1)
+    assert "test_a" in replay
+
+
+def test_a_shard_that_never_uploads_is_red(hub):
+    hub.call({"shards": 2})
+    run = hub.run(LOSE_UPLOADS="*-shard-cpu-2-*")
+    assert (run.green, run.verdicts) == (False, ["incomplete"])
+    missing = [test["id"] for test in run.summary()["tests"] if test["outcome"] == "missing"]
+    assert missing == run.shards()["cpu-2"]["tests"]
+
+
+def test_a_single_shard_with_what_init_wrote_and_real_installs(fresh_hub, tmp_path_factory):
+    fresh_hub.adopt(distributions(tmp_path_factory)[1], installs=True)
+    fresh_hub.env = offline(wheelhouse(tmp_path_factory))
+    run = fresh_hub.run(workflow="modtests-ci.yml")
+    assert (run.green, run.outcomes(), list(run.shards())) == (True, ALL_PASSED, ["cpu-1"])
+    assert "cuda was not tested: no runner is configured" in run.log
+
+
+def test_a_flaky_test_is_green_and_counted(hub, tmp_path):
+    hub.call({"shards": 2})
+    run = hub.run(FLAKE=tmp_path / "failed-once")
+    assert (run.green, run.outcomes()) == (True, ALL_PASSED | {"test_d": "flaky"})
+
+
+def test_a_second_attempt_decides_and_the_first_is_evidence(hub):
+    hub.call({"shards": 2})
+    first = hub.run(event="pull_request", BREAK=1)
+    assert not first.green
+    failed = shard_of(first, "test_a")
+    second = hub.run(f"--matrix=shard:{failed}", event="pull_request", attempt=2)
+    assert [path.name.partition("-shard-")[2] for path in second.artifacts.glob("*-shard-*-2")] == [
+        f"{failed}-attempt-2"
+    ]
+    assert (second.green, second.outcomes(2)) == (True, ALL_PASSED | {"test_a": "flaky"})
+    assert not (hub.store / "caches").exists(), "a pull request wrote history"
+
+
+def test_history_reaches_the_next_plan_and_outlives_the_cache(hub):
+    hub.call({"target-minutes": 0.05})
+    first = hub.run(SLEEP=4)
+    assert first.green
+    assert not first.shards()["cpu-1"]["estimates"]
+
+    shutil.rmtree(hub.store / "caches")
+    assert hub.run(id=2, BREAK=1, SLEEP=4).verdicts == ["failed"]
+
+    request = hub.run(id=3, event="pull_request")
+    slow = request.shards()[shard_of(request, "test_b")]
+    assert dict(zip(slow["tests"], slow["estimates"], strict=True))["tests/test_it.py::test_b"] > 3
+    [kept] = hub.store.glob("caches/*/*")
+    [flaky] = json.loads(hub.project.modtests("flaky", "--json", "--history", kept))
+    assert (flaky["id"], flaky["runs"]) == ("tests/test_it.py::test_a", 2)
+
+
+def test_a_failed_plan_is_red(hub):
+    hub.call({"args": "--no-such-option"})
+    run = hub.run()
+    assert (run.green, run.verdicts) == (False, ["incomplete"])
+    assert "The plan job did not succeed (failure)" in run.log
+
+
+def test_a_file_that_cannot_be_collected_is_red_after_the_rest_ran(hub):
+    hub.project.write("tests/test_broken.py", "import no_such_module")
+    hub.call({"shards": 1})
+    run = hub.run()
+    assert (run.green, run.verdicts, run.outcomes()) == (False, ["failed"], ALL_PASSED)
+
+
+def test_a_backend_runs_on_its_own_runner_and_is_red_when_that_skips_it(hub):
+    hub.project.write("pyproject.toml", NPU)
+    # One backend, since act gives all the jobs of a matrix the runner of its first.
+    hub.call({"backends": "npu"})
+    served = hub.run("--platform=npu-box=-self-hosted")
+    assert (served.green, served.summary()["counts"]["passed"]) == (True, 4)
+    skipped = hub.run(id=2)
+    assert (skipped.green, skipped.summary()["counts"]["missing"]) == (False, 4)
+
+
+def test_planning_on_the_backend_with_an_install_command(hub):
+    hub.project.write("pyproject.toml", NPU)
+    install = "echo 'def test_installed(): pass' > tests/test_more.py"
+    runners = '{"npu": ["other-box"]}'
+    hub.call({"backends": "npu", "runners": runners, "plan-on-backend": True, "install": install})
+    assert not hub.run().green, "no runner has that label, so nothing can plan"
+    run = hub.run("--platform=other-box=-self-hosted", id=2)
+    assert (run.green, run.outcomes()) == (True, ALL_PASSED | {"test_installed": "passed"})
+
+
+def test_a_fork_reaches_only_the_fork_runner(hub):
+    hub.project.write("pyproject.toml", NPU)
+    hub.call({"backends": "cpu npu", "runner": "own-box", "runners": '{"cpu": "own-box"}'})
+    # act skips a job whose label it does not know, and here it knows ubuntu-latest alone.
+    run = hub.run(event="pull_request", head="stranger/repository")
+    assert (run.green, run.verdicts, list(run.shards())) == (True, ["passed"], ["cpu-1"])
+    assert "npu was not tested: this code comes from a fork" in run.log
+
+
+@pytest.mark.parametrize(("workflow", "event"), [("ci.yml", "push"), ("nightly.yml", "schedule")])
+def test_the_module_job_of_our_own_workflow(hub, workflow, event):
+    shutil.copy(ROOT / ".github/workflows" / workflow, hub.project.path / ".github/workflows")
+    run = hub.run("--job=modules", workflow=workflow, event=event, GITHUB_RUN_NUMBER=41)
+    assert (run.green, list(run.shards())) == (True, ["cpu-1", "sim-1"])
+    plan = run.read("*-plan/plan.json")
+    nightly = workflow == "nightly.yml"
+    assert (plan["seed"], plan["selection"]["slow"]) == ((41, True) if nightly else (0, False))
+    assert len(list(hub.store.glob("caches/*/*"))) == 1
