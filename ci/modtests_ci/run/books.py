@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import TextIO
 
@@ -39,6 +40,8 @@ class Books:
     def __init__(self, job: Job, recorder: Recorder, stream: TextIO | None) -> None:
         self._job, self._recorder = job, recorder
         self._ledger = Ledger(job.plan, job.shard, recorder.attempts)
+        errors = (error for error in job.plan.errors if error.backend == job.shard.backend)
+        self._planned_errors = {error.message.partition("\n")[0] for error in errors}
         self.has_collection = False
         left = sum(test not in recorder.attempts for test in job.shard.tests)
         replayed = {test for replay in job.replays for test in replay.tests}
@@ -107,7 +110,9 @@ class Books:
         self.problem(f"{headline}\n\n{tail}")
 
     def problem(self, message: str) -> None:
-        self._recorder.say(Problem(excerpt(message, LONGEST_MESSAGE)))
+        """Each worker meets the planner's collection errors again; the plan has them already."""
+        if message.partition("\n")[0] not in self._planned_errors:
+            self._recorder.say(Problem(excerpt(message, LONGEST_MESSAGE)))
 
     def note(self, message: str) -> None:
         self._recorder.say(Note(message))
@@ -118,6 +123,12 @@ class Books:
             tests, differences = self._ledger.compare(found)
             self._recorder.write(differences)
             self.progress.total = len(tests)
+            if len(set(found.tests)) < len(found.tests) and not self._planned_errors:
+                ((test, times),) = Counter(found.tests).most_common(1)
+                self.problem(
+                    f"The runner collected {times} tests with the id {test}, and can run only "
+                    "one of them. Give each its own name."
+                )
             if skipped := [f"{file} ({why})" for file, why in found.skipped_files.items()]:
                 more = f", and {len(skipped) - 10} more" if len(skipped) > 10 else ""
                 self.note(

@@ -11,7 +11,7 @@ from modtests_ci.run.job import Job
 from modtests_ci.run.launchers import Launchers
 from modtests_ci.run.messages import CONTROLLER, Message
 from modtests_ci.run.schedule.seats import Seat
-from modtests_ci.run.watch import ENDING, STARTING, Watch
+from modtests_ci.run.watch import ENDING, EXITING, STARTING, Watch
 from modtests_ci.run.wire import Hub
 
 MOST_FATAL_FILES = 5
@@ -44,7 +44,8 @@ class Supervisor:
                         self._greet(name)
                     elif not interrupt.is_set():  # The same signal may have killed a worker.
                         self._hear(name, message)
-                if time.monotonic() >= self._next_round and not self._make_round():
+                due = time.monotonic() >= self._next_round and not interrupt.is_set()
+                if due and not self._make_round():
                     break
         finally:
             for watch in self._watches.values():
@@ -115,7 +116,8 @@ class Supervisor:
             case messages.Refused(text):
                 raise UsageError(text)
             case messages.Ended(failed_by_hook):
-                watch.ended, watch.since = True, time.monotonic()
+                watch.ended = True
+                watch.begin(EXITING, watch.file)
                 self._hook_failed |= failed_by_hook
 
     def _assign(self, worker: str) -> None:
@@ -137,11 +139,14 @@ class Supervisor:
         for message in self._hub.last_words(name):
             if not watch.timed_out:
                 self._note(name, message)
-        if not watch.ended:
+        clean = watch.ended and status == 0
+        if not clean:
             self._launchers.kill(name)  # For what it had started.
-        if watch.test is not None and watch.doing is None:
+        if watch.test is not None and watch.doing in (None, EXITING):
             self._note(name, messages.Result([watch.blame_test(status)], retiring=True))
-        elif not watch.ended:
+        elif watch.ended and watch.timed_out:
+            self._books.note(watch.blame_work(status))  # As when a failed test has left a child.
+        elif not clean:
             self._books.problem(watch.blame_work(status))
         elif not (watch.ready or watch.complained):
             raise UsageError("pytest ended before any test. Leave out options such as --help.")

@@ -19,6 +19,7 @@ KILL_SECONDS = 10.0
 
 STARTING = "loading conftest.py and plugins"
 ENDING = "ending its session"
+EXITING = "running its exit handlers"
 
 _SIGKILL = 9
 _OUTPUT_BYTES = 10_000
@@ -67,7 +68,7 @@ class Watch:
 
     @property
     def overdue(self) -> bool:
-        waiting = self.doing is None and self.test is None and not self.ended
+        waiting = self.doing is None and self.test is None
         return not waiting and self.seconds > self.limit
 
     @property

@@ -20,6 +20,7 @@ _DECODER = msgspec.json.Decoder(Message)
 _LONGEST_SOCKET_PATH = 100
 _LOOPBACK = "127.0.0.1"
 _GREETING_SECONDS = 10
+_SENDING_SECONDS = 3
 
 
 class Link:
@@ -29,7 +30,7 @@ class Link:
         self._waiting: deque[Message] = deque()
 
     def send(self, message: Message) -> None:
-        """Never fails: that the other side is gone shows when reading, or as its exit."""
+        """That the other side is gone shows when reading, or as its exit."""
         with contextlib.suppress(ConnectionError):
             self.socket.sendall(_ENCODER.encode(message) + b"\n")
 
@@ -118,6 +119,7 @@ class Hub:
             if key.data is None:
                 if caller := self._listener.accept():
                     name, connection = caller
+                    connection.settimeout(_SENDING_SECONDS)
                     self._links[name] = Link(connection)
                     self._selector.register(connection, selectors.EVENT_READ, name)
                     yield name, "hello"
@@ -125,8 +127,12 @@ class Hub:
                 yield from ((key.data, message) for message in self._read(key.data))
 
     def send(self, name: str, message: Message) -> None:
+        """A process that has stopped reading is cut off, or it would hold up every deadline."""
         if name in self._links:
-            self._links[name].send(message)
+            try:
+                self._links[name].send(message)
+            except TimeoutError:
+                self._drop(name)
 
     def last_words(self, name: str) -> list[Message]:
         """What a process sent before it died. Its children may hold the link open: no waiting."""

@@ -89,7 +89,7 @@ def test_a_test_gets_two_devices_or_a_visible_skip(project, run, mask, outcome):
         project,
         """
         @pytest.mark.mt_devices(2)
-        def test_pair(): assert os.environ["FAKE_DEVICES"] == "3,5"
+        def test_pair(): assert os.environ["FAKE_DEVICES"] in ("3,5", "3,7", "5,7")
 
         def test_single(): assert "," not in os.environ["FAKE_DEVICES"]
         """,

@@ -252,6 +252,14 @@ def test_a_collection_error_is_reported_once_and_the_rest_run(project):
     (error,) = project.summary()["errors"]
     assert "no_such_module" in error["message"]
     assert "test_optional.py (could not import 'no_such_extra'" in messages(project, "notes")
+    assert "no_such_module" in project.modtests("shard", "cpu-1", "--workers", 1, exit=1)
+
+
+def test_a_crash_after_the_last_test_fails_the_run(project):
+    suite(project, "import atexit\ndef test_it(): atexit.register(ctypes.string_at, 0)")
+    project.modtests("run", exit=1)
+    assert counts(project) == {"passed": 1}
+    assert "exit handlers: killed by SIGSEGV" in messages(project, "errors")
 
 
 def test_a_conftest_that_cannot_be_imported_fails_the_run(project):

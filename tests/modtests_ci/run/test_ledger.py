@@ -63,3 +63,12 @@ def test_workers_that_collect_differently_are_never_green(project):
         "test_it[late]": "missing",
     }
     assert "did not all collect the same tests" in messages(project, "notes")
+
+
+def test_two_tests_that_share_an_id_on_the_runner_alone_are_never_green(project):
+    suite(
+        project, "def pytest_collection_modifyitems(items): items *= 1 + IN_WORKER", "conftest.py"
+    )
+    suite(project, "def test_it(): pass")
+    project.modtests("run", exit=1)
+    assert "2 tests with the id test_it.py::test_it" in messages(project, "errors")

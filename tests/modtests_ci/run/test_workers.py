@@ -35,7 +35,7 @@ def test_a_forked_worker_has_torch_and_its_share_of_the_cores(project):
     [
         ([], "", sys.platform == "linux"),
         (["--cold"], "", False),
-        ([], "os.environ['OPENBLAS_CORETYPE'] = 'Haswell'", False),
+        ([], "os.environ['OPENBLAS_VERBOSE'] = '0'", False),
     ],
     ids=["warm", "cold", "sets-a-variable-first"],
 )

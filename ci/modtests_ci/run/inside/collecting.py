@@ -63,8 +63,9 @@ class Collecting:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        items = {id_of(item): item for item in session.items}
-        found = Found(list(items), {}, {}, {}, self._skipped, self._capture_files)
+        tests = [id_of(item) for item in session.items]
+        items = dict(zip(tests, session.items, strict=True))
+        found = Found(tests, {}, {}, {}, self._skipped, self._capture_files)
         if self._describe:
             _describe(found, items, session.config)
         session.stash[FOUND] = found, items

@@ -2,13 +2,10 @@
 
 import itertools
 import math
+import statistics
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-
-LONG_PART = 0.02
-"""A test is long if it takes more than this part of one worker's load, and `LONG_SECONDS`."""
-LONG_SECONDS = 0.01
 
 # Long tests within this factor of each other count as equal, and stay with their neighbours.
 _TIER = 1.25
@@ -34,6 +31,17 @@ def make_tasks(
     ]
 
 
+def _long_from(seconds: Sequence[float], workers: int) -> float:
+    """The time above which a test goes first, at the price of leaving its neighbours' fixtures.
+
+    One that starts last delays the end by its own time at most. So it has to stand out, or be a
+    large part of a worker's load; a small part never matters.
+    """
+    load = sum(seconds) / workers
+    standing_out = 2 * statistics.median(seconds or [0.0])
+    return max(0.01, load / 50, min(standing_out, load / 10))
+
+
 class Pool:
     """Long tasks go first. The rest keep their order, in one stretch for each worker.
 
@@ -42,7 +50,7 @@ class Pool:
     """
 
     def __init__(self, tasks: Sequence[Task], workers: int) -> None:
-        limit = max(LONG_SECONDS, LONG_PART * sum(task.seconds for task in tasks) / workers)
+        limit = _long_from([task.seconds for task in tasks], workers)
         long = [task for task in tasks if task.seconds > limit]
         longest = max((task.seconds for task in long), default=0.0)
         long.sort(key=lambda task: int(math.log(longest / task.seconds, _TIER)))

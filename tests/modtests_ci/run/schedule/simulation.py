@@ -1,0 +1,126 @@
+"""Plays the supervisor and the workers to a scheduler, without a process."""
+
+import heapq
+import itertools
+import math
+import random
+from collections import Counter
+from dataclasses import dataclass, field
+
+from modtests_ci.records.journal import Attempt
+from modtests_ci.run.schedule.scheduler import Scheduler
+
+MESSAGES = {
+    "passed": "",
+    "failed": "ValueError: wrong",
+    "hungry": "OutOfMemoryError: CUDA out of memory",
+    "crashed": "Worker crashed: killed by SIGSEGV",
+}
+
+
+@dataclass
+class World:
+    fates: dict
+    """For each test, what its attempts come to, as keys of `MESSAGES`. After those it passes."""
+    workers: int = 2
+    devices: tuple = ()
+    retries: int = 2
+    seconds: dict = field(default_factory=dict)
+    groups: dict = field(default_factory=dict)
+    needs: dict = field(default_factory=dict)
+    replays: tuple = ()
+    seed: int | None = None
+    """With one, every step takes a random time, and workers also die between tests."""
+
+
+@dataclass
+class Worker:
+    name: str
+    devices: tuple
+    born: float
+    died: float = math.inf
+    steps: list = field(default_factory=list)
+
+    def lives_beside(self, other):
+        return self is not other and self.born < other.died and other.born < self.died
+
+
+@dataclass
+class Step:
+    test: str
+    fate: str
+    worker: Worker = field(repr=False)
+    run: object
+    began: float
+    ended: float
+
+    @property
+    def attempt(self):
+        outcome = "failed" if self.fate == "hungry" else self.fate
+        return Attempt(outcome, 0.0, MESSAGES[self.fate], device=",".join(self.worker.devices))
+
+
+class Simulation:
+    """Runs at once. `earlier` are the steps from before a resume."""
+
+    def __init__(self, world, *, earlier=()):
+        self.world, self.workers, self.steps, self.now = world, [], list(earlier), 0.0
+        self._chance = None if world.seed is None else random.Random(world.seed)
+        self._tried = Counter(step.test for step in earlier)
+        self._due = [] if world.replays else [t for t in world.fates if t not in self._tried]
+        self._learnt = False
+        self.scheduler = Scheduler(
+            workers=world.workers,
+            devices=world.devices,
+            retries=world.retries,
+            seed=0,
+            expected=len(self._due),
+            replays=world.replays,
+        )
+        for test in self._tried:
+            self.scheduler.recall(test, [step.attempt for step in self.of(test)])
+        self._play()
+
+    def of(self, test):
+        return [step for step in self.steps if step.test == test]
+
+    def _play(self):
+        lives, order = [], itertools.count()
+        for _ in range(100_000):
+            for seat in self.scheduler.hire():
+                self.workers.append(Worker(seat.name, seat.devices, self.now))
+                heapq.heappush(lives, (self.now, next(order), self._live(self.workers[-1])))
+            if not lives:
+                assert not self.scheduler.seats
+                return
+            self.now, _, life = heapq.heappop(lives)
+            if (pause := next(life, None)) is not None:
+                heapq.heappush(lives, (self.now + pause, next(order), life))
+        raise AssertionError("the shard never ends")
+
+    def _live(self, worker):
+        world, scheduler = self.world, self.scheduler
+        yield self._pause(0.0)
+        if not self._learnt:
+            self._learnt = True
+            scheduler.learn(self._due, world.seconds, world.groups, world.needs)
+        while run := scheduler.assign(worker.name):
+            if self._chance and self._chance.random() < 0.05:
+                break  # As in the teardown of what the last test left standing.
+            fate = [*world.fates[run.test][self._tried[run.test] :], "passed"][0]
+            self._tried[run.test] += 1
+            pause = self._pause(world.seconds.get(run.test, 1.0))
+            step = Step(run.test, fate, worker, run, self.now, self.now + pause)
+            yield pause
+            self.steps.append(step)
+            worker.steps.append(step)
+            retiring = fate == "crashed" or (fate != "passed" and run.retire_on_failure)
+            scheduler.finish(worker.name, step.attempt, retiring=retiring)
+            if fate == "crashed":
+                break
+        yield self._pause(0.0)
+        worker.died = self.now
+        scheduler.leave(worker.name)
+
+    def _pause(self, usual):
+        return self._chance.lognormvariate(0, 2) if self._chance else usual

@@ -1,0 +1,173 @@
+"""What holds for any suite, on any machine, in any order of failures, crashes and exits."""
+
+import itertools
+import math
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from modtests_ci.run.replay import Replay
+from modtests_ci.run.schedule.scheduler import FAILURE_BUDGET, MOST_FAILED_STARTS, Scheduler
+from tests.modtests_ci.run.schedule.simulation import Simulation, World
+
+FAULTS = ("failed", "hungry", "crashed")
+often = settings(max_examples=150)
+
+
+@st.composite
+def worlds(draw, sizes=range(FAILURE_BUDGET + 1), failing=(0.0, 0.1, 0.5, 1.0)):
+    seed, rate = draw(st.integers(0, 2**32)), draw(st.sampled_from(failing))
+    chance = random.Random(seed)
+    tests = [f"t{n}" for n in range(draw(st.sampled_from(sizes)))]
+
+    def some(values):
+        part = draw(st.sampled_from((0.0, 0.2, 1.0)))
+        return {test: chance.choice(values) for test in tests if chance.random() < part}
+
+    return World(
+        fates={
+            test: chance.choices(FAULTS, k=chance.randint(1, 4)) if chance.random() < rate else []
+            for test in tests
+        },
+        workers=draw(st.integers(1, 6)),
+        devices=tuple("abcd"[: draw(st.integers(0, 4))]),
+        retries=draw(st.integers(0, 3)),
+        seconds=some((0.0, 0.001, 1.0, 100.0)),
+        groups=some(("t0", "port")),
+        needs=some((2, 3)),
+        seed=seed,
+    )
+
+
+def owed(world):
+    return {test: [*fates, "passed"][: world.retries + 1] for test, fates in world.fates.items()}
+
+
+def fates(run):
+    return {test: [step.fate for step in run.of(test)] for test in run.world.fates}
+
+
+def retries(run):
+    return [pair for test in run.world.fates for pair in itertools.pairwise(run.of(test))]
+
+
+@often
+@given(worlds())
+def test_every_test_runs_until_it_passes_or_has_had_its_retries(world):
+    assert fates(Simulation(world)) == owed(world)
+
+
+@often
+@given(worlds(), st.floats(0, 1))
+def test_a_resume_at_any_point_ends_with_the_same_attempts(world, part):
+    steps = Simulation(world).steps
+    assert fates(Simulation(world, earlier=steps[: round(part * len(steps))])) == owed(world)
+
+
+@often
+@given(worlds())
+def test_a_failure_is_its_workers_last_test_and_a_retry_its_workers_only_one(world):
+    run = Simulation(world)
+    assert all(step.fate == "passed" for each in run.workers for step in each.steps[:-1])
+    assert all(step.run.following for each in run.workers for step in each.steps[:-1])
+    for before, retry in retries(run):
+        assert retry.worker.steps == [retry]
+        assert retry.run.seed == before.run.seed
+
+
+@settings(max_examples=50)
+@given(worlds(sizes=range(2 * FAILURE_BUDGET, 200), failing=(0.9, 1.0)))
+def test_past_the_budget_every_test_still_runs_and_no_retry_is_started(world):
+    run = Simulation(world)
+    assert run.scheduler.mass_failure
+    assert {step.test for step in run.steps} == set(world.fates)
+    failures = [steps[0] for test in world.fates if (steps := run.of(test))[0].fate != "passed"]
+    spent = sorted(step.ended for step in failures)[FAILURE_BUDGET]
+    assert all(retry.worker.born < spent for _, retry in retries(run))
+    assert all(step.run.retire_on_failure == (step.began < spent) for step in run.steps)
+
+
+@pytest.mark.parametrize(("failing", "attempts"), [(FAILURE_BUDGET, 3), (FAILURE_BUDGET + 1, 1)])
+def test_the_budget_counts_tests_and_not_attempts(failing, attempts):
+    run = Simulation(World({f"t{n}": ["failed"] * 3 for n in range(failing)}, workers=1))
+    assert set(Counter(step.test for step in run.steps).values()) == {attempts}
+
+
+@often
+@given(worlds())
+def test_the_tests_of_a_group_never_overlap_and_share_a_worker_unless_it_is_lost(world):
+    run = Simulation(world)
+    for group in set(world.groups.values()):
+        steps = [step for step in run.steps if world.groups.get(step.test) == group]
+        assert all(this.ended <= then.began for this, then in itertools.pairwise(steps))
+    calm = Simulation(replace(world, fates=dict.fromkeys(world.fates, ()), seed=None))
+    homes = {(world.groups[s.test], s.worker.name) for s in calm.steps if s.test in world.groups}
+    assert len(homes) == len(set(world.groups.values()))
+
+
+@often
+@given(worlds())
+def test_workers_and_devices_are_never_overbooked(world):
+    run = Simulation(world)
+    assert len({worker.name for worker in run.workers}) == len(run.workers)
+    for worker in run.workers:
+        alive = [each for each in run.workers if each.born <= worker.born < each.died]
+        load = Counter(device for each in alive for device in each.devices)
+        assert len(alive) <= world.workers
+        assert set(load) <= set(world.devices or [""])
+        assert max(load.values()) <= math.ceil(world.workers / max(1, len(world.devices)))
+
+
+@often
+@given(worlds())
+def test_a_test_has_the_devices_it_needs_and_shares_neither_those_nor_a_hungry_retrys(world):
+    run = Simulation(world)
+    for step in run.steps:
+        width = min(world.needs.get(step.test, 1), max(1, len(world.devices)))
+        seen = len(set(step.worker.devices))
+        assert seen >= width if step.test in world.groups else seen == width
+    alone = [retry.worker for before, retry in retries(run) if before.fate == "hungry"]
+    for worker in alone + [each for each in run.workers if len(each.devices) > 1]:
+        neighbours = filter(worker.lives_beside, run.workers)
+        assert not any(set(each.devices) & set(worker.devices) for each in neighbours)
+
+
+@often
+@given(worlds())
+def test_a_retry_moves_to_other_devices_where_there_are_enough(world):
+    for before, retry in retries(Simulation(world)):
+        was, now = set(before.worker.devices), set(retry.worker.devices)
+        assert not was & now or len(world.devices) < len(was) + len(now)
+
+
+@given(st.integers(1, 6), st.integers(1, 4), st.data())
+def test_a_replacement_gets_the_device_that_its_predecessor_left(workers, devices, data):
+    scheduler = Scheduler(workers=workers, devices="abcd"[:devices], retries=0, seed=0, expected=99)
+    scheduler.hire()
+    for _ in range(10):
+        seat = scheduler.seats[data.draw(st.sampled_from(sorted(scheduler.seats)))]
+        scheduler.leave(seat.name)
+        assert [each.devices for each in scheduler.hire()] == [seat.devices]
+
+
+@often
+@given(worlds(sizes=range(1, 8)), st.data())
+def test_each_replay_runs_as_given_on_workers_of_its_own(world, data):
+    orders = st.lists(st.lists(st.sampled_from(sorted(world.fates)), min_size=1), min_size=1)
+    replays = tuple(Replay(tuple(tests), seed) for seed, tests in enumerate(data.draw(orders)))
+    run = Simulation(replace(world, replays=replays))
+    for replay in replays:
+        assert tuple(s.test for s in run.steps if s.run.seed == replay.seed) == replay.tests
+    assert all(len({step.run.seed for step in each.steps}) <= 1 for each in run.workers)
+
+
+def test_workers_that_cannot_start_are_given_up():
+    scheduler = Scheduler(workers=1, devices=(), retries=0, seed=0, expected=5)
+    for _ in range(MOST_FAILED_STARTS):
+        (seat,) = scheduler.hire()
+        scheduler.leave(seat.name, failed_to_start=True)
+    assert scheduler.hire() == []
