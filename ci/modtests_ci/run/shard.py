@@ -57,14 +57,14 @@ def run_shard(
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with (
-            _interruptions() as interrupt,
+            _interruptions() as signals,
             contextlib.closing(Recorder(folder / JOURNAL_FILE, started, resume=resume)) as recorder,
         ):
             books = Books(job, recorder, sys.stderr if progress else None)
             cut_short = True
             try:
-                _supervise(job, books, resources, interrupt)
-                cut_short = interrupt.is_set()
+                _supervise(job, books, resources, signals)
+                cut_short = bool(signals)
             except UsageError as error:
                 books.note(str(error))
                 raise
@@ -78,7 +78,7 @@ def run_shard(
     return cut_short
 
 
-def _supervise(job: Job, books: Books, resources: Resources, interrupt: threading.Event) -> None:
+def _supervise(job: Job, books: Books, resources: Resources, signals: Sequence[int]) -> None:
     if not job.resume:
         job.log.write_bytes(b"")
     # A run inside another suite's xdist worker is not itself one.
@@ -91,7 +91,7 @@ def _supervise(job: Job, books: Books, resources: Resources, interrupt: threadin
         orders = Orders(hub.address, scratch, cold, job.plan.preload)
         launchers = Launchers(hub, orders, environ, resources.backend.visible_devices, job.log)
         try:
-            Supervisor(job, books, hub, launchers, Path(scratch)).run(interrupt)
+            Supervisor(job, books, hub, launchers, Path(scratch)).run(signals)
         finally:
             hub.close()
             launchers.close()
@@ -101,12 +101,12 @@ def _supervise(job: Job, books: Books, resources: Resources, interrupt: threadin
 
 
 @contextlib.contextmanager
-def _interruptions() -> Iterator[threading.Event]:
-    """SIGINT and SIGTERM only set the event, so a second one cannot cut the shutdown short."""
-    event = threading.Event()
+def _interruptions() -> Iterator[list[int]]:
+    """SIGINT and SIGTERM only join this list, so a second one cannot cut the shutdown short."""
+    signals: list[int] = []  # Not an event: a handler that interrupts another would deadlock.
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
-                before = signal.signal(number, lambda *_: event.set())
+                before = signal.signal(number, lambda received, _: signals.append(received))
                 stack.callback(signal.signal, number, before)
-        yield event
+        yield signals

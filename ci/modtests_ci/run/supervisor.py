@@ -1,7 +1,7 @@
 """The event loop of a shard: starts processes, answers them, and holds them to their deadlines."""
 
-import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from modtests_ci.errors import UsageError
@@ -33,19 +33,18 @@ class Supervisor:
         self._hook_failed = False
         self._next_round = 0.0
 
-    def run(self, interrupt: threading.Event) -> None:
-        """Returns when the shard is over or interrupted. The caller ends what still runs."""
+    def run(self, signals: Sequence[int]) -> None:
+        """Returns when the shard is over or a signal has come. The caller ends what still runs."""
         self._start(CONTROLLER, self._hub.address, self._job.devices[:1])
         try:
-            while CONTROLLER in self._watches and not interrupt.is_set():
+            while CONTROLLER in self._watches and not signals:
                 self._hire()
                 for name, message in self._hub.poll(_TICK):
                     if message == "hello":
                         self._greet(name)
-                    elif not interrupt.is_set():  # The same signal may have killed a worker.
+                    elif not signals:  # The same signal may have killed a worker.
                         self._hear(name, message)
-                due = time.monotonic() >= self._next_round and not interrupt.is_set()
-                if due and not self._make_round():
+                if time.monotonic() >= self._next_round and not (signals or self._make_round()):
                     break
         finally:
             for watch in self._watches.values():

@@ -148,6 +148,7 @@ def test_a_worker_that_cannot_see_its_device_is_a_usage_error(project, run):
         from modtests_ci.errors import UsageError
 
         def pytest_modtests_require():
+            assert "PYTEST_XDIST_WORKER" in os.environ, "only a worker may touch the device"
             if os.environ["FAKE_DEVICES"] == "1":
                 raise UsageError("Device 1 has fallen off the bus. Reseat it.")
         """,

@@ -32,12 +32,15 @@ def test_each_way_to_die_is_that_tests_crash(project, start):
         def test_pytest_exit(): pytest.exit("enough", returncode=0)
         def test_interrupt(): raise KeyboardInterrupt
         def test_fine(): pass
+
+        @pytest.mark.xfail(reason="covers no crash")
+        def test_expected(): os._exit(1)
         """,
     )
     project.modtests("run", "--retries", 0, *start, exit=1)
     tests = results(project)
     assert tests.pop("test_fine")["outcome"] == "passed"
-    assert [attempts(test) for test in tests.values()] == [["crashed"]] * 6
+    assert [attempts(test) for test in tests.values()] == [["crashed"]] * 7
     message = {name: test["attempts"][0]["message"] for name, test in tests.items()}
     for name, cause in [
         ("test_segfault", "SIGSEGV"),

@@ -1,6 +1,7 @@
 """Beside the user's options, hooks and plugins."""
 
-import importlib.util
+import subprocess
+import sys
 
 import pytest
 
@@ -16,8 +17,14 @@ from tests.modtests_ci.run.helpers import (
 )
 
 
-def beside(module):
-    return pytest.mark.skipif(not importlib.util.find_spec(module), reason=f"needs {module}")
+def install(project, plugin):
+    """For this project alone: in the environment, it would act on every other test too."""
+    folder = project.path.with_name("plugins")
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--retries=0", "--target", folder]
+    done = subprocess.run([*pip, plugin], capture_output=True, text=True)
+    if done.returncode:
+        pytest.skip(f"cannot install {plugin}: {done.stderr.strip()[-200:]}")
+    project.env["PYTHONPATH"] = str(folder)
 
 
 def test_every_kind_of_outcome_is_pytests(project):
@@ -205,17 +212,26 @@ def test_hooks_of_xdist_and_of_the_controller_see_the_run(project):
     assert "OwnWarning: mind this" in log(project)
 
 
-@beside("pytest_rerunfailures")
 def test_pytest_rerunfailures_erases_no_failure(project):
-    suite(project, "def test_flaky(): assert not first_time('flaky')\ndef test_fails(): assert 0")
+    install(project, "pytest-rerunfailures")
+    suite(
+        project,
+        """
+        def test_flaky(): assert not first_time("flaky")
+        def test_fails(): assert 0
+        def test_crashes(): os._exit(0)
+        """,
+    )
     project.modtests("run", "--retries", 1, "--", "--reruns", 1, exit=1)
     tests = results(project)
     assert attempts(tests["test_flaky"]) == ["failed", "passed"]
     assert attempts(tests["test_fails"]) == ["failed"] * 4
+    assert attempts(tests["test_crashes"]) == ["crashed"] * 2
+    assert not messages(project, "errors")
 
 
-@beside("pytest_randomly")
 def test_pytest_randomly_follows_the_runs_seed(project):
+    install(project, "pytest-randomly")
     suite(
         project,
         """
@@ -226,6 +242,6 @@ def test_pytest_randomly_follows_the_runs_seed(project):
         """,
     )
     for _ in range(2):
-        project.modtests("run", "--shards", 2, "--", "-p", "randomly")
-    assert len(traces(project)) == 20
-    assert len(set(map(tuple, traces(project)))) == 10
+        project.modtests("run", "--workers", 1)
+    first, second = traces(project)[:10], traces(project)[10:]
+    assert sorted(first) == sorted(second) != first

@@ -12,16 +12,18 @@ from modtests_ci.records.journal import (
     JOURNAL_FILE,
     Collected,
     Environment,
+    Note,
     Problem,
     Ran,
     read_journal,
 )
 from modtests_ci.records.plan import Plan, Selection, Shard
 from modtests_ci.run import watch
+from modtests_ci.run.launchers import Launchers
 from modtests_ci.run.replay import Replay, replay_index
 from modtests_ci.run.resources import Resources
 from modtests_ci.run.shard import run_shard
-from tests.modtests_ci.run.helpers import suite, traces
+from tests.modtests_ci.run.helpers import is_gone, suite, traces
 
 
 def ids(names):
@@ -32,10 +34,15 @@ def plan_of(names, **fields):
     return Plan(FORMAT, "plan", (Shard("cpu-1", "cpu", ids(names), 0.0),), **fields)
 
 
+def limit(monkeypatch, is_stuck):
+    """A short deadline for what hangs, and a long one for all else, which a busy machine needs."""
+    monkeypatch.setattr(watch.Watch, "limit", property(lambda it: 2 if is_stuck(it) else 120))
+
+
 @pytest.fixture
 def run(project, monkeypatch):
     monkeypatch.chdir(project.path)
-    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:hypothesispytest")
 
     def run(plan, **options):
         folder, resources = project.path / "out", Resources(BUILT_IN["cpu"], workers=1)
@@ -78,9 +85,7 @@ def test_a_replay_runs_exactly_its_tests_in_order_with_its_seed(project, run):
 
 
 def test_the_timeout_covers_collection(project, run, monkeypatch):
-    monkeypatch.setattr(
-        watch.Watch, "limit", property(lambda it: 1 if it.file == "test_a.py" else 99)
-    )
+    limit(monkeypatch, lambda it: it.file == "test_a.py")
     suite(project, "ctypes.PyDLL(None).sleep(600)", "test_a.py")
     suite(project, "def test_b(): pass")
     events = run(plan_of("b"))
@@ -88,6 +93,36 @@ def test_the_timeout_covers_collection(project, run, monkeypatch):
     assert problem.startswith("pytest hung while importing test_a.py")
     assert 'test_a.py", line' in problem
     assert [event.attempt.outcome for event in events if isinstance(event, Ran)] == ["passed"]
+
+
+def test_a_worker_that_no_kill_ends_is_given_up_and_the_rest_run(project, run, monkeypatch):
+    """As one that is stuck in a driver."""
+    monkeypatch.setattr(Launchers, "kill", lambda *_: None)
+    monkeypatch.setattr(watch, "KILL_SECONDS", 0.1)
+    limit(monkeypatch, lambda it: it.test in ids("a"))
+    suite(project, "def test_a(): time.sleep(600)\ndef test_b(): pass")
+    events = run(plan_of("ab", retries=0))
+    assert [e.attempt.outcome for e in events if isinstance(e, Ran)] == ["timeout", "passed"]
+
+
+def test_a_worker_that_waits_at_exit_for_a_tests_child_is_ended_with_it(project, run, monkeypatch):
+    limit(monkeypatch, lambda it: it.doing == watch.EXITING and it.stack_file.name == "gw0")
+    suite(
+        project,
+        """
+        import multiprocessing
+
+        def test_a():
+            child = multiprocessing.Process(target=time.sleep, args=(600,))
+            child.start()
+            trace(child.pid)
+        """,
+    )
+    events = run(plan_of("a"))
+    (note,) = (event for event in events if isinstance(event, Note | Problem))
+    assert isinstance(note, Note)
+    assert note.message.startswith("pytest hung while running its exit handlers")
+    assert is_gone(traces(project)[0][0])
 
 
 def test_an_unknown_option_is_a_usage_error_and_ends_the_journal(project, run):

@@ -105,6 +105,13 @@ def test_wide_fixtures_stay_up_and_groups_stay_together(project):
     assert list(seen.values()) == [3]
 
 
+def test_dist_loadfile_keeps_a_file_on_one_worker_though_another_is_free(project):
+    suite(project, "def pytest_testnodedown(): first_time('other-left')", "conftest.py")
+    suite(project, "def test_a(): wait_for('other-left')\ndef test_b(): pass")
+    project.modtests("run", "--workers", 2, "--", "--dist", "loadfile")
+    assert len({test["attempts"][0]["worker"] for test in results(project).values()}) == 1
+
+
 def test_a_teardown_that_fails_after_the_next_test_was_taken_away_fails_the_run(project):
     suite(
         project,
