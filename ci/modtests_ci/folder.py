@@ -6,12 +6,11 @@ from pathlib import Path
 
 from modtests_ci.records.journal import JOURNAL_FILE
 from modtests_ci.records.plan import PLAN_FILE, Plan, write_plan
-from modtests_ci.report import REPORT_FILES
+from modtests_ci.report.files import delete_reports
 from modtests_ci.run.shard import LOG_FILE
 
 SHARD_JUNIT = "junit.xml"
 
-_RUN_FILES = (PLAN_FILE, *REPORT_FILES)
 _SHARD_FILES = (PLAN_FILE, JOURNAL_FILE, SHARD_JUNIT, LOG_FILE)
 
 
@@ -34,7 +33,8 @@ class RunFolder:
     def clear(self) -> None:
         """Delete what an older run left, and nothing else."""
         self.path.mkdir(parents=True, exist_ok=True)
-        _delete(self.path, _RUN_FILES)
+        self.plan.unlink(missing_ok=True)
+        delete_reports(self.path)
         for folder in self.path.glob("shards/*"):
             if (folder / PLAN_FILE).is_file() or (folder / JOURNAL_FILE).is_file():
                 _delete(folder, _SHARD_FILES)

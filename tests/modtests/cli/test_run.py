@@ -91,6 +91,21 @@ def test_a_new_run_drops_the_old_one_and_keeps_what_is_not_ours(project):
     assert all(path.exists() for path in theirs)
 
 
+def test_another_programs_file_in_the_place_of_a_report_is_kept(project):
+    project.write("test_it.py", TEN)
+    out = project.path / "test-results"
+    project.pytest("--junitxml", out / "junit.xml")
+    theirs = (out / "junit.xml").read_bytes()
+    assert "junit.xml.1.orig" in project.modtests("merge")
+    assert project.summary()["counts"]["passed"] == 10
+    project.write("test-results/report.html", "<title>Coverage</title>")
+    project.modtests("run")
+    assert {path.name: path.read_bytes() for path in out.glob("*.orig")} == {
+        "junit.xml.1.orig": theirs,
+        "report.html.1.orig": b"<title>Coverage</title>",
+    }
+
+
 def test_a_shard_is_merged_on_another_machine_under_any_path(project, tmp_path):
     project.write("test_it.py", TEN)
     project.modtests("plan", "--shards", "2", "--out", "résultats d'essai")
