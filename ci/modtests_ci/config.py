@@ -137,7 +137,11 @@ def _advise(complaint: str) -> str:
     unknown = re.search(r"unknown field `(.*?)`", complaint)
     if unknown is None:
         return f"{complaint}."
-    tables = {"$.quarantine": Quarantine, "$.xfail": Xfail, "$.backends": BackendTable}
+    tables: dict[str, type[_Table]] = {
+        "$.quarantine": Quarantine,
+        "$.xfail": Xfail,
+        "$.backends": BackendTable,
+    }
     holder = next((kind for where, kind in tables.items() if where in complaint), Config)
     keys = [field.encode_name for field in msgspec.structs.fields(holder)]
     return f"{complaint}. {suggest(unknown[1], keys)}"

@@ -25,6 +25,7 @@ from modtests_ci.revision import detect_revision
 @options.recorded_variant
 @click.option(
     "--budget",
+    cls=options.Bounded,
     type=click.FloatRange(min=0),
     default=lab.BUDGET,
     metavar="SECONDS",

@@ -42,6 +42,13 @@ def together(*options: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
+class Bounded(click.Option):
+    """A number whose bounds are there to refuse nonsense, and so are left out of the help."""
+
+    def get_help_extra(self, ctx: click.Context) -> click.types.OptionHelpExtra:
+        return {}
+
+
 def _finite(_context: click.Context, _option: click.Parameter, value: float | None) -> float | None:
     if value is not None and not math.isfinite(value):
         raise click.BadParameter("give a finite number.")
@@ -85,6 +92,7 @@ builtin = click.option(
 slow = click.option("--slow", is_flag=True, help="Add the checks that cost seconds.")
 shards = click.option(
     "--shards",
+    cls=Bounded,
     type=click.IntRange(min=1),
     default=1,
     metavar="N",
@@ -92,6 +100,7 @@ shards = click.option(
 )
 target_minutes = click.option(
     "--target-minutes",
+    cls=Bounded,
     type=_POSITIVE,
     callback=_finite,
     metavar="M",
@@ -99,6 +108,7 @@ target_minutes = click.option(
 )
 seed = click.option(
     "--seed",
+    cls=Bounded,
     type=click.IntRange(0, 2**63 - 1),
     default=0,
     metavar="N",
@@ -119,6 +129,7 @@ recorded_variant = click.option(
 )
 retries = click.option(
     "--retries",
+    cls=Bounded,
     type=click.IntRange(0, 1000),
     default=2,
     metavar="N",
@@ -126,6 +137,7 @@ retries = click.option(
 )
 timeout = click.option(
     "--timeout",
+    cls=Bounded,
     type=_POSITIVE,
     default=300.0,
     callback=_finite,
@@ -134,6 +146,7 @@ timeout = click.option(
 )
 workers = click.option(
     "--workers",
+    cls=Bounded,
     type=click.IntRange(1, 1024),
     metavar="N",
     help="Processes in a shard (default: one a device, or one a core).",

@@ -33,7 +33,12 @@ _ASIDE = Path(".modtests", "reruns")
 @click.option("--failed", is_flag=True, help="Only the failed tests, each in a fresh process.")
 @click.option("--test", multiple=True, metavar="ID", help="Only this test. May repeat.")
 @click.option(
-    "--repeat", type=click.IntRange(1, 100_000), default=1, metavar="N", help="Replay N times."
+    "--repeat",
+    cls=options.Bounded,
+    type=click.IntRange(1, 100_000),
+    default=1,
+    metavar="N",
+    help="Replay N times.",
 )
 @click.option("--pdb", is_flag=True, help="Run in the foreground, and debug a failure.")
 @click.option(
@@ -43,6 +48,7 @@ _ASIDE = Path(".modtests", "reruns")
 @click.option(
     "--seed",
     "other_seed",
+    cls=options.Bounded,
     type=click.IntRange(min=0),
     metavar="N",
     help="Seed the tests from N, and not as recorded.",
@@ -167,5 +173,8 @@ def _point_to_explain(choices: Sequence[Choice], source: Path) -> None:
         for test in choice.tests:
             if any(attempt.failed for attempt in choice.record.attempts.get(test, ())):
                 command = shlex.join(["modtests", "explain", test, "--from", str(source)])
-                say(f"The recorded failure did not show here. To look further:\n  {command}")
+                say(
+                    "The recorded failure did not show here. It may need the tests that ran "
+                    f"before it, or bad luck. To find out:\n  {command}"
+                )
                 return

@@ -37,8 +37,8 @@ def group_of(item: pytest.Item) -> str | None:
     """Tests of one group share a worker: by `xdist_group`, or `--dist loadfile` or `loadscope`."""
     mode = item.config.getoption("dist", "no")
     if mode in ("loadfile", "loadscope"):
-        owner = item.getparent(pytest.Class) if mode == "loadscope" else None
-        return id_of(owner or item.getparent(pytest.File) or item)
+        kinds = (pytest.Class, pytest.File) if mode == "loadscope" else pytest.File
+        return id_of(next((node for node in item.iter_parents() if isinstance(node, kinds)), item))
     marks = item.iter_markers("xdist_group")
     names = {str(m.args[0] if m.args else m.kwargs.get("name", "default")) for m in marks}
     return "_".join(sorted(names)) if names else None
