@@ -38,14 +38,15 @@ def loss_case(
     factory: Callable[..., torch.nn.Module], reference: Callable[..., Any], **traits: Any
 ) -> Case:
     """What the cases of one loss share. `given` makes them from it."""
-    return Case(factory, reference=reference, modes_differ=False, **traits)
+    return Case(factory, reference=reference, modes_differ=False, mixes_batch=True, **traits)
 
 
 def each_reduction(case: Case) -> Iterator[Case]:
     """`case` under every way to ask for a reduction, and under a name that is none."""
     yield case
-    for reduction in "none", "sum":
-        yield replace(given(case, *case.inputs, reduction=reduction), only=KERNEL_CHECKS)
+    unreduced = given(case, *case.inputs, reduction="none")
+    yield replace(unreduced, only=(*KERNEL_CHECKS, "batch_independence"), mixes_batch=False)
+    yield replace(given(case, *case.inputs, reduction="sum"), only=KERNEL_CHECKS)
     if "size_average" in inspect.signature(case.factory).parameters:
         # The flags only choose one of the three in Python, so two dtypes say it all.
         flagged = replace(case, dtypes=(torch.float32, torch.float64))

@@ -25,7 +25,7 @@ LAZY_UNBATCHED = Xfail(
     match="to match num_features",
 )
 EMPTY_AFFINE = Xfail(
-    "forward",
+    "empty_batch",
     "InstanceNorm with affine=True raises on an empty batch",
     raises=IndexError,
     match="out of range",
@@ -133,7 +133,7 @@ def _instance(
     )
     full, bare = (default, opposite) if lazy else (opposite, default)
     x = normal(shape, mean=0.5, std=2)
-    yield given(full, x)
+    yield replace(given(full, x), xfail=[EMPTY_AFFINE])
     yield replace(given(bare, x), only=MODE_CHECKS)
     yield edge(full, x, eps=0.5, momentum=0.75, **without_bias(cls))
     if lazy:
@@ -142,7 +142,6 @@ def _instance(
     yield unbatched(full, shape[1:])
     yield edge(full, normal(shape, mean=300, std=100))
     yield edge(bare, (0, *shape[1:]))
-    yield known_fault(given(bare, (0, *shape[1:]), affine=True), EMPTY_AFFINE)
     yield refusal(bare, ValueError, "more than 1 spatial", (2, CHANNELS, *[1] * len(shape[2:])))
     yield refusal(bare, ValueError, "got 1D input", (CHANNELS,))
     yield refusal(full, ValueError, "to match num_features", (2, 5, *shape[2:]))

@@ -7,11 +7,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case
+from modtests.case import Case, Xfail
 from modtests.catalogue._calls import given, unbatched
 from modtests.catalogue._formulas import along_channels, project
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced
-from modtests.catalogue._variants import edge, refusal
+from modtests.catalogue._variants import KERNEL_CHECKS, edge, refusal
 from modtests.catalogue.softmax import log_shares
 from modtests.engine.state import State
 from modtests.inputs import ids, log_probabilities, normal, positive, probabilities
@@ -23,6 +23,21 @@ PADDED = torch.tensor([2, -100, 3, 1, 0])
 IMAGE_SCORES = (2, CLASSES, 2, 3)
 IMAGE_LABELS = torch.tensor([[[0, 1, 2], [3, 2, 1]], [[1, 3, 3], [0, 0, 2]]])
 WEIGHT = positive((CLASSES,))
+
+NEEDS_CONTIGUOUS = Xfail(
+    ("non_contiguous_tensors", "memory_format"),
+    "the backward pass of NLLLoss raises on a permuted or channels-last 4-D input",
+    backend=("cpu", "sim", "cuda", "rocm"),
+    raises=RuntimeError,
+    match="grad_input must be contiguous",
+)
+MIXES_DTYPES = Xfail(
+    "autocast",
+    "under the CPU's autocast, AdaptiveLogSoftmaxWithLoss copies bfloat16 into float32",
+    backend="cpu",
+    raises=RuntimeError,
+    match="index_copy_.*same dtype",
+)
 
 
 def nll(m: State, logs: Tensor, target: Tensor) -> Tensor:
@@ -99,10 +114,11 @@ def _nll() -> Iterator[Case]:
     yield from each_reduction(given(loss, log_probabilities(SCORES), LABELS, **options))
     yield from _on_labels(loss)
     yield edge(loss, (2, CLASSES, 3), IMAGE_LABELS[:, 0], reduction="none", **options)
-    yield edge(loss, *image)
+    yield replace(given(loss, *image), only=KERNEL_CHECKS, xfail=[NEEDS_CONTIGUOUS])
     yield refusal(loss, RuntimeError, "weight", SCORES, LABELS, weight=positive((3,)))
     if hasattr(nn, "NLLLoss2d"):
-        yield from each_reduction(given(loss_case(nn.NLLLoss2d, nll), *image, **options))
+        spatial = loss_case(nn.NLLLoss2d, nll, xfail=[NEEDS_CONTIGUOUS])
+        yield from each_reduction(given(spatial, *image, **options))
 
 
 def _cross_entropy() -> Iterator[Case]:
@@ -149,7 +165,8 @@ def _adaptive() -> Iterator[Case]:
         kwargs={"in_features": 8, "n_classes": 7, "cutoffs": [2, 4], "div_value": 2.0},
     )
     labels = torch.tensor([5, 0, 3, 1, 6, 2])
-    yield given(loss, (6, 8), labels, head_bias=True)
+    main = given(loss, (6, 8), labels, head_bias=True)
+    yield replace(main, xfail=[MIXES_DTYPES], mixes_batch=False)
     yield edge(loss, normal((6, 8), std=100), labels)
     yield unbatched(loss, (8,), torch.tensor(4))
     yield replace(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from torch import Tensor, nn
 
 from modtests.case import Case
-from modtests.catalogue._variants import edge, refusal
+from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal
 from modtests.engine.state import State
 
 # Any other order of these layers gives other values, and none gives an error.
@@ -26,6 +26,7 @@ def cases() -> Iterator[Case]:
         LAYERS,
         inputs=[(3, 4)],
         reference=lambda m, x: perceptron(m[0], m[2], x),
+        dtypes=WITH_COMPLEX,
         modes_differ=False,
     )
     yield case

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,12 @@ CLAMP_UNSEEN = Xfail(
     "forward",
     "CosineSimilarity's gradient ignores that a norm below eps is clamped",
     match="the gradient of inputs.0. differs",
+)
+EPS_UNDERFLOWS = Xfail(
+    "finite_gradients",
+    "the constant that guards against a zero vector is 0 in float16, so the cosine is NaN",
+    dtype=torch.float16,
+    match="all zeros, output has NaN",
 )
 
 
@@ -57,8 +64,8 @@ def cases() -> Iterator[Case]:
 
     cosine = Case(nn.CosineSimilarity, reference=cosine_similarity, modes_differ=False)
     short = uniform(SHAPE, -0.2, 0.2)
-    yield given(cosine, SHAPE, SHAPE)
-    yield given(cosine, (2, 3, 4), (2, 1, 4), dim=-1)
+    yield replace(given(cosine, SHAPE, SHAPE), xfail=[EPS_UNDERFLOWS])
+    yield given(cosine, (2, 3, 4), (2, 1, 4), dim=-1, eps=0.01)
     yield edge(cosine, constant(short), normal(SHAPE, mean=4), eps=0.5)
     yield known_fault(given(cosine, short, SHAPE, eps=0.5), CLAMP_UNSEEN)
     yield unbatched(cosine, (4,), (4,), dim=0)

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case
+from modtests.case import Case, Xfail
 from modtests.catalogue._chance import assert_share
 from modtests.catalogue._variants import edge, refusal
 from modtests.catalogue.activations import SELU_ALPHA, SELU_SCALE
@@ -15,6 +15,13 @@ from modtests.engine.state import State
 from modtests.inputs import Maker, positive, uniform
 
 SATURATION = -SELU_SCALE * SELU_ALPHA
+
+NEVER_IN_PLACE = Xfail(
+    "check_inplace",
+    "the alpha dropouts do not pass inplace on",
+    mode="train",
+    match="did not write its input",
+)
 
 
 def dropout(dims: int, m: State, x: Tensor) -> Tensor:
@@ -67,7 +74,7 @@ def cases() -> Iterator[Case]:
             reference=partial(formula, dims),
             modes_differ=True,
         )
-        yield case
+        yield replace(case, xfail=[NEVER_IN_PLACE] if formula is alpha_dropout else [])
         training = replace(case, modes=("train",))
         yield from (edge(training, *case.inputs, p=p) for p in (0.0, 1.0))
         yield edge(training, (0, 2, *plane))

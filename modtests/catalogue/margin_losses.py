@@ -11,7 +11,7 @@ from modtests.catalogue._calls import given, unbatched
 from modtests.catalogue._formulas import positive_part
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced
 from modtests.catalogue._variants import WITH_COMPLEX, edge, known_fault, refusal
-from modtests.catalogue.distance import pairwise_distance
+from modtests.catalogue.distance import EPS_UNDERFLOWS, pairwise_distance
 from modtests.engine.state import State
 from modtests.engine.trial import Trial
 from modtests.inputs import Maker, constant, ids, normal, positive, signs
@@ -116,7 +116,7 @@ def _pairs() -> Iterator[Case]:
 
     cosine = loss_case(nn.CosineEmbeddingLoss, cosine_embedding)
     pairs = ((8, 4), (8, 4), signs((8,)))
-    yield from each_reduction(given(cosine, *pairs, margin=-0.5))
+    yield from each_reduction(replace(given(cosine, *pairs, margin=-0.5), xfail=[EPS_UNDERFLOWS]))
     yield edge(cosine, *pairs, reduction="none")
     long = normal((8, 4), mean=100, std=30)
     yield replace(edge(cosine, long, long, pairs[2], reduction="none"), xfail=[NORMS_OVERFLOW])
@@ -153,7 +153,7 @@ def _largest_gap(a: Tensor, b: Tensor) -> Tensor:
 
 def _triplets() -> Iterator[Case]:
     by_norm = loss_case(nn.TripletMarginLoss, triplet_margin, dtypes=WITH_COMPLEX)
-    by_function = loss_case(nn.TripletMarginWithDistanceLoss, triplet_margin)
+    by_function = loss_case(nn.TripletMarginWithDistanceLoss, triplet_margin, dtypes=WITH_COMPLEX)
     distances = ({"p": 3.0, "eps": 0.25}, {"distance_function": _largest_gap})
     for loss, distance in zip((by_norm, by_function), distances, strict=True):
         yield from each_reduction(given(loss, *[(12, 3)] * 3, margin=0.5, swap=True, **distance))

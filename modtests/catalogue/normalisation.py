@@ -24,7 +24,7 @@ BACKWARD_SHIFTED = Xfail(
     match="the gradient of inputs.0. differs",
 )
 VIEWS_ITS_INPUT = Xfail(
-    ("non_contiguous_tensors"),
+    "non_contiguous_tensors",
     "LocalResponseNorm calls view() on a 5-D input, which fails once that is permuted",
     raises=RuntimeError,
     match="view size is not compatible",

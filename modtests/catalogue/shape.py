@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ EMPTY_UNSHUFFLE = Xfail(
     backend=("cpu", "sim"),
     match="shape",
 )
+EMPTY_BATCH = replace(EMPTY_UNSHUFFLE, check="empty_batch", match="shape|divisible")
 
 
 def flatten(m: State, x: Tensor) -> Tensor:
@@ -99,14 +101,14 @@ def cases() -> Iterator[Case]:
     yield refusal(case, RuntimeError, "sliding blocks", (2, 12, 5))
 
     case = _main_case(nn.PixelShuffle, pixel_shuffle, (2, 8, 2, 3), upscale_factor=2)
-    yield case
+    yield replace(case, xfail=[EMPTY_BATCH])
     yield edge(case, (9, 2, 1), upscale_factor=3)
     yield from (edge(case, x) for x in [constant((0, 8, 2, 3)), (2, 2, 4, 1, 2)])
     yield known_fault(edge(case, (0, 8, 2, 3)), EMPTY_UNSHUFFLE)
     yield refusal(case, RuntimeError, "divisible", (2, 6, 2, 3))
 
     case = _main_case(nn.PixelUnshuffle, pixel_unshuffle, (2, 2, 4, 6), downscale_factor=2)
-    yield case
+    yield replace(case, xfail=[EMPTY_BATCH])
     yield edge(case, (1, 6, 3), downscale_factor=3)
     yield edge(case, (2, 2, 1, 2, 4))
     yield known_fault(edge(case, constant((0, 2, 4, 6))), EMPTY_UNSHUFFLE)

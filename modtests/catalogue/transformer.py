@@ -245,7 +245,8 @@ def _encoders(stack: Case, layer: Case) -> Iterator[Case]:
     frozen = given(fast, encoder_layer=replace(rows, factory=_frozen_layer))
     padded, x = called(frozen, src_key_padding_mask=padding(SOURCE, 2)), constant(SRC_ROWS)
     yield edge(padded, x, enable_nested_tensor=False)
-    yield replace(edge(padded, x, mask_check=False), reference=encoder_without_padding)
+    nested = edge(padded, x, mask_check=False)
+    yield replace(nested, reference=encoder_without_padding, only=["forward"])
     yield edge(called(frozen, src_key_padding_mask=padding(SOURCE, 2).flip(1)), x)
     yield refusal(single, AssertionError, "embedding dimension", (SOURCE, BATCH, 5))
 

@@ -15,13 +15,11 @@ from modtests_ci.backends import Backend
 def use(backend: Backend) -> Iterator[torch.device]:
     """Yield the device as its tensors report it, index included. May raise `DeviceAbsent`."""
     count_devices(backend)
-    if backend.device == "cpu":
-        yield torch.device("cpu")
-    elif backend.device == "sim":
-        with sim.simulate() as device:
-            yield device
-    else:
-        with without_tf32():
+    with _full_precision(backend):
+        if backend.device == "sim":
+            with sim.simulate() as device:
+                yield device
+        else:
             yield torch.empty(0, device=backend.device).device
 
 
@@ -33,18 +31,23 @@ def second_device(backend: Backend, first: torch.device) -> torch.device | None:
 
 
 @contextlib.contextmanager
-def without_tf32() -> Iterator[None]:
-    """Make float32 mean float32 in matrix products, convolutions and RNNs.
+def _full_precision(backend: Backend) -> Iterator[None]:
+    """Make float32 mean float32 in matrix products, convolutions and RNNs, on the CPU too.
 
     torch has an old and a new set of switches, and refuses to read the old ones while the two
     disagree. So both are set, the old first, since that overwrites the new.
     """
     backends: Any = torch.backends
-    cudnn = backends.cudnn
-    switches = [backends.cuda.matmul, backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]
+    cudnn, onednn = backends.cudnn, backends.mkldnn
+    switches = [onednn.matmul, onednn.conv, onednn.rnn]
+    on_gpu = backend.device not in ("cpu", "sim")
+    if not on_gpu and all(each.fp32_precision in ("none", "ieee") for each in switches):
+        yield
+        return
+    switches += [backends.cuda.matmul, cudnn.conv, cudnn.rnn]
     with contextlib.ExitStack() as undo:
         for switch in switches:
-            undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+            undo.callback(_restore, switch, switch.fp32_precision)
         with contextlib.suppress(RuntimeError):
             undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("highest")
@@ -54,3 +57,10 @@ def without_tf32() -> Iterator[None]:
         for switch in switches:
             switch.fp32_precision = "ieee"
         yield
+
+
+def _restore(switch: Any, precision: str) -> None:
+    """A switch at "none" reads as its parent does, and must go on following it."""
+    switch.fp32_precision = "none"
+    if switch.fp32_precision != precision:
+        switch.fp32_precision = precision

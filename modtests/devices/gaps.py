@@ -31,17 +31,33 @@ class MissingKernel:
     """For a module that needs the kernel in one mode only."""
 
 
+_NOT_ON_MPS = "not currently implemented for the MPS device"
+_NO_MPS_KERNEL = (
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool3d",
+    "CTCLoss",
+    "ChannelShuffle",
+    "FractionalMaxPool2d",
+    "FractionalMaxPool3d",
+    "MultiLabelMarginLoss",
+    "MultiMarginLoss",
+    "RReLU",
+    "Upsample",  # Only mode="area" in three dimensions, which is adaptive pooling.
+)
+
 MISSING_KERNELS = (
     MissingKernel("cpu", ("CTCLoss", "MultiLabelMarginLoss", "MultiMarginLoss"), HALVES),
     MissingKernel("cpu", ("AvgPool3d", "LPPool3d"), HALVES),
     MissingKernel("cpu", ("RReLU",), (torch.float16,), modes=("train",)),
     MissingKernel("cuda", ("CTCLoss",), HALVES),
+    MissingKernel("cuda", ("GRU", "GRUCell", "LSTM", "LSTMCell"), COMPLEX),
+    MissingKernel("mps", _NO_MPS_KERNEL, (*FLOATS, *COMPLEX), _NOT_ON_MPS),
     MissingKernel("*", ("arange",), (*BOOL, *COMPLEX)),
     MissingKernel("*", ("linspace",), BOOL),
     MissingKernel("*", ("pdist", "cdist"), (*BOOL, *INTEGERS, *COMPLEX), "only supports floating"),
     MissingKernel("cpu", ("pdist", "cdist"), HALVES),
     MissingKernel("cuda", ("pdist", "cdist"), HALVES),
-    MissingKernel("mps", ("pdist",), FLOATS, "not currently implemented for the MPS device"),
+    MissingKernel("mps", ("pdist",), FLOATS, _NOT_ON_MPS),
     MissingKernel("cpu", ("matmul",), BOOL),
     MissingKernel("cuda", ("matmul",), (*BOOL, *INTEGERS)),
 )

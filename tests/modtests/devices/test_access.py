@@ -4,7 +4,7 @@ import sys
 import pytest
 import torch
 
-from modtests.devices.access import second_device, use, without_tf32
+from modtests.devices.access import second_device, use
 from modtests.devices.presence import DeviceAbsent
 from modtests_ci.backends import BUILT_IN, Backend
 
@@ -37,7 +37,8 @@ def test_one_gpu_has_no_second(pretend):
 
 def switches():
     backends = torch.backends
-    found = [each.fp32_precision for each in (backends.cuda.matmul, backends.cudnn.conv)]
+    owners = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul
+    found = [each.fp32_precision for each in owners]
     for each in (backends.cuda.matmul, backends.cudnn):
         with contextlib.suppress(RuntimeError):
             found.append(each.allow_tf32)
@@ -49,10 +50,11 @@ def switches():
     [
         lambda: None,
         lambda: torch.set_float32_matmul_precision("high"),
+        lambda: torch.set_float32_matmul_precision("medium"),
         lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", True),
         lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
     ],
-    ids=["default", "precision", "old switch", "new switch"],
+    ids=["default", "high", "medium", "old switch", "new switch"],
 )
 def test_tf32_is_off_and_then_as_it_was(turn_on):
     start = switches()
@@ -62,7 +64,19 @@ def test_tf32_is_off_and_then_as_it_was(turn_on):
         cleanup.callback(torch.set_float32_matmul_precision, "highest")
         turn_on()
         before = switches()
-        with without_tf32():
-            assert switches() == ["ieee", "ieee", False, False]
+        with use(Backend("accelerator", "meta")):
+            assert switches() == ["ieee", "ieee", "ieee", False, False]
         assert switches() == before
     assert switches() == start
+
+
+def test_the_cpus_shortcuts_are_off_and_then_follow_the_main_switch_again(monkeypatch):
+    onednn = torch.backends.mkldnn
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.backends, "fp32_precision", "tf32")
+        with use(BUILT_IN["cpu"]):
+            assert [onednn.matmul.fp32_precision, onednn.conv.fp32_precision] == ["ieee", "ieee"]
+        assert onednn.conv.fp32_precision == "tf32"
+        patch.setattr(torch.backends, "fp32_precision", "none")
+        assert onednn.conv.fp32_precision == "none"
+    torch.backends.cudnn.allow_tf32 = True
