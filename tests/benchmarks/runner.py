@@ -12,22 +12,25 @@ import random
 import signal
 import statistics
 import subprocess
+import tempfile
 import textwrap
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.benchmarks.measure import MODTESTS, PYTEST, Figure, measure
 
 SHARED_DURATIONS = Path(__file__).parents[3] / "shared" / "durations.tsv"
 SHARDS, WORKERS = 2, 4
-SLEEP_SECONDS = 15
-"""The sleeping tests are scaled so that no schedule can end sooner than this."""
+SLEEP_SECONDS = 30
+"""The sleeping tests are scaled so that no schedule can end sooner than this. The bound leaves out
+the millisecond or two that pytest spends around each test, which a smaller scale would magnify."""
 
 STAMP = """
 import os, time
 import pytest
 
-STAMPS = os.open("stamps", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+STAMPS = os.open(os.environ.get("STAMPS", "stamps"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
 def stamp():
     os.write(STAMPS, b"%f\\n" % time.time())
@@ -115,7 +118,7 @@ def interruption(bench):
 
 
 def schedule(bench):
-    """From a shard's first test to its last. The shards run in turn, as if on two machines."""
+    """From a shard's first test to its last. The shards run side by side."""
     times, source = durations()
     times = times[:: round(1 / bench.scale)] if bench.scale < 1 else times
     bound = SLEEP_SECONDS * bench.scale
@@ -136,7 +139,8 @@ def schedule(bench):
     )
 
     def slowest(command):
-        spans = (stamps(command(number), folder) for number in range(1, SHARDS + 1))
+        with ThreadPoolExecutor(SHARDS) as threads:
+            spans = threads.map(lambda n: stamps(command(n), folder), range(1, SHARDS + 1))
         return max(span[-1] - span[0] for span in spans)
 
     # modtests learns the times from one run; the peer is given the exact ones.
@@ -192,6 +196,6 @@ def project(bench, name):
 
 def stamps(command, folder, **options):
     """The moments at which the tests called `stamp` during that command."""
-    (folder / "stamps").write_bytes(b"")
-    measure(command, folder, **options)
-    return sorted(map(float, (folder / "stamps").read_bytes().split()))
+    with tempfile.NamedTemporaryFile(dir=folder) as file:
+        measure(command, folder, env={"STAMPS": file.name}, **options)
+        return sorted(map(float, file.read().split()))

@@ -154,6 +154,14 @@ def test_coverage_counts_retired_workers_and_its_threshold_fails_the_run(project
     assert "library.py" in log(project)
 
 
+def test_cov_append_adds_up_the_shards_of_one_machine(project):
+    project.write("library.py", "def a():\n    return 1\ndef b():\n    return 2")
+    suite(project, "import library\ndef test_a(): library.a()\ndef test_b(): library.b()")
+    project.modtests("run", "--shards", 2, "--", "--cov=library", "--cov-append")
+    assert {test["shard"] for test in results(project).values()} == {"cpu-1", "cpu-2"}
+    assert "100%" in project.call(sys.executable, "-m", "coverage", "report")
+
+
 @pytest.mark.parametrize(
     ("hook", "error"),
     [
