@@ -1,8 +1,9 @@
 """How to build a module, how to call it, and what is known about it."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeGuard
 
 import torch
 from torch import nn
@@ -43,8 +44,19 @@ class Xfail:
     match: str | None = None
 
     def __post_init__(self) -> None:
-        if not self.reason.strip():
-            raise UsageError(f"Xfail({self.check!r}) needs a reason. Say why it fails.")
+        _require(
+            isinstance(self.reason, str) and self.reason.strip(),
+            f"Xfail({self.check!r}) needs a reason. Say why it fails.",
+        )
+        _require(
+            set(as_tuple(self.dtype)) <= {*FLOATS, *COMPLEX},
+            f"Xfail's dtype must be one such as torch.float16, or a tuple, not {self.dtype!r}.",
+        )
+        _require(
+            set(as_tuple(self.mode)) <= set(MODES),
+            f"Xfail's mode must be one of {MODES}, not {self.mode!r}.",
+        )
+        _require_error(self.raises, self.match)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -126,11 +138,23 @@ class Case:
             isinstance(self.args, tuple | list),
             f"args must be a tuple, not {type(self.args).__name__}. One argument is written (8,).",
         )
-        is_shape = isinstance(self.inputs, tuple) and {type(size) for size in self.inputs} == {int}
         _require(
-            isinstance(self.inputs, tuple | list) and not is_shape,
+            isinstance(self.inputs, tuple | list) and not (self.inputs and is_shape(self.inputs)),
             "inputs must be a list with one entry an argument, as in inputs=[(2, 5, 8)].",
         )
+        for name in ("kwargs", "kw_inputs"):
+            given = getattr(self, name)
+            _require(
+                isinstance(given, Mapping) and all(isinstance(key, str) for key in given),
+                f"{name} must be a dict by name, as in {name}={{'name': value}}, "
+                f"not {type(given).__name__}. Input shapes go in inputs=[...].",
+            )
+        for spec in (*self.inputs, *self.kw_inputs.values()):
+            if is_shape(spec) and min(spec, default=0) < 0:
+                raise UsageError(
+                    f"The input {spec} is read as a shape, and has a negative size. "
+                    "To pass the tuple itself, wrap it in modtests.inputs.literal()."
+                )
         for name in ("dtypes", "modes", "xfail", "only", "checks"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, as_tuple(getattr(self, name)))
@@ -147,8 +171,54 @@ class Case:
             'xfail takes a list such as [modtests.Xfail("grad", "the reason")].',
         )
         _require(self.match is None or self.raises is not None, "match needs raises. Add it.")
+        _require_error(self.raises, self.match)
+        self._validate_traits()
+
+    def _validate_traits(self) -> None:
+        _require(
+            all(map(callable, self.checks))
+            and (self.reference is None or callable(self.reference)),
+            "reference takes a function, and checks a list of functions. "
+            "To choose among the built-in checks by name, use only=.",
+        )
+        _require(self.only != (), "only=[] would check nothing. Name a check, or leave it out.")
+        _require(
+            self.derivatives in (None, 0, 1, 2),
+            f"derivatives must be 0, 1 or 2, not {self.derivatives!r}.",
+        )
+        _require(
+            self.batch_dim is None or (type(self.batch_dim) is int and self.batch_dim >= 0),
+            f"batch_dim must count from 0, or be None, not {self.batch_dim!r}.",
+        )
+        given = self.tolerance
+        shares = given if isinstance(given, Mapping) else {torch.float32: given}
+        _require(
+            given is None
+            or all(
+                dtype in (*FLOATS, *COMPLEX) and isinstance(share, int | float) and share >= 0
+                for dtype, share in shares.items()
+            ),
+            f"tolerance must be a share such as 1e-3, or {{torch.float16: 1e-2}}, not {given!r}.",
+        )
 
 
-def _require(condition: bool, message: str) -> None:
+def is_shape(spec: object) -> TypeGuard[tuple[int, ...]]:
+    """A tuple of ints stands for a tensor of that shape."""
+    return isinstance(spec, tuple) and all(type(size) is int for size in spec)
+
+
+def _require_error(raises: Errors | None, match: str | None) -> None:
+    kinds = raises if isinstance(raises, tuple) else (raises or Exception,)
+    _require(
+        all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds),
+        f"raises must be a class such as ValueError, or a tuple of them, not {raises!r}.",
+    )
+    try:
+        re.compile(match or "")
+    except re.error as error:
+        raise UsageError(f"match={match!r} is no regular expression: {error}.") from None
+
+
+def _require(condition: object, message: str) -> None:
     if not condition:
         raise UsageError(message)

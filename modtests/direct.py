@@ -64,18 +64,20 @@ def _backend(name: str) -> Backend:
 
 
 def _without_repeats(cells: list[Cell]) -> list[Cell]:
-    """sim runs the CPU's kernels. Beside cpu it adds only device mistakes, which one dtype shows."""
+    """sim runs the CPU's kernels. Beside cpu it adds only device mistakes, which few cells show."""
     if not any(cell.backend.device == "cpu" for cell in cells):
         return cells
-    first = {(cell.family, cell.check): cell.dtype for cell in reversed(cells)}
-    return [
-        cell
-        for cell in cells
-        if cell.backend.device != "sim"
-        or cell.check.name == "forward"
-        or cell.dtype == first[cell.family, cell.check]
-        or (cell.check.dealt and len(cell.family.cases) > 1)
-    ]
+    first = {(cell.family, cell.check): cell for cell in reversed(cells)}
+
+    def adds(cell: Cell) -> bool:
+        lead = first[cell.family, cell.check]
+        return not cell.check.cpu_suffices and (
+            cell.dtype == lead.dtype
+            or (cell.check.name == "forward" and cell.mode == lead.mode)
+            or (cell.check.dealt and len(cell.family.cases) > 1)
+        )
+
+    return [cell for cell in cells if cell.backend.device != "sim" or adds(cell)]
 
 
 def _keep(cells: list[Cell], axis: str, patterns: Sequence[str]) -> list[Cell]:

@@ -48,12 +48,14 @@ class Report:
     """Empty in a strict run, where they are failures."""
     skipped: list[Finding]
     """What could not be checked, and why."""
+    _checked: bool = field(compare=False)
     _title: str = field(compare=False)
     _table: list[list[str]] = field(compare=False)
 
     @property
     def ok(self) -> bool:
-        return not self.failures
+        """Nothing failed, and something was checked: a skip does not count."""
+        return self._checked and not self.failures
 
     def __bool__(self) -> bool:
         """So that `assert modtests.check(case)` can fail."""
@@ -75,9 +77,10 @@ class Report:
     def _paragraphs(self) -> list[str]:
         kinds = {"FAILED": self.failures, "ADVISORY": self.advisories, "SKIPPED": self.skipped}
         counts = f"failures: {len(self.failures)}, advisories: {len(self.advisories)}"
+        verdict = "Passed" if self.ok else "Failed" if self.failures else "Nothing was checked"
         return [
             *(f"{kind} {finding}" for kind, findings in kinds.items() for finding in findings),
-            f"{'Passed' if self.ok else 'Failed'} ({counts}).",
+            f"{verdict} ({counts}).",
         ]
 
 
@@ -94,6 +97,7 @@ def report_of(outcomes: Sequence[Outcome], strict: bool) -> Report:
         [_finding(group) for group, fails in zip(groups, sure, strict=True) if fails],
         [_finding(group) for group, fails in zip(groups, sure, strict=True) if not fails],
         [_finding(group) for group in skips.values()],
+        any(outcome.status != "skipped" for outcome in outcomes),
         f"{', '.join(_distinct(o.cell.family.name for o in outcomes))} on {on}",
         _table(outcomes, strict),
     )

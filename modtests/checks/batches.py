@@ -12,6 +12,7 @@ from modtests.engine import modules, runs, trees
 from modtests.engine.compare import Comparison, Mismatch
 from modtests.engine.diagnosis import by
 from modtests.engine.faults import Advisory, Unchecked, describe_error
+from modtests.engine.randomness import generator_states
 from modtests.engine.tracing import Operation, is_finite, trace
 from modtests.engine.trial import Trial
 
@@ -29,11 +30,11 @@ def _has_samples(case: Case) -> bool:
     return not case.mixes_batch and _batch_size(Trial(case)) > 1
 
 
-@check(applies=_has_samples, dtypes="one")
+@check(applies=_has_samples, dtypes="one", cpu_suffices=True)
 def batch_independence(trial: Trial) -> None:
     """A sample's output does not depend on the other samples."""
     module = trial.build()
-    if trial.mode == "train" and any(isinstance(each, _BatchNorm) for each in module.modules()):
+    if any(isinstance(each, _BatchNorm) and each.training for each in module.modules()):
         raise Unchecked("batch normalisation mixes the batch in training, by design")
     size = _batch_size(trial)
     whole = trees.tensors_in(runs.outputs_of(trial, module))
@@ -43,6 +44,8 @@ def batch_independence(trial: Trial) -> None:
         alone = _repeating(trial, kept)
         for name, output in trees.tensors_in(runs.outputs_of(alone, alone.build())).items():
             if leak := _leak(trial, name.lstrip("."), output, whole[name], kept):
+                if _shifts_noise(trial, alone):
+                    raise Unchecked("the other samples shift the random numbers that it draws")
                 raise Advisory(
                     f"{leak}{by(_first_leak(trial, alone, kept))}\n"
                     "Check that step's dim=, or declare batch_dim= or mixes_batch=True."
@@ -67,7 +70,8 @@ def empty_batch(trial: Trial) -> None:
         return
     raise Advisory(
         f"On an empty batch: {describe_error(failures[0])}\n"
-        "Spell sizes out in place of -1, and mind reductions over the batch."
+        "Spell sizes out in place of -1, and mind reductions over the batch; or declare "
+        "batch_dim= if the batch is not the first dimension."
     ) from failures[0]
 
 
@@ -101,6 +105,16 @@ def _repeating(trial: Trial, kept: int) -> Trial:
         return tensor.narrow(dim, kept, 1).expand_as(tensor).contiguous()
 
     return list(_variations(trial, repeat))[-1]
+
+
+def _shifts_noise(trial: Trial, alone: Trial) -> bool:
+    """Whether the amount of noise drawn depends on the values, as RReLU's does."""
+
+    def generators_after(each: Trial) -> list[object]:
+        runs.outputs_of(each, each.build())
+        return generator_states(each.device)
+
+    return generators_after(trial) != generators_after(alone)
 
 
 def _leak(trial: Trial, name: str, actual: Tensor, expected: Tensor, kept: int) -> str:

@@ -80,7 +80,7 @@ def _after_inference_mode(evaluation: Trial, training: Trial, cached: list[str])
     module = evaluation.build()
     with torch.inference_mode():
         evaluation.call(module)
-    module.train(training.mode == "train")
+    training.set_mode(module)
     try:
         runs.run(training, module)
     except RuntimeError:

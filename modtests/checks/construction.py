@@ -70,7 +70,7 @@ def factory_kwargs(trial: Trial) -> None:
             require_placed(modules.tensors_of(module), device, dtype, f"{when} and called", cure)
 
 
-@check(mode="one", dealt=True)
+@check(mode="one", dealt=True, cpu_suffices=True)
 def device_ctx_init(trial: Trial) -> None:
     """Built under `torch.device("meta")`, everything is on meta and otherwise alike."""
     given = {"dtype": trial.dtype} if accepts(trial.case.factory, "dtype") else {}
@@ -97,7 +97,7 @@ def meta_init(trial: Trial) -> None:
     module, real = _on_meta(trial), trial.build()
     if modules.has_lazy_tensors(module):
         raise Unchecked("a lazy module has no shapes to allocate until it is called")
-    trial.move(module.to_empty(device=trial.device)).train(real.training)
+    trial.set_mode(trial.move(module.to_empty(device=trial.device)))
     unsaved = modules.tensors_of(real).keys() - real.state_dict().keys()
     blank = modules.tensors_of(module)
     with torch.no_grad():
@@ -114,10 +114,10 @@ def meta_init(trial: Trial) -> None:
     Comparison(trial, when, cure).require(actual, runs.outputs_of(trial, real))
 
 
-@check("repr", dealt=True)
+@check("repr", dealt=True, cpu_suffices=True)
 def printable(trial: Trial) -> None:
     """`repr` and `str` work, before the first call too."""
-    module = trial.construct().train(trial.mode == "train")
+    module = trial.set_mode(trial.construct())
     with blaming("Printing it", "Use in extra_repr() only what __init__ always sets."):
         texts = [repr(module), str(trial.move(module))]
         if modules.has_lazy_tensors(module):

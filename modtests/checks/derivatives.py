@@ -1,6 +1,5 @@
 """Backward computes the derivative of forward, and reaches every parameter."""
 
-import contextlib
 from dataclasses import replace
 
 import torch
@@ -10,6 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from modtests.case import Case
 from modtests.checks._declare import check, has_parameters, varying_inputs
 from modtests.engine import diagnosis, modules, runs, trees
+from modtests.engine.cudnn import without_cudnn
 from modtests.engine.differences import DOUBLE, SINGLE, Derivative, Direction, Precision
 from modtests.engine.draws import is_inexact
 from modtests.engine.faults import Advisory, Fault, Unchecked, describe_error
@@ -17,6 +17,7 @@ from modtests.engine.tracing import Operation, Trace, is_finite, narrowest_dtype
 from modtests.engine.trial import Trial
 
 _DOUBLES = (torch.float64, torch.complex128)
+_UNREACHED = "unreached"
 
 
 def _has_gradient(case: Case) -> bool:
@@ -27,18 +28,18 @@ def _has_second_gradient(case: Case) -> bool:
     return case.derivatives != 1 and _has_gradient(case)
 
 
-@check(applies=_has_gradient, dtypes=_DOUBLES)
+@check(applies=_has_gradient, dtypes=_DOUBLES, cpu_suffices=True)
 def grad(trial: Trial) -> None:
     """The gradients of inputs and parameters match finite differences."""
     _confirm(Derivative(trial, 1))
 
 
-@check(applies=_has_second_gradient, dtypes=_DOUBLES, echoes=("grad", "forward"))
+@check(applies=_has_second_gradient, dtypes=_DOUBLES, echoes=("grad", "forward"), cpu_suffices=True)
 def gradgrad(trial: Trial) -> None:
     """The gradients of those gradients match finite differences."""
     derivative = Derivative(trial, 2)
     # The fused attention kernels have no second derivative, and torch's advice is this one.
-    with sdpa_kernel(SDPBackend.MATH), _without_fused_rnn(trial):
+    with sdpa_kernel(SDPBackend.MATH), without_cudnn(trial.device.type == "cuda"):
         if trial.case.derivatives is None:
             _require_second_derivative(derivative)
         _confirm(derivative)
@@ -62,26 +63,19 @@ def unused_parameters(trial: Trial) -> None:
         raise Fault(
             f"No gradient reaches {', '.join(unused[:8])}{', ...' * (len(unused) > 8)}. "
             "They never train, and DistributedDataParallel raises.\n"
-            "Remove them, look for a detach() on their path, or call requires_grad_(False)."
+            "Remove them, look for a detach() on their path, or call requires_grad_(False).",
+            cause=_UNREACHED,
         )
 
 
 def _unreached(trial: Trial) -> list[str]:
     module = trial.build()
-    ends = list(runs.differentiable(trees.flatten(trial.call(module), "output")).values())
+    outputs = trees.flatten(trial.call(module, runs.tracked_inputs(trial)[0]), "output")
+    ends = list(runs.differentiable(outputs).values())
     found = runs.gradients_of(
         ends, [torch.ones_like(end) for end in ends], modules.trainable(module)
     )
     return [name for name, gradient in found.items() if gradient is None]
-
-
-def _without_fused_rnn(trial: Trial) -> contextlib.AbstractContextManager[object]:
-    if trial.device.type != "cuda":
-        return contextlib.nullcontext()
-    undo = contextlib.ExitStack()
-    undo.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
-    torch.backends.cudnn.enabled = False
-    return undo
 
 
 def _require_second_derivative(derivative: Derivative) -> None:
@@ -130,15 +124,18 @@ def _explain(derivative: Derivative, name: str, precision: Precision, which: str
     )
     nodes = nodes_behind([t for operation in operations for t in operation.results], set())
     custom = [kind for node in nodes if (kind := getattr(node, "_forward_cls", None))]
+    cause = _UNREACHED if name in _unreached(derivative.trial) else ""
     if custom:
         names = " and ".join(dict.fromkeys(f"{kind.__name__}.backward" for kind in custom))
         cure = f"Correct {names}"
         if derivative.order == 2:
             cure = f"Compute {names} from saved inputs alone, or mark it @once_differentiable"
-        raise Fault(f"{message}\n{cure}; or declare derivatives={derivative.order - 1}.")
+        cure += f"; or declare derivatives={derivative.order - 1}."
+        raise Fault(f"{message}\n{cure}", cause=cause)
     if cut:
         cure = "Keep that value in the graph, or declare derivatives=0 if it is stopped on purpose."
-        raise (Fault if declared else Advisory)(f"{message} The graph is cut by {cut}\n{cure}")
+        kind = Fault if declared else Advisory
+        raise kind(f"{message} The graph is cut by {cut}\n{cure}", cause=cause)
     raise Fault(f"{message}\nLook for a hook that changes gradients, or a kink at these inputs.")
 
 
@@ -163,7 +160,7 @@ def _has_flat_step(derivative: Derivative, name: str) -> bool:
     after, _ = _traced(derivative, {name: 1e-7 * derivative.direction[name]})
     for old, new in zip(before, after, strict=False):
         for result, value, moved in zip(old.results, old.values, new.values, strict=False):
-            if not result.requires_grad or not torch.allclose(value, moved, 1e-13, 1e-13):
+            if result.grad_fn is None or not torch.allclose(value, moved, 1e-13, 1e-13):
                 continue
             seed = [derivative.trial.output_gradient(0, result)]
             gradient = runs.gradients_of([result], seed, {name: leaves[name]}, retain_graph=True)[

@@ -1,5 +1,6 @@
 """Inputs that real data has and Gaussian samples lack: zeros, all negatives, large values."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -9,6 +10,7 @@ from modtests.case import Case
 from modtests.checks._declare import check
 from modtests.engine import diagnosis, runs
 from modtests.engine.compare import Comparison, Mismatch
+from modtests.engine.draws import is_inexact
 from modtests.engine.faults import Advisory, Fault, Unchecked, blaming
 from modtests.engine.modules import dense
 from modtests.engine.oracle import WideRun, is_random
@@ -27,24 +29,26 @@ _VARIATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def _unbounded(trial: Trial) -> list[Tensor]:
-    """The inputs that have both signs, and so no domain to keep to."""
-    real = [tensor for tensor in trial.drawn.varying.values() if tensor.is_floating_point()]
-    return [tensor for tensor in real if tensor.numel() and tensor.min() < 0 < tensor.max()]
-
-
-def _has_unbounded(case: Case) -> bool:
-    return any(_unbounded(Trial(case, seed=seed)) for seed in range(4))
+@functools.lru_cache(maxsize=1024)
+def _unbounded(case: Case) -> frozenset[str]:
+    """The inputs that have both signs in some draw, and so no domain to keep to."""
+    found: set[str] = set()
+    for seed in range(4):
+        drawn = Trial(case, seed=seed).drawn.varying
+        real = {name: t for name, t in drawn.items() if t.is_floating_point() and t.numel()}
+        found |= {name for name, tensor in real.items() if tensor.min() < 0 < tensor.max()}
+        if found == real.keys():
+            break
+    return frozenset(found)
 
 
 def _varied(trial: Trial, change: Callable[[Tensor], Tensor]) -> Trial:
-    free = {id(tensor) for tensor in _unbounded(trial)}
-    if not free:
-        raise Unchecked("no input has both signs, so its domain is unknown")
+    names = _unbounded(trial.case)
+    free = {id(tensor) for name, tensor in trial.drawn.varying.items() if name in names}
     return trial.with_inputs(trial.drawn.inputs.map(lambda t: change(t) if id(t) in free else t))
 
 
-@check(applies=_has_unbounded, dtypes=(torch.float32, torch.float16), mode="one")
+@check(applies=_unbounded, dtypes=(torch.float32, torch.float16), mode="one")
 def finite_gradients(trial: Trial) -> None:
     """Inputs that are all zeros, or all negative, give no NaN in outputs or gradients."""
     for what, change in _VARIATIONS.items():
@@ -77,7 +81,7 @@ def _judge_gradient(trial: Trial, name: str, what: str) -> None:
     )
 
 
-@check(applies=_has_unbounded, dtypes=(torch.float16,), mode="one", echoes=("forward",))
+@check(applies=_unbounded, dtypes=(torch.float16,), mode="one", echoes=("forward",))
 def half_overflow(trial: Trial) -> None:
     """In float16, large inputs give the right output if float16 can hold that output."""
     large = _varied(trial, lambda tensor: tensor * (_LARGE / tensor.abs().max()))
@@ -87,7 +91,8 @@ def half_overflow(trial: Trial) -> None:
     wide = WideRun(large)
     expected = wide.exact.outputs
     limit = torch.finfo(torch.float16).max
-    if any(isinstance(x, Tensor) and (dense(x).abs() > limit).any() for x in expected.values()):
+    sizes = (dense(x).abs() for x in expected.values() if isinstance(x, Tensor) and is_inexact(x))
+    if any((size.isfinite() & (size > limit)).any() for size in sizes):
         raise Unchecked("at that scale the true output is too large for float16")
     try:
         Comparison(large, when, "").require(actual, expected)

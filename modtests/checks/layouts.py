@@ -1,13 +1,17 @@
 """How a tensor lies in memory does not change what the module makes of it."""
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from modtests.case import Case
 from modtests.checks._declare import check, varying_inputs
-from modtests.engine import oracle, runs, trees
-from modtests.engine.compare import Comparison
+from modtests.engine import diagnosis, oracle, runs, trees
+from modtests.engine.compare import Comparison, Mismatch
 from modtests.engine.faults import Fault, blaming
+from modtests.engine.tracing import trace
 from modtests.engine.trial import Trial
 
 _CURE = "Use reshape() in place of view(), and call contiguous() before code that reads memory."
@@ -44,7 +48,7 @@ def _has_image(case: Case) -> bool:
     return any(tensor.ndim in _FORMATS for tensor in varying_inputs(case))
 
 
-@check()
+@check(cpu_suffices=True)
 def non_contiguous_tensors(trial: Trial) -> None:
     """Strided, permuted and narrowed inputs and output gradients change nothing."""
     expected = runs.run(trial)
@@ -52,10 +56,11 @@ def non_contiguous_tensors(trial: Trial) -> None:
         when = f"With {name} inputs and output gradients"
         with blaming(when, _CURE):
             actual = runs.run(trial, arrange=layout)
-        oracle.require_same(Comparison(trial, when, _CURE), actual, expected)
+        with _locating(trial, layout):
+            oracle.require_same(Comparison(trial, when, _CURE), actual, expected)
 
 
-@check(applies=_has_image, echoes=("non_contiguous_tensors",))
+@check(applies=_has_image, echoes=("non_contiguous_tensors",), cpu_suffices=True)
 def memory_format(trial: Trial) -> None:
     """Channels-last inputs and weights give equal values, and the declared output format."""
     expected = runs.run(trial)
@@ -72,6 +77,20 @@ def memory_format(trial: Trial) -> None:
         if inputs_last and trial.case.keeps_channels_last is not None:
             _require_format(actual.returned, trial.case.keeps_channels_last, when)
         oracle.require_same(Comparison(trial, when, _CURE), actual, expected)
+
+
+@contextlib.contextmanager
+def _locating(trial: Trial, layout: runs.Change) -> Iterator[None]:
+    """Add to a mismatch the first operation whose result depends on the layout."""
+    try:
+        yield
+    except Mismatch as mismatch:
+        plain, arranged = (
+            trace(trial, inputs=runs.tracked_inputs(trial, arrange)[0])
+            for arrange in (Tensor.clone, layout)
+        )
+        source = diagnosis.by(diagnosis.first_difference(plain, arranged, trial.dtype))
+        raise Mismatch(str(mismatch).replace(f"\n{_CURE}", f"{source}\n{_CURE}")) from None
 
 
 def _to_channels_last(module: torch.nn.Module) -> bool:

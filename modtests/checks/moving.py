@@ -60,7 +60,7 @@ def to(trial: Trial) -> None:
         ids = [[id(each) for each in found] for found in (parameters, module.parameters())]
         if swap and ids[0] != ids[1]:
             raise Fault(f"{when}, parameters were replaced, so optimizers lose them.\n{_CURE}")
-        home.move(module)
+        home.move(module.cpu())  # In two steps, since mps refuses to convert to float64.
     with blaming("Called after .to()", _CURE):
         runs.outputs_of(trial, trial.move(module))
 

@@ -2,7 +2,9 @@
 
 import copy
 import io
+import operator
 import pickle
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -32,7 +34,7 @@ def save_load(trial: Trial) -> None:
     """A state_dict round trip into a new module, and a pickle round trip, keep the outputs."""
     _require_state_suffices(trial, trial.build(), "Loaded into a new module")
     module = trial.build()
-    if _is_importable(type(module)):
+    if not _unnameable(module):
         _require_copy_works(trial, module, _pickled, "pickle")
 
 
@@ -45,7 +47,7 @@ def state_dict(trial: Trial) -> None:
             runs.outputs_of(trial, module)
         later = replace(trial, mode=mode)
         when = "Called twice, saved, and loaded into a new module"
-        _require_state_suffices(later, module.train(mode == "train"), when, _saved)
+        _require_state_suffices(later, later.set_mode(module), when, _saved)
 
 
 @check(dtypes="one", mode="one")
@@ -55,14 +57,31 @@ def copies(trial: Trial) -> None:
     _require_independent(trial, module)
     runs.run(trial, module)
     _require_copy_works(trial, module, copy.deepcopy, "After a call, deepcopy")
-    if not _is_importable(type(module)):
-        raise Unchecked("deepcopy works, but pickle cannot name a class defined in a function")
+    if kind := _unnameable(module):
+        raise Unchecked(f"deepcopy works, but pickle cannot import the class {kind.__qualname__}")
     runs.run(trial, module)
     _require_copy_works(trial, module, _pickled, "After a call, pickle")
 
 
+def _unnameable(module: nn.Module) -> type | None:
+    """A class that pickle cannot find through no fault of the module's.
+
+    It is defined in a test function, or again in a notebook, or by torch for a parametrization.
+    """
+    kinds = [type(each) for each in module.modules()]
+    makers = tuple({f"{base.__qualname__}." for kind in kinds for base in kind.__mro__})
+    for kind in kinds:
+        made_by_module = "<locals>" in kind.__qualname__ and kind.__qualname__.startswith(makers)
+        if not made_by_module and not _is_importable(kind):
+            return kind
+    return None
+
+
 def _is_importable(kind: type) -> bool:
-    return "<locals>" not in kind.__qualname__
+    try:
+        return operator.attrgetter(kind.__qualname__)(sys.modules.get(kind.__module__)) is kind
+    except AttributeError:
+        return False
 
 
 def _require_state_suffices(

@@ -11,7 +11,7 @@ from modtests.checks._declare import check, is_real
 from modtests.engine import oracle, runs
 from modtests.engine.compare import Comparison, Mismatch
 from modtests.engine.draws import Inputs
-from modtests.engine.faults import Advisory, Fault, Unchecked, at, blaming, show_line
+from modtests.engine.faults import Advisory, Fault, Unchecked, at, blaming, is_own, show_line
 from modtests.engine.tracing import is_finite
 from modtests.engine.trial import Trial
 
@@ -57,12 +57,14 @@ def compiled(trial: Trial) -> None:
             actual, graph_break = _run_compiled(trial, whole=False), error
     oracle.require_same(Comparison(trial, "Under torch.compile", cure), actual, expected)
     if graph_break:
-        frames = getattr(graph_break, "real_stack", None) or []
+        stack = getattr(graph_break, "real_stack", None) or []
+        frames = [frame for frame in stack if is_own(frame.filename)]
         line = show_line(frames[-1].filename, frames[-1].lineno) if frames else ""
         reason = str(graph_break).strip().partition("\n")[0][:200]
         raise Advisory(
             f"torch.compile cannot capture one graph: {reason}{at(line)}\n"
-            "Replace a branch on a tensor's value with torch.where(), and avoid item()."
+            "Replace a branch on a tensor's value with torch.where(), and avoid item(), print() "
+            "and calls that the compiler cannot follow."
         ) from graph_break
 
 

@@ -162,5 +162,4 @@ def _require_finite(trial: Trial, actual: Run) -> None:
 
 def _build_unused(trial: Trial) -> nn.Module:
     """Lazy tensors stay lazy, since the call that would make them is the one that must fail."""
-    module = trial.construct().train(trial.mode == "train")
-    return trial.move(module)
+    return trial.move(trial.set_mode(trial.construct()))

@@ -80,6 +80,11 @@ def check(
     if not has_torch():
         raise UsageError(f"modtests check needs torch. {INSTALL_TORCH}")
     found = _load(target)
+    if isinstance(found, modtests.Case) and (arguments or inputs or method != "forward"):
+        raise UsageError(
+            f"{target} is a Case, which has its own arguments, inputs and method. "
+            "Drop --args, --input and --method."
+        )
     case = found if isinstance(found, modtests.Case) else _case(found, arguments, inputs, method)
     report = modtests.check(
         case,
@@ -91,7 +96,7 @@ def check(
         seed=seed,
     )
     click.echo(report)
-    return 0 if report.ok else 1
+    return 0 if report.ok else 1 if report.failures else 3
 
 
 def _case(factory: Any, arguments: tuple[str, ...], inputs: tuple[str, ...], method: str) -> Any:

@@ -29,6 +29,8 @@ class Check:
     """A module's cases are dealt out over the dtypes, as in pairwise testing: each case meets one
     dtype, and each dtype at least one case."""
     slow: bool = False
+    cpu_suffices: bool = False
+    """It can find no device mistake that `forward` misses, so sim would only repeat cpu."""
     devices: int = 1
     echoes: tuple[str, ...] = ()
     """The checks whose failure would make this one fail too."""

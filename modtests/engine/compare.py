@@ -11,7 +11,7 @@ from modtests.engine import tolerance
 from modtests.engine.draws import is_inexact, like
 from modtests.engine.faults import Fault
 from modtests.engine.modules import dense, identical
-from modtests.engine.runs import Values
+from modtests.engine.runs import GRADIENT, Values
 from modtests.engine.tolerance import Rounding
 from modtests.engine.trial import Trial
 
@@ -71,6 +71,8 @@ class Comparison:
         pairs = [(n, a, expected[n]) for n, a in actual.items() if isinstance(a, Tensor)]
         terms = self._terms([a for _, a, _ in pairs])
         misses = [miss for pair in pairs if (miss := self._miss(*pair, terms))]
+        if misses:
+            misses = self._without_cancelled(misses, expected, terms)
         if misses and noisy and self._declared is None:
             misses = self._unexplained(misses, noisy)
         if misses:
@@ -123,6 +125,23 @@ class Comparison:
         error = error.nan_to_num(math.inf, math.inf)
         miss = _Miss(name, got, wanted, error, allowed, torch.zeros_like(error))
         return miss if bool((error > allowed).any()) else None
+
+    def _without_cancelled(self, misses: list[_Miss], expected: Values, terms: int) -> list[_Miss]:
+        """Drop the gradients that are zero on both sides, up to the rounding of the largest one.
+
+        The true gradient of a bias before a normalisation is zero, and what a kernel returns for
+        it is the error of a long sum.
+        """
+        gradients = [dense(t) for name, t in expected.items() if name.startswith(GRADIENT)]
+        sizes = (t.abs().nan_to_num(0, 0).max().item() for t in gradients if t.numel())
+        accumulator = torch.promote_types(self._precision, torch.float32)
+        floor = tolerance.rate(accumulator, terms) * max(sizes, default=0)
+
+        def is_cancelled(miss: _Miss) -> bool:
+            size = miss.actual.abs().maximum(miss.expected.abs())
+            return miss.name.startswith(GRADIENT) and bool((size <= floor).all())
+
+        return [miss for miss in misses if not is_cancelled(miss)]
 
     def _unexplained(self, misses: list[_Miss], noisy: Callable[[Rounding], Values]) -> list[_Miss]:
         rounding = Rounding(self._precision, self.trial.seed)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from modtests.engine import runs, trees
@@ -83,6 +84,20 @@ def source_of_promotion(trial: Trial) -> Operation | None:
         return widened and trial.dtype in dtypes and len(dtypes) > 1
 
     return trace(trial).first(promotes)
+
+
+def first_difference(first: Trace, second: Trace, dtype: torch.dtype) -> Operation | None:
+    """The first operation whose results in two traces are far more than rounding apart."""
+    share = torch.finfo(dtype).eps ** 0.5
+
+    def differ(one: Tensor, other: Tensor) -> bool:
+        if one.shape != other.shape or not is_inexact(one) or not one.numel():
+            return False
+        return bool((one - other).abs().max() > share * one.abs().max())
+
+    pairs = zip(first.operations, second.operations, strict=False)
+    comparable = (pair for pair in pairs if "empty" not in pair[0].name)
+    return next((a for a, b in comparable if any(map(differ, a.values, b.values))), None)
 
 
 def by(operation: Operation | None) -> str:

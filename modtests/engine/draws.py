@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from modtests.case import Case
+from modtests.case import Case, is_shape
 from modtests.engine import trees
 from modtests.inputs import Constant, Maker, SameAs, Verbatim
 
@@ -71,7 +71,7 @@ def draw_inputs(case: Case, is_complex: bool) -> Drawn:
                 map(id, trees.tensors_in(value).values())
             )
             return value
-        if isinstance(spec, tuple) and all(type(size) is int for size in spec):
+        if is_shape(spec):
             return torch.randn(spec, dtype=torch.complex128 if is_complex else torch.float64)
         if isinstance(spec, Maker):
             return make(spec.make, is_complex)

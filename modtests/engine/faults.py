@@ -17,6 +17,9 @@ _TORCH = str(Path(torch.__file__).parent / "_")[:-1]
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 _CURES = {
+    r"not compiled with \w+ enabled|no NVIDIA driver|No CUDA GPUs": (
+        "Take the device from the input, as in device=x.device, and do not name one."
+    ),
     r"same device|on device|device type|different devices": (
         "Create tensors with device=x.device, and register those that the module keeps."
     ),
@@ -61,13 +64,20 @@ def as_fault(error: Exception) -> Fault:
     if isinstance(error, Fault):
         return error
     cures = (cure for pattern, cure in _CURES.items() if re.search(pattern, str(error)))
-    cure = "" if isinstance(error, AssertionError) else next(cures, _GENERAL_CURE)
+    general = _AT_THAT_LINE if line_of(error) else _IN_THE_CASE
+    cure = next(cures, general) if not _is_verdict(error) else ""
     fault = Fault(f"{describe_error(error)}\n{cure}".strip(), cause=cause_of(error))
     fault.__cause__ = error
     return fault
 
 
-_GENERAL_CURE = "If the case's arguments and inputs suit the module, the fault is at that line."
+_AT_THAT_LINE = "If the case's arguments and inputs suit the module, the fault is at that line."
+_IN_THE_CASE = "Check that the case's args, method and inputs suit the module."
+
+
+def _is_verdict(error: Exception) -> bool:
+    """An assertion of the user's says all that there is to say. torch's on CUDA does not."""
+    return isinstance(error, AssertionError) and "not compiled with" not in str(error)
 
 
 def describe_error(error: BaseException) -> str:
@@ -91,10 +101,14 @@ def own_line(frames: Iterable[tuple[FrameType, int]]) -> str:
     """The first of these frames that is neither torch's, Python's nor ours: `file:line: code`."""
     for frame, number in frames:
         file = frame.f_code.co_filename
-        standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in file
-        if not standard and not file.startswith((_TORCH, *_OURS)):
+        if is_own(file):
             return show_line(file, number)
     return ""
+
+
+def is_own(file: str) -> bool:
+    standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in file
+    return not standard and not file.startswith((_TORCH, *_OURS))
 
 
 def show_line(file: str, number: int) -> str:

@@ -13,6 +13,7 @@ from modtests.engine.cells import Cell
 from modtests.engine.diagnosis import blame_strays
 from modtests.engine.faults import Advisory, Fault, Unchecked, as_fault
 from modtests.engine.randomness import isolated
+from modtests.engine.threads import threads_for
 from modtests.engine.trial import Trial
 
 Status = Literal["failed", "advisory", "passed", "xfailed", "skipped"]
@@ -34,10 +35,10 @@ class Outcome:
 def run_cell(cell: Cell, seed: int) -> list[Outcome]:
     gap = missing_kernel(cell.backend, cell.family.name, cell.dtype)
     try:
-        with use(cell.backend) as device, isolated(device):
+        with use(cell.backend) as device, isolated(device), threads_for(cases := cell.cases()):
             trials = [
                 Trial(case, device, cell.dtype, cell.mode, seed + 16 * index, cell.backend)
-                for index, case in enumerate(cell.cases())
+                for index, case in enumerate(cases)
             ]
             outcomes = [_run_trial(cell, trial, gap) for trial in trials]
     except DeviceAbsent as absence:

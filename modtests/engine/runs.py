@@ -91,18 +91,28 @@ def backward(
 
 
 def gradients_of(
-    ends: list[Tensor], seeds: list[Tensor], leaves: Mapping[str, Tensor], **options: bool
+    ends: list[Tensor],
+    seeds: list[Tensor],
+    leaves: Mapping[str, Tensor],
+    *,
+    retain_graph: bool = False,
+    create_graph: bool = False,
 ) -> dict[str, Tensor | None]:
     """As `torch.autograd.grad`, with None for each leaf that no gradient reaches."""
     if not ends or not leaves:
         return dict.fromkeys(leaves)
-    sources = list(leaves.values())
-    # Reentrant checkpointing works under backward() alone.
-    try:
-        found = torch.autograd.grad(ends, sources, seeds, allow_unused=True, **options)
-    except RuntimeError as error:
-        if "use_reentrant" not in str(error) or options:
-            raise
-        torch.autograd.backward(ends, seeds)
-        return {name: leaf.grad for name, leaf in leaves.items()}
-    return dict(zip(leaves, found, strict=True))
+    if create_graph:
+        sources = list(leaves.values())
+        found = torch.autograd.grad(ends, sources, seeds, create_graph=True, allow_unused=True)
+        return dict(zip(leaves, found, strict=True))
+    # Reentrant checkpoints and reversible layers give their gradients to backward() alone.
+    _take_gradients(leaves)
+    torch.autograd.backward(ends, seeds, retain_graph=retain_graph)
+    return _take_gradients(leaves)
+
+
+def _take_gradients(leaves: Mapping[str, Tensor]) -> dict[str, Tensor | None]:
+    found = {name: leaf.grad for name, leaf in leaves.items()}
+    for leaf in leaves.values():
+        leaf.grad = None
+    return found

@@ -38,7 +38,8 @@ def carry_along(
         if isinstance(leaf, Tensor):
             return leaf.detach().to(device, like(dtype, leaf))
         if isinstance(leaf, nn.Module):
-            convert(leaf.train(module.training), device, dtype)
+            leaf.train(module.training)
+            convert(leaf, device, dtype)
         return leaf
 
     for path, owner, name in attributes_of(module):

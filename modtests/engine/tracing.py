@@ -13,7 +13,7 @@ from torch.autograd.graph import Node
 from torch.overrides import TorchFunctionMode
 
 from modtests.engine import trees
-from modtests.engine.draws import is_inexact
+from modtests.engine.draws import Inputs, is_inexact
 from modtests.engine.faults import at, own_line
 from modtests.engine.modules import dense
 from modtests.engine.trial import Trial
@@ -70,8 +70,8 @@ class Trace(TorchFunctionMode):
         return returned
 
 
-def trace(trial: Trial, variant: int = 0) -> Trace:
-    module, inputs = trial.build(), trial.inputs()
+def trace(trial: Trial, variant: int = 0, inputs: Inputs | None = None) -> Trace:
+    module, inputs = trial.build(), inputs or trial.inputs()
     with Trace() as record:
         trial.call(module, inputs, variant)
     return record

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 
 from modtests.case import Case, Mode
 from modtests.engine import modules, strays, trees
+from modtests.engine.cudnn import needs_backward_in_eval, without_cudnn
 from modtests.engine.draws import Drawn, Inputs, draw_inputs, is_inexact, like, make
+from modtests.engine.faults import Fault
 from modtests.engine.randomness import CPU, seed_all
 from modtests.inputs import Constant, Maker, Verbatim
 from modtests_ci.backends import BUILT_IN, Backend
@@ -46,11 +48,12 @@ class Trial:
             start = replace(self, device=CPU, dtype=dtype)
             inputs = start.inputs()
             self._seed(_WEIGHTS, variant)
+            module.eval()
             with torch.no_grad():
-                self.method_of(start.move(module.eval()))(*inputs.args, **inputs.kwargs)
+                self.method_of(start.move(module))(*inputs.args, **inputs.kwargs)
         if self.case.perturb:
             modules.perturb(module)
-        module.train(self.mode == "train")
+        self.set_mode(module)
         if self.dtype.is_complex:
             self._make_complex(module)
         elif self.rounded_to:
@@ -66,7 +69,8 @@ class Trial:
         """Call the case's method. A random module draws the same noise for the same variant."""
         inputs = inputs or self.inputs()
         self._seed(_CALL, variant)
-        return self.method_of(module)(*inputs.args, **inputs.kwargs)
+        with without_cudnn(self.device.type == "cuda" and needs_backward_in_eval(module)):
+            return self.method_of(module)(*inputs.args, **inputs.kwargs)
 
     def method_of(self, module: nn.Module) -> Any:
         return module if self.case.method == "forward" else getattr(module, self.case.method)
@@ -75,7 +79,14 @@ class Trial:
         """What the factory returns, untouched. Tensors among its arguments lie `on` a device."""
         args, kwargs = self.arguments(on)
         self._seed(_WEIGHTS, variant)
-        return self.case.factory(*args, **kwargs | more)
+        module = self.case.factory(*args, **kwargs | more)
+        if not isinstance(module, nn.Module):
+            raise Fault(
+                f"The factory returned a {type(module).__name__}, which is no nn.Module.\n"
+                "Give Case a module class, or a function that returns a new module.",
+                cause="factory",
+            )
+        return module
 
     def arguments(self, on: torch.device = CPU) -> tuple[list[Any], dict[str, Any]]:
         def realise(value: Any) -> Any:
@@ -115,6 +126,10 @@ class Trial:
         modules.convert(module, self.device, self.dtype)
         if self.carried:
             strays.carry_along(module, self.carried, self.device, self.dtype)
+        return module
+
+    def set_mode(self, module: nn.Module) -> nn.Module:
+        module.train(self.mode == "train")  # An overridden train() may return nothing.
         return module
 
     def place(self, tensor: Tensor) -> Tensor:

@@ -1,0 +1,34 @@
+"""Each check catches the faults planted for it, and has its section in the manual."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from modtests import check
+from modtests.checks import CHECKS
+from tests.modtests.checks.planted import PLANTS
+
+NAMES = {each.name for each in CHECKS}
+
+
+@pytest.mark.parametrize(
+    ("name", "case", "says"),
+    [
+        pytest.param(name, *plant, id=f"{name}-{number}")
+        for name, plants in PLANTS.items()
+        for number, plant in enumerate(plants)
+    ],
+)
+def test_a_planted_fault_is_caught(name, case, says):
+    report = check(case, checks=name, strict=True)
+    assert any(re.search(says, finding.message) for finding in report.failures), report
+
+
+def test_every_check_has_a_planted_fault():
+    assert {name for name, plants in PLANTS.items() if plants} == NAMES
+
+
+def test_every_check_has_a_section_in_the_manual():
+    page = (Path(__file__).parents[3] / "docs" / "checks.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^### `(\w+)`", page, re.MULTILINE)) == NAMES
