@@ -1,5 +1,6 @@
 """`nox -s cpu` runs the module matrix. Arguments after `--` go to modtests, or to pytest."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -14,6 +15,9 @@ from modtests_ci.sessions.process import run_python
 from modtests_ci.sessions.register import register
 
 nox.needs_version = ">=2025.2.9"
+
+# The tests start Python thousands of times, and each would compile what it imports anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 add_sessions()
 
@@ -48,8 +52,9 @@ def bench(session: nox.Session) -> None:
 def act(session: nox.Session) -> None:
     """Run the GitHub workflows on this machine, under act, with pytest."""
     _program(session, "act")
-    python = prepare(session, Needs(groups=["tests"]))
-    run_python(session, python, "-m", "pytest", "tests/workflows", *session.posargs)
+    packages = ["build", "editables", "hatchling", "hypothesis", "nox"]
+    python = prepare(session, Needs(torch=None, install=packages))
+    run_python(session, python, "-m", "pytest", "-n2", "tests/workflows", *session.posargs)
 
 
 def _program(session: nox.Session, name: str) -> str:

@@ -10,9 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.wheels import ROOT, distributions, offline, wheelhouse
+from tests.wheels import ROOT, SCRIPTS, distributions, offline, wheelhouse
 
-SCRIPTS = "Scripts" if os.name == "nt" else "bin"
 WORKFLOW = ".github/workflows/modtests.yml"
 
 

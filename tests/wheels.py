@@ -12,6 +12,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
+SCRIPTS = "Scripts" if os.name == "nt" else "bin"
+THIS_PYTHON_FIRST = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 
 def _once(make):
@@ -58,15 +60,16 @@ def offline(*folders):
         "PIP_FIND_LINKS": links,
         "PIP_CONFIG_FILE": os.devnull,
         "PIP_COMPILE": "0",
+        "PYTHONDONTWRITEBYTECODE": "",
     }
 
 
-def stand_in(folder, name, version, code=""):
+def stand_in(folder, name, version):
     """A wheel of one module, in place of a large package."""
     folder.mkdir(parents=True, exist_ok=True)
     path, info = folder / f"{name}-{version}-py3-none-any.whl", f"{name}-{version}.dist-info"
     with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr(f"{name}/__init__.py", f"__version__ = {version!r}\n{code}")
+        wheel.writestr(f"{name}/__init__.py", f"__version__ = {version!r}")
         wheel.writestr(
             f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"
         )

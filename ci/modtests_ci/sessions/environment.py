@@ -10,13 +10,14 @@ from pathlib import Path
 
 import nox
 
+from modtests_ci import source
 from modtests_ci.backends import BUILT_IN, Backend
 from modtests_ci.errors import UsageError, suggest
 from modtests_ci.project import read_project, table
 from modtests_ci.sessions.interpreter import hide_script_environment, machine_python, python_in
 from modtests_ci.sessions.packages import digest, install
 from modtests_ci.sessions.torch_build import provide_torch
-from modtests_ci.sessions.wheel_index import index_for
+from modtests_ci.sessions.wheel_index import also_from, index_for
 
 DEFAULT_TORCH = "2.13.0"
 
@@ -55,15 +56,19 @@ def _prepare_own(
         # With the pin, a project that wants another torch is an error, not a silent replacement.
         pinned = [f"torch=={torch}", "numpy", *packages]
         # torchvision and the like must come from the same index.
-        indexes = f"{os.environ.get('PIP_EXTRA_INDEX_URL', '')} {build.index}"
-        env = {"PIP_EXTRA_INDEX_URL": indexes.strip()} if build.index else {}
-        install(session, python, pinned, borrowed=[str(build.site_packages)], env=env)
+        options, env = also_from(build.index) if build.index else ([], {})
+        install(session, python, [*pinned, *options], borrowed=[str(build.site_packages)], env=env)
 
 
 def _prepare_machine(session: nox.Session, packages: list[str], *, wants_torch: bool) -> str:
     """The machine's Python is never changed: what it lacks goes into an overlay that sees it."""
     base = machine_python(session, wants_torch=wants_torch)
-    if base.has_modtests:
+    if base.modtests:
+        root = source.checkout()
+        if root and not Path(base.modtests).resolve().is_relative_to(root / "ci"):
+            # That copy may be of another commit, and this checkout's code is what is to run.
+            folders = (str(root), str(root / "ci"), os.environ.get("PYTHONPATH"))
+            session.env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
         return base.path
     overlay = session.cache_dir.resolve() / f"overlay-{digest(base.path, base.abi, *packages)}"
     scripts = str(overlay / ("Scripts" if os.name == "nt" else "bin"))

@@ -16,13 +16,15 @@ SCRIPT_ENVIRONMENT = "_nox_script_mode"
 
 DESCRIBE = """
 import importlib.metadata, importlib.util, json, site, sys, sysconfig
+ours = importlib.util.find_spec("modtests_ci")
+installed = any(importlib.metadata.distributions(name="modtests"))
 print(json.dumps({
     "path": sys.executable,
     "abi": f"{sys.implementation.cache_tag}{getattr(sys, 'abiflags', '')}",
     "site_packages": sysconfig.get_path("purelib"),
     "sites": [*site.getsitepackages(), *[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)],
     "has_torch": importlib.util.find_spec("torch") is not None,
-    "has_modtests": any(importlib.metadata.distributions(name="modtests")),
+    "modtests": ours.origin if ours and installed else None,
 }))
 """
 
@@ -34,7 +36,8 @@ class Python:
     site_packages: str
     sites: list[str]
     has_torch: bool
-    has_modtests: bool
+    modtests: str | None
+    """A file of the modtests that it has installed."""
 
 
 def describe(path: str) -> Python | None:

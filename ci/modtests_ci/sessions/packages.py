@@ -28,21 +28,34 @@ def install(
     # Path.is_file would raise for an argument that is no possible file name.
     files = filter(os.path.isfile, (*PROJECT_FILES, *packages))
     contents = [Path(file).read_bytes().hex() for file in files]
-    stamp = (
-        site / f"modtests-{digest(source.fingerprint(), *borrowed, *arguments, *contents)}.stamp"
-    )
+    state = digest(source.fingerprint(), *borrowed, *arguments, *contents)
+    stamp = site / f"modtests-{state}.stamp"
     if stamp.exists():
         return
     links = "".join(f"import site; site.addsitedir({folder!a})\n" for folder in borrowed)
     (site / "modtests-borrowed.pth").write_text(links, encoding="ascii")
-    pip = (python.path, "-m", "pip")
+    uninstall = (python.path, "-m", "pip", "uninstall", "--yes", "modtests")
     for old in site.glob("modtests-*.stamp"):
         # pip keeps an installed version, even when the source now holds other code.
-        if session.run_install(*pip, "uninstall", "--yes", "modtests", silent=True) is not None:
+        if session.run_install(*uninstall, silent=True) is not None:
             old.unlink()
-    # Under `nox -R` nothing is run, and the answer is None.
-    if session.run_install(*pip, "install", *arguments, env=env, silent=True) is not None:
+    if pip_install(session, python.path, arguments, env or {}):
         stamp.touch()
+
+
+def pip_install(
+    session: nox.Session,
+    python: str,
+    arguments: Sequence[str],
+    env: Mapping[str, str],
+    *,
+    silent: bool = True,
+) -> bool:
+    """False under `nox -R`, where nothing is run."""
+    # Compiling all of torch takes longer than unpacking it, and Python compiles what it imports.
+    lazily = [] if os.environ.get("PYTHONDONTWRITEBYTECODE") else ["--no-compile"]
+    command = (python, "-m", "pip", "install", *lazily, *arguments)
+    return session.run_install(*command, env=env, silent=silent) is not None
 
 
 def digest(*parts: str) -> str:

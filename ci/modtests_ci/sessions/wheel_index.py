@@ -45,6 +45,14 @@ def why_unreachable(index: str) -> str | None:
     return f"no answer in {SECONDS_TO_ANSWER:g} s"
 
 
+def also_from(index: str) -> tuple[list[str], dict[str, str]]:
+    """The options and variables with which pip looks in `index` as well."""
+    if index == without_login(index):
+        return [f"--extra-index-url={index}"], {}
+    # nox logs options. The variable is not logged, but hides the extra indexes in pip.conf.
+    return [], {"PIP_EXTRA_INDEX_URL": f"{os.environ.get('PIP_EXTRA_INDEX_URL', '')} {index}"}
+
+
 def without_login(url: str) -> str:
     return re.sub(r"://[^/]*@", "://", url, count=1)
 

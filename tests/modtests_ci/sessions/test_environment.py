@@ -7,10 +7,9 @@ import venv
 
 import pytest
 
-from tests.modtests_ci.sessions.servers import dead, serving
-from tests.wheels import offline, stand_in, wheelhouse
+from tests.modtests_ci.sessions.servers import serving
+from tests.wheels import ROOT, SCRIPTS, THIS_PYTHON_FIRST, offline, stand_in, wheelhouse
 
-SCRIPTS = "Scripts" if os.name == "nt" else "bin"
 PROBE = """
     import nox
     from modtests_ci.sessions.environment import Needs, prepare
@@ -28,12 +27,7 @@ PROBE = """
 def wheels(nox, tmp_path, tmp_path_factory):
     """What pip's own configuration offers."""
     folder = tmp_path / "wheels"
-    for name, version in [
-        ("torch", "2.13.0"),
-        ("torch", "2.11.0"),
-        ("numpy", "2"),
-        ("helper", "1"),
-    ]:
+    for name, version in [("torch", "2.13.0"), ("numpy", "2"), ("helper", "1")]:
         stand_in(folder, name, version)
     nox.project.env |= offline(folder, wheelhouse(tmp_path_factory))
     nox.project.write("noxfile.py", PROBE)
@@ -42,22 +36,26 @@ def wheels(nox, tmp_path, tmp_path_factory):
 
 
 def test_an_environment_is_reused_until_what_it_needs_changes(nox, wheels, tmp_path):
-    stand_in(tmp_path / "index" / "torch", "torch", "2.13.0+cpu")
-    with serving(tmp_path / "index") as url:
-        online = {"PIP_NO_INDEX": "0", "PIP_INDEX_URL": url}
-        online |= {"PIP_EXTRA_INDEX_URL": "", "MODTESTS_TORCH_INDEX": url, "no_proxy": "*"}
-        assert "have 2.13.0+cpu 1" in nox("-s", "probe", env=online)
-    again = nox("-s", "probe", env=online)
-    assert "have 2.13.0+cpu 1" in again
-    assert "pip install" not in again
+    index = tmp_path / "index" / "cpu"
+    with serving(index.parent) as url:
+        env = {"MODTESTS_TORCH_INDEX": f"{url}/cpu", "no_proxy": "*"}
+        first, again = nox("-s", "probe", env=env), nox("-s", "probe", env=env)
+        assert "cannot be reached" in first
+        assert "have 2.13.0 1" in first
+        assert "have 2.13.0 1" in again
+        assert "pip install" not in again
 
-    stand_in(wheels, "helper", "2")
-    nox.project.write("pyproject.toml", '[dependency-groups]\ntest = ["helper>1"]')
-    assert "have 2.13.0+cpu 1" in nox("-s", "probe", "-R", env=online)
-    with dead(listening=False) as url:
-        changed = nox("-s", "probe", env={"MODTESTS_TORCH": "2.11.0", "MODTESTS_TORCH_INDEX": url})
-    assert "cannot be reached" in changed
-    assert "have 2.11.0 2" in changed
+        # The index comes back, and has a package beside torch, as it has torchvision.
+        stand_in(index / "torch", "torch", "2.13.0+cpu")
+        stand_in(index / "helper", "helper", "2")
+        nox.project.write("pyproject.toml", '[dependency-groups]\ntest = ["helper>1"]')
+        env |= {"PIP_NO_INDEX": "0", "PIP_INDEX_URL": url, "PIP_EXTRA_INDEX_URL": ""}
+        assert "have 2.13.0 1" in nox(
+            "-s", "probe", "-R", env=env | {"MODTESTS_TORCH_INDEX": "pip"}
+        )
+        assert "have 2.13.0+cpu 2" in nox("-s", "probe", env=env)
+    assert "have 2.13.0+cpu 2" in nox("-s", "probe", env=env)
+    assert len(list(nox.project.path.glob(".nox/.cache/torch-*-cpu-*"))) == 1
 
 
 def test_a_torch_that_cannot_be_installed_leaves_nothing_behind(nox, wheels):
@@ -76,6 +74,17 @@ def test_no_venv_adds_modtests_without_changing_the_machines_python(nox, wheels,
     assert "have 2.12.0 1" in nox("-s", "probe", "--no-venv", env=env)
     assert sorted(path.name for path in site.iterdir()) == before
     assert "pip install" not in nox("-s", "probe", "--no-venv", env=env)
+
+
+def test_no_venv_runs_this_checkout_and_not_another_that_the_machine_has(nox):
+    shutil.copytree(ROOT / "ci", nox.project.path / "ci")
+    shutil.copy(ROOT / "noxfile.py", nox.project.path)
+    nox.project.write("pyproject.toml", "")
+    nox.project.write("modtests/__init__.py", "")
+    nox.project.write("modtests/__main__.py", "print('the code of this checkout')")
+    assert "the code of this checkout" in nox(
+        "-s", "merge", "--no-venv", env={"PATH": THIS_PYTHON_FIRST}
+    )
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs bash")

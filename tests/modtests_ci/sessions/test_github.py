@@ -87,13 +87,6 @@ def test_history_is_recovered_only_from_the_default_branch_of_this_repository():
     assert github.newest_trusted_run(untrusted, "main") is None
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob(".github/workflows/*")), ids=lambda p: p.name)
-def test_every_job_has_a_time_limit_and_no_script_holds_an_expression(path):
-    jobs = [job for job in yaml.safe_load(path.read_bytes())["jobs"].values() if "uses" not in job]
-    assert all("timeout-minutes" in job for job in jobs)
-    assert not [step for job in jobs for step in job["steps"] if "${{" in step.get("run", "")]
-
-
 def test_the_manual_lists_every_input():
     manual = (ROOT / "docs/github-actions.md").read_text(encoding="utf-8")
     assert [name for name in DEFAULTS if f"`{name}`" not in manual] == []

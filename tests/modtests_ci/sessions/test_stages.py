@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import sys
 import time
@@ -9,6 +8,7 @@ import pytest
 from modtests_ci.backends import BUILT_IN
 from modtests_ci.sessions.environment import Needs
 from modtests_ci.sessions.stages import Project, rerun_backend
+from tests.wheels import THIS_PYTHON_FIRST
 
 SUITE = """
     import os
@@ -21,8 +21,7 @@ SUITE = """
 @pytest.fixture
 def here(nox):
     """The sessions on the Python that runs these tests."""
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
-    nox.project.env |= {"PATH": path, "MODTESTS_TORCH": "none"}
+    nox.project.env |= {"PATH": THIS_PYTHON_FIRST, "MODTESTS_TORCH": "none"}
     nox.project.write("test_it.py", SUITE)
     return nox
 

@@ -3,7 +3,7 @@ import pytest
 from modtests_ci.backends import BUILT_IN, declare
 from modtests_ci.errors import UsageError
 from modtests_ci.sessions import wheel_index
-from modtests_ci.sessions.wheel_index import PYTORCH, index_for, why_unreachable
+from modtests_ci.sessions.wheel_index import PYTORCH, also_from, index_for, why_unreachable
 from tests.modtests_ci.sessions.servers import dead, serving
 
 
@@ -58,6 +58,12 @@ def test_a_setting_that_is_neither_name_nor_url_is_refused(monkeypatch):
 def test_only_a_request_to_log_in_counts_as_an_answer(status, reachable):
     with serving(status=status) as url:
         assert (why_unreachable(url.replace("://", "://user:secret@")) is None) is reachable
+
+
+def test_a_login_is_kept_out_of_the_options_that_nox_logs():
+    index = "http://user:secret@127.0.0.1:1/cpu"
+    options, env = also_from(index)
+    assert (options, env["PIP_EXTRA_INDEX_URL"].split()[-1]) == ([], index)
 
 
 @pytest.mark.parametrize("listening", [False, True])
