@@ -14,6 +14,7 @@ from modtests_ci.source import checkout, source_url
 
 WORKFLOW = ".github/workflows/modtests.yml"
 CALLER = ".github/workflows/modtests-ci.yml"
+OUTPUTS = (".modtests/", ".nox/", "test-results/")
 
 
 def init(root: Path, source: str | None = None) -> list[str]:
@@ -31,6 +32,7 @@ def init(root: Path, source: str | None = None) -> list[str]:
     try:
         lines = [_create(root, name, text) for name, text in files.items()]
         lines.append("kept     pyproject.toml" if configured else _add_table(root))
+        lines.append(_ignore_outputs(root))
         noxfile = (root / "noxfile.py").read_bytes()
     except OSError as error:
         raise UsageError(
@@ -57,21 +59,44 @@ def _create(root: Path, name: str, text: str) -> str:
 
 
 def _add_table(root: Path) -> str:
-    """Append, so that the rest of the file stays as it is, byte for byte."""
     path, text = root / "pyproject.toml", _template("table.toml")
     if not path.exists():
         return _create(root, path.name, text)
     before = path.read_bytes()
-    addition = (b"\n" if before.endswith(b"\n") else b"\n\n") + text.encode()
-    if b"\r\n" in before:
-        addition = addition.replace(b"\n", b"\r\n")
     try:
-        tomllib.loads((before + addition).decode("utf-8-sig"))
+        tomllib.loads((before + _addition(before, text)).decode("utf-8-sig"))
     except tomllib.TOMLDecodeError:
         return "kept     pyproject.toml, whose inline `tool` table cannot be added to"
+    _append(path, text)
+    return "added    [tool.modtests] to pyproject.toml"
+
+
+def _ignore_outputs(root: Path) -> str:
+    """A run that is committed would turn up among the results of every run in CI."""
+    path = root / ".gitignore"
+    present = path.read_text("utf-8-sig", "replace").split() if path.exists() else []
+    ignored = {pattern.strip("/") for pattern in present}
+    lacking = [name for name in OUTPUTS if name.strip("/") not in ignored]
+    if not lacking:
+        return "kept     .gitignore"
+    text = "".join(f"{name}\n" for name in lacking)
+    if not path.exists():
+        return _create(root, path.name, text)
+    _append(path, text)
+    return f"added    {' '.join(lacking)} to .gitignore"
+
+
+def _append(path: Path, text: str) -> None:
+    """The rest of the file stays as it is, byte for byte."""
+    addition = _addition(path.read_bytes(), text)
     with path.open("ab") as file:
         file.write(addition)
-    return "added    [tool.modtests] to pyproject.toml"
+
+
+def _addition(before: bytes, text: str) -> bytes:
+    """`text` after an empty line, with the file's own line endings."""
+    addition = (b"\n" if before.endswith(b"\n") else b"\n\n") + text.encode()
+    return addition.replace(b"\n", b"\r\n") if b"\r\n" in before else addition
 
 
 def _default_branches(root: Path) -> list[str]:

@@ -1,4 +1,3 @@
-import os
 import shutil
 import sys
 import tomllib
@@ -9,7 +8,7 @@ import pytest
 from modtests_ci.adopt.init import CALLER, WORKFLOW, init
 from modtests_ci.config import load_config
 from modtests_ci.errors import UsageError
-from tests.wheels import ROOT, distributions, offline, wheelhouse
+from tests.wheels import ROOT, THIS_PYTHON_FIRST, distributions, offline, wheelhouse
 
 URL = "git+https://example.invalid/modtests.git@v1"
 
@@ -20,8 +19,8 @@ def files(folder):
 
 def test_it_writes_a_noxfile_the_workflows_and_a_table(tmp_path):
     lines = init(tmp_path, URL)
-    written = ["noxfile.py", CALLER, WORKFLOW, "pyproject.toml"]
-    assert lines[:4] == [f"wrote    {name}" for name in written]
+    written = ["noxfile.py", CALLER, WORKFLOW, "pyproject.toml", ".gitignore"]
+    assert lines[:5] == [f"wrote    {name}" for name in written]
     script = nox.project.load_toml(tmp_path / "noxfile.py")
     assert script["dependencies"] == ["nox", f"modtests @ {URL}"]
     assert (tmp_path / WORKFLOW).read_text() == (ROOT / WORKFLOW).read_text()
@@ -35,7 +34,7 @@ def test_it_overwrites_nothing(tmp_path):
     before = files(tmp_path)
     lines = init(tmp_path, URL)
     assert files(tmp_path) == before
-    assert [line.split()[0] for line in lines[:4]] == ["kept"] * 4
+    assert [line.split()[0] for line in lines[:5]] == ["kept"] * 5
     assert "add_sessions(install=[])" in lines
 
 
@@ -51,6 +50,14 @@ def test_the_table_is_appended_in_the_style_of_the_file(tmp_path, before):
     assert after.startswith(before)
     assert after.count(b"\r\n") == (after.count(b"\n") if b"\r\n" in before else 0)
     assert tomllib.loads(after.decode("utf-8-sig"))["tool"]["modtests"]["retries"] == 2
+
+
+def test_what_a_run_leaves_is_added_to_what_git_ignores(tmp_path):
+    before = "\ufeff/.nox\r\n*.pt".encode()
+    (tmp_path / ".gitignore").write_bytes(before)
+    init(tmp_path, URL)
+    after = (tmp_path / ".gitignore").read_bytes()
+    assert after == before + b"\r\n\r\n.modtests/\r\ntest-results/\r\n"
 
 
 def test_a_file_that_the_table_would_break_is_kept(tmp_path):
@@ -103,7 +110,6 @@ def test_plain_nox_then_runs_the_repositorys_suite(project, tmp_path_factory):
     assert project.outcomes() == {"tests/test_it.py::test_width": "passed"}
 
     # The environment that nox made for the noxfile has modtests too, and must not be chosen.
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
     args = ("--no-venv", "-s", "merge")
-    output = project.call(sys.executable, "-m", "nox", *args, env=env | {"PATH": path})
+    output = project.call(sys.executable, "-m", "nox", *args, env=env | {"PATH": THIS_PYTHON_FIRST})
     assert "_nox_script_mode" not in next(line for line in output.splitlines() if " -P -m " in line)
