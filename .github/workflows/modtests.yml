@@ -119,17 +119,18 @@ jobs:
         if: env.NO_VENV == ''
         with:
           python-version: ${{ inputs.python-version }}
-      - name: Cache pip's downloads
+      - name: Cache pip's downloads and torch's CPU build
         uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         if: runner.environment != 'self-hosted'
         with:
           path: |
+            .nox/.cache/torch-*-cpu-*
             ~/.cache/pip
             ~/Library/Caches/pip
             ~/AppData/Local/pip/Cache
-          key: modtests-pip-${{ runner.os }}-${{ inputs.python-version }}-${{ inputs.torch-version }}-${{ inputs.plan-on-backend && inputs.backends || 'cpu' }}-${{ hashFiles('noxfile.py', 'pyproject.toml', 'requirements*.txt') }}
+          key: modtests-pip-${{ runner.os }}-${{ runner.arch }}-${{ inputs.python-version }}-${{ inputs.torch-version }}-${{ inputs.plan-on-backend && inputs.backends || 'cpu' }}-${{ hashFiles('noxfile.py', 'pyproject.toml', 'requirements*.txt') }}
       - name: Install nox
-        run: python -m pip install --quiet 'nox>=2025.2.9'
+        run: python -c 'import nox' 2>/dev/null || python -m pip install --quiet nox
       - name: Restore the history
         uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
@@ -176,17 +177,18 @@ jobs:
         if: env.NO_VENV == ''
         with:
           python-version: ${{ inputs.python-version }}
-      - name: Cache pip's downloads
+      - name: Cache pip's downloads and torch's CPU build
         uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         if: runner.environment != 'self-hosted'
         with:
           path: |
+            .nox/.cache/torch-*-cpu-*
             ~/.cache/pip
             ~/Library/Caches/pip
             ~/AppData/Local/pip/Cache
-          key: modtests-pip-${{ runner.os }}-${{ inputs.python-version }}-${{ inputs.torch-version }}-${{ matrix.backend == 'sim' && 'cpu' || matrix.backend }}-${{ hashFiles('noxfile.py', 'pyproject.toml', 'requirements*.txt') }}
+          key: modtests-pip-${{ runner.os }}-${{ runner.arch }}-${{ inputs.python-version }}-${{ inputs.torch-version }}-${{ matrix.backend == 'sim' && 'cpu' || matrix.backend }}-${{ hashFiles('noxfile.py', 'pyproject.toml', 'requirements*.txt') }}
       - name: Install nox
-        run: python -m pip install --quiet 'nox>=2025.2.9'
+        run: python -c 'import nox' 2>/dev/null || python -m pip install --quiet nox
       - name: Download the plan
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
@@ -237,7 +239,7 @@ jobs:
           cache-dependency-path: noxfile.py
       - name: Install modtests
         run: |
-          python -m pip install --quiet 'nox>=2025.2.9'
+          python -c 'import nox' 2>/dev/null || python -m pip install --quiet nox
           python -m nox -s merge --install-only
       - name: Download the plan
         if: needs.plan.result == 'success'

@@ -11,11 +11,12 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from modtests_ci.adopt.init import init
 from tests.wheels import ROOT
 from tests.workflows import standins
 
 NAME = "owner/repository"
-STANDINS = shlex.join([sys.executable, standins.__file__])
+STANDINS = shlex.join([sys.executable, "-S", standins.__file__])
 
 
 @dataclass
@@ -48,17 +49,17 @@ class Hub:
     def __init__(self, project, state):
         self.project, self.state, self.store = project, state, state / "store"
         self.env = {"NOX_SCRIPT_MODE": "none"}
-        for name, (_, inputs) in standins.ACTIONS.items():
-            _write(state / "actions" / name / "action.yml", json.dumps(_action(name, inputs)))
+        for name, action in standins.ACTIONS.items():
+            _write(state / "actions" / name / "action.yml", json.dumps(_action(name, *action)))
         _write(state / "bin" / "gh", f'#!/bin/sh\nexec {STANDINS} gh "$@"\n').chmod(0o755)
 
     def adopt(self, source=ROOT, *, installs=False):
         """Without `installs`, each job uses the modtests that is here, which is much quicker."""
-        self.project.modtests("init", "--source", source)
+        init(self.project.path, str(source))
         noxfile = self.project.path / "noxfile.py"
         text = noxfile.read_text().replace("(install=[])", "(torch=None)")
         if not installs:
-            text += 'import nox\nnox.options.force_venv_backend = "none"\n'
+            text += 'nox.options.force_venv_backend = "none"\n'
         noxfile.write_text(text)
 
     def call(self, *calls):
@@ -140,9 +141,9 @@ def _without_network():
     return ()
 
 
-def _action(name, inputs):
+def _action(name, run, inputs):
     env = {"INPUTS": "${{ toJSON(inputs) }}"}
-    step = {"id": "it", "shell": "sh", "run": f"{STANDINS} {name}", "env": env}
+    step = {"id": "it", "shell": "sh", "run": f"{STANDINS} {name}" if run else "true", "env": env}
     matched = {"description": "key", "value": "${{ steps.it.outputs.cache-matched-key }}"}
     return {
         "name": name,

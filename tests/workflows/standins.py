@@ -60,10 +60,6 @@ def save_cache(inputs):
         _copy(Path(inputs["path"]), entry)
 
 
-def nothing(inputs):
-    """The Python on PATH and the wheels at hand serve."""
-
-
 def gh(args):
     if args[0] == "api":
         name = next(arg for arg in args if arg.startswith("name=")).removeprefix("name=")
@@ -96,7 +92,7 @@ def _copy(file, target):
     shutil.copyfile(file, target)
 
 
-# Each with the inputs that it takes.
+# Each with the inputs that it takes. Two do nothing: the Python and the wheels at hand serve.
 ACTIONS = {
     "upload-artifact": (
         upload_artifact,
@@ -105,8 +101,8 @@ ACTIONS = {
     "download-artifact": (download_artifact, "name pattern path"),
     "cache/restore": (restore_cache, "path key restore-keys"),
     "cache/save": (save_cache, "path key"),
-    "cache": (nothing, "path key"),
-    "setup-python": (nothing, "python-version cache cache-dependency-path"),
+    "cache": (None, "path key"),
+    "setup-python": (None, "python-version cache cache-dependency-path"),
 }
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def shard_of(run, name):
 
 
 def test_all_green_and_two_calls_do_not_collide(hub):
-    hub.call({"shards": 2}, {"shards": 2, "args": "-- -k 'test_a or test_b'"})
+    hub.call({"shards": 2}, {"args": "-- -k 'test_a or test_b'"})
     run = hub.run()
     assert (run.green, run.verdicts) == (True, ["passed", "passed"])
     reports = [json.loads(file.read_bytes()) for file in run.artifacts.glob("*/summary.json")]
@@ -54,13 +54,21 @@ def test_all_green_and_two_calls_do_not_collide(hub):
     assert 'outputs: passed {"total": 4, "passed": 4, "failed": 0' in run.log
 
 
-def test_a_failing_shard_is_red_and_its_report_replays_here(hub):
-    hub.call({"shards": 2})
-    run = hub.run(BREAK=1)
+def test_a_failing_shard_is_red_and_its_second_attempt_decides(hub):
+    hub.call({"shards": 2, "args": "--retries 0"})
+    run = hub.run(event="pull_request", BREAK=1)
     assert (run.green, run.verdicts) == (False, ["failed"])
     assert run.outcomes() == ALL_PASSED | {"test_a": "failed"}
     assert "::error " in run.log
-    [report] = run.artifacts.glob("*-report-*")
+
+    failed = shard_of(run, "test_a")
+    second = hub.run(f"--matrix=shard:{failed}", event="pull_request", attempt=2)
+    [upload] = second.artifacts.glob("*-shard-*-attempt-2")
+    assert f"-shard-{failed}-" in upload.name
+    assert (second.green, second.outcomes(2)) == (True, ALL_PASSED | {"test_a": "flaky"})
+    assert not (hub.store / "caches").exists(), "a pull request wrote history"
+
+    [report] = run.artifacts.glob("*-report-attempt-1")
     replay = hub.project.modtests("rerun", "--failed", "--from", report, env={"BREAK": "1"}, exit=1)
     assert "test_a" in replay
 
@@ -81,40 +89,21 @@ def test_a_single_shard_with_what_init_wrote_and_real_installs(fresh_hub, tmp_pa
     assert "cuda was not tested: no runner is configured" in run.log
 
 
-def test_a_flaky_test_is_green_and_counted(hub, tmp_path):
-    hub.call({"shards": 2})
-    run = hub.run(FLAKE=tmp_path / "failed-once")
-    assert (run.green, run.outcomes()) == (True, ALL_PASSED | {"test_d": "flaky"})
-
-
-def test_a_second_attempt_decides_and_the_first_is_evidence(hub):
-    hub.call({"shards": 2})
-    first = hub.run(event="pull_request", BREAK=1)
-    assert not first.green
-    failed = shard_of(first, "test_a")
-    second = hub.run(f"--matrix=shard:{failed}", event="pull_request", attempt=2)
-    assert [path.name.partition("-shard-")[2] for path in second.artifacts.glob("*-shard-*-2")] == [
-        f"{failed}-attempt-2"
-    ]
-    assert (second.green, second.outcomes(2)) == (True, ALL_PASSED | {"test_a": "flaky"})
-    assert not (hub.store / "caches").exists(), "a pull request wrote history"
-
-
-def test_history_reaches_the_next_plan_and_outlives_the_cache(hub):
-    hub.call({"target-minutes": 0.05})
-    first = hub.run(SLEEP=4)
-    assert first.green
+def test_a_flaky_test_is_green_and_history_outlives_the_cache_and_reaches_the_plan(hub, tmp_path):
+    hub.call({"target-minutes": 0.01})
+    first = hub.run(SLEEP=2, FLAKE=tmp_path / "failed-once")
+    assert (first.green, first.outcomes()) == (True, ALL_PASSED | {"test_d": "flaky"})
     assert not first.shards()["cpu-1"]["estimates"]
 
     shutil.rmtree(hub.store / "caches")
-    assert hub.run(id=2, BREAK=1, SLEEP=4).verdicts == ["failed"]
+    assert hub.run(id=2, SLEEP=2).green
 
     request = hub.run(id=3, event="pull_request")
     slow = request.shards()[shard_of(request, "test_b")]
-    assert dict(zip(slow["tests"], slow["estimates"], strict=True))["tests/test_it.py::test_b"] > 3
+    assert dict(zip(slow["tests"], slow["estimates"], strict=True))["tests/test_it.py::test_b"] > 1
     [kept] = hub.store.glob("caches/*/*")
     [flaky] = json.loads(hub.project.modtests("flaky", "--json", "--history", kept))
-    assert (flaky["id"], flaky["runs"]) == ("tests/test_it.py::test_a", 2)
+    assert (flaky["id"], flaky["runs"]) == ("tests/test_it.py::test_d", 2)
 
 
 def test_a_failed_plan_is_red(hub):
@@ -131,24 +120,24 @@ def test_a_file_that_cannot_be_collected_is_red_after_the_rest_ran(hub):
     assert (run.green, run.verdicts, run.outcomes()) == (False, ["failed"], ALL_PASSED)
 
 
-def test_a_backend_runs_on_its_own_runner_and_is_red_when_that_skips_it(hub):
+def test_a_shard_that_is_skipped_is_red(hub):
     hub.project.write("pyproject.toml", NPU)
-    # One backend, since act gives all the jobs of a matrix the runner of its first.
     hub.call({"backends": "npu"})
-    served = hub.run("--platform=npu-box=-self-hosted")
-    assert (served.green, served.summary()["counts"]["passed"]) == (True, 4)
-    skipped = hub.run(id=2)
-    assert (skipped.green, skipped.summary()["counts"]["missing"]) == (False, 4)
+    # act skips a job whose label it does not know.
+    run = hub.run()
+    assert "-P npu-box=" in run.log
+    assert (run.green, run.summary()["counts"]["missing"]) == (False, 4)
 
 
-def test_planning_on_the_backend_with_an_install_command(hub):
+def test_a_backend_plans_and_runs_on_its_own_runner_with_an_install_command(hub):
     hub.project.write("pyproject.toml", NPU)
     install = "echo 'def test_installed(): pass' > tests/test_more.py"
     runners = '{"npu": ["other-box"]}'
     hub.call({"backends": "npu", "runners": runners, "plan-on-backend": True, "install": install})
-    assert not hub.run().green, "no runner has that label, so nothing can plan"
-    run = hub.run("--platform=other-box=-self-hosted", id=2)
+    run = hub.run("--platform=other-box=-self-hosted")
     assert (run.green, run.outcomes()) == (True, ALL_PASSED | {"test_installed": "passed"})
+    unserved = hub.run(id=2)
+    assert (unserved.green, unserved.artifacts.exists()) == (False, False)
 
 
 def test_a_fork_reaches_only_the_fork_runner(hub):
@@ -163,6 +152,7 @@ def test_a_fork_reaches_only_the_fork_runner(hub):
 @pytest.mark.parametrize(("workflow", "event"), [("ci.yml", "push"), ("nightly.yml", "schedule")])
 def test_the_module_job_of_our_own_workflow(hub, workflow, event):
     shutil.copy(ROOT / ".github/workflows" / workflow, hub.project.path / ".github/workflows")
+    hub.project.write("pyproject.toml", '[tool.modtests.backends.sim]\ndevice = "cpu"')  # No torch.
     run = hub.run("--job=modules", workflow=workflow, event=event, GITHUB_RUN_NUMBER=41)
     assert (run.green, list(run.shards())) == (True, ["cpu-1", "sim-1"])
     plan = run.read("*-plan/plan.json")
