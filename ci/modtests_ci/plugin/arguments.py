@@ -6,6 +6,8 @@ from modtests_ci.records.plan import Selection
 def pytest_arguments(selection: Selection, backend: str, seed: int) -> list[str]:
     """The arguments with which planner, workers and reruns all collect the same tests."""
     return [
+        # By their entry points' names, for a suite that turns the loading of plugins off.
+        *("-p", "modtests_ci", "-p", "modtests", "-p", "xdist"),
         f"--mt-backend={backend}",
         f"--mt-seed={seed}",
         *(f"--mt-module={name}" for name in selection.modules),

@@ -23,6 +23,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.add_options(parser)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> None:
+    """pytest-randomly would draw a seed of its own, so that planner and workers disagree."""
+    option = config.option
+    if option.mt_seed is not None and getattr(option, "randomly_seed", None) == "default":
+        option.randomly_seed = option.mt_seed
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", f"{AXES_MARK}(module, check, device, dtype, mode): a test's place in the matrix"

@@ -63,6 +63,13 @@ def test_more_shards_than_tests_is_green(project):
     project.modtests("run", "--shard", "2/2")
 
 
+def test_a_suite_may_turn_the_loading_of_plugins_off(project):
+    project.write("test_it.py", TEN)
+    project.write("pytest.ini", "[pytest]\naddopts = --disable-plugin-autoload -W error")
+    project.modtests("run", "--workers", "1")
+    assert project.summary()["counts"]["passed"] == 10
+
+
 def test_no_test_is_not_green(project):
     project.modtests("run", exit=3)
     assert "--builtin" in project.modtests("plan", exit=3)
