@@ -153,7 +153,7 @@ def schedule(bench):
     split = [*PYTEST, "-n", WORKERS, "--splitting-algorithm=least_duration", "--splits", SHARDS]
     peer = slowest(lambda number: [*split, "--dist=worksteal", "--group", number])
     what = f"Sleep through {len(times):,} tests ({source}) on {SHARDS} shards of {WORKERS} workers"
-    name, target = "pytest-split with xdist", f"within 5% of {bound:g} s"
+    name, target = "pytest-split, xdist worksteal", f"within 5% of {bound:g} s"
     yield Figure(what, "s", ours, peer, name, target, ours <= 1.05 * bound)
 
 

@@ -26,13 +26,14 @@ def write_stacks_to(path: str) -> None:
     if sys.platform != "win32" and DUMP_SIGNAL is not None:
         faulthandler.register(DUMP_SIGNAL, _descriptor)
         os.register_at_fork(after_in_child=faulthandler.disable)
-    pid, leave = os.getpid(), os._exit
+    getpid, pid, leave = os.getpid, os.getpid(), os._exit
 
     def _exit(status: int) -> NoReturn:
-        if os.getpid() == pid:
+        if getpid() == pid:
             faulthandler.dump_traceback(_descriptor, all_threads=False)
         leave(status)
 
+    _exit.__module__, _exit.__qualname__ = "os", "_exit"  # So that it can still be pickled.
     os._exit = _exit
 
 

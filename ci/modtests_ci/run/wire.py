@@ -26,13 +26,14 @@ _SENDING_SECONDS = 3
 class Link:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
+        self._send, self._receive = connection.sendall, connection.recv  # A test may mock them.
         self._partial = bytearray()
         self._waiting: deque[Message] = deque()
 
     def send(self, message: Message) -> None:
         """That the other side is gone shows when reading, or as its exit."""
         with contextlib.suppress(ConnectionError):
-            self.socket.sendall(_ENCODER.encode(message) + b"\n")
+            self._send(_ENCODER.encode(message) + b"\n")
 
     def receive(self) -> Message | None:
         """Waits for one message. `None` once the other side is gone."""
@@ -46,7 +47,7 @@ class Link:
     def read(self) -> list[Message] | None:
         """Reads once, and returns the messages that are now whole. `None` as for `receive`."""
         try:
-            data = self.socket.recv(1 << 16)
+            data = self._receive(1 << 16)
         except ConnectionError:
             return None
         if not data:

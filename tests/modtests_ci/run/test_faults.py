@@ -31,6 +31,7 @@ def test_each_way_to_die_is_that_tests_crash(project, start):
         def test_exit_0(): os._exit(0)
         def test_pytest_exit(): pytest.exit("enough", returncode=0)
         def test_interrupt(): raise KeyboardInterrupt
+        def test_closes_every_file(): os.closerange(3, 1000)
         def test_fine(): pass
 
         @pytest.mark.xfail(reason="covers no crash")
@@ -40,7 +41,7 @@ def test_each_way_to_die_is_that_tests_crash(project, start):
     project.modtests("run", "--retries", 0, *start, exit=1)
     tests = results(project)
     assert tests.pop("test_fine")["outcome"] == "passed"
-    assert [attempts(test) for test in tests.values()] == [["crashed"]] * 7
+    assert [attempts(test) for test in tests.values()] == [["crashed"]] * 8
     message = {name: test["attempts"][0]["message"] for name, test in tests.items()}
     for name, cause in [
         ("test_segfault", "SIGSEGV"),

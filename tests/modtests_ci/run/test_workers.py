@@ -46,6 +46,37 @@ def test_only_what_the_suite_imports_is_preloaded(project, options, conftest, lo
     assert traces(project) == [["False", str(loaded)]]
 
 
+def test_a_test_may_treat_its_process_as_its_own(project):
+    suite(
+        project,
+        """
+        import multiprocessing, socket, threading
+        from concurrent.futures import ProcessPoolExecutor
+
+        def test_main_thread(): assert threading.current_thread() is threading.main_thread()
+        def test_mocks_its_pid(monkeypatch): monkeypatch.setattr(os, "getpid", lambda: 1)
+
+        def test_mocks_sockets_and_fails(monkeypatch):
+            monkeypatch.setattr(socket.socket, "sendall", None)
+            assert 0
+
+        def test_spawns():
+            child = multiprocessing.get_context("spawn").Process(target=os._exit, args=(3,))
+            child.start(), child.join()
+            assert child.exitcode == 3
+
+        def test_leaves_a_pool():
+            global pool
+            pool = ProcessPoolExecutor(1)
+            assert pool.submit(abs, -1).result() == 1
+        """,
+    )
+    project.modtests("run", "--workers", 1, "--retries", 0, exit=1)
+    got = [test["attempts"][0]["outcome"] for test in results(project).values()]
+    assert got == ["passed", "passed", "failed", "passed", "passed"]
+    assert not messages(project, "errors") + messages(project, "notes")
+
+
 def test_no_test_waits_behind_a_busy_worker(project):
     suite(
         project,

@@ -4,7 +4,6 @@ import importlib
 import os
 import platform
 import signal
-import traceback
 from pathlib import Path
 from typing import NoReturn
 
@@ -12,7 +11,7 @@ import msgspec
 
 from modtests_ci.processes import die_with_parent
 from modtests_ci.run.inside import controller, gateways
-from modtests_ci.run.inside.session import leave
+from modtests_ci.run.inside.leaving import leave_after
 from modtests_ci.run.launchers import ORDERS_VARIABLE
 from modtests_ci.run.messages import CONTROLLER, Start
 from modtests_ci.run.stacks import write_stacks_to
@@ -25,18 +24,17 @@ def warm_up() -> None:
 
 
 def live(start: Start) -> NoReturn:
-    try:
-        die_with_parent()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        write_stacks_to(start.stack_file)
-        if start.name == CONTROLLER:
-            controller.control(start.address, Path(start.stack_file).parent)
-        else:
-            gateways.serve(start.address, start.name)
-    except BaseException:
-        traceback.print_exc()
-        leave(1)
-    leave(0)
+    leave_after(lambda: _live(start))
+
+
+def _live(start: Start) -> None:
+    die_with_parent()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    write_stacks_to(start.stack_file)
+    if start.name == CONTROLLER:
+        controller.control(start.address, Path(start.stack_file).parent)
+    else:
+        gateways.serve(start.address, start.name)
 
 
 if __name__ == "__main__":

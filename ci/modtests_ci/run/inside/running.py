@@ -1,7 +1,7 @@
 """A worker's run loop: one test at a time, each answered with its outcome."""
 
-import os
 import signal
+from os import _exit, getpid  # By name, so that a test may mock those of `os`.
 from typing import cast
 
 import pytest
@@ -21,7 +21,7 @@ _LATE_FAILURE = "A module, class or session fixture failed in teardown"
 class Running:
     def __init__(self, session: Session) -> None:
         self._ours, self._link = session, session.link
-        self._pid = os.getpid()
+        self._pid = getpid()
         self._reports: list[pytest.TestReport] = []
         self._device: Synchronizing | None = None
         self._prepared_for: pytest.Item | None = None
@@ -122,8 +122,8 @@ class Running:
 
     def _leave_if_forked(self) -> None:
         """A child that a test forked, and that returned into pytest, must not answer for it."""
-        if os.getpid() != self._pid:
-            os._exit(1)
+        if getpid() != self._pid:
+            _exit(1)
 
 
 def _amended(verdict: Verdict, when: str, error: BaseException) -> Verdict:

@@ -1,20 +1,15 @@
 """What controller and workers share: options that would derail a shard, and its own failures."""
 
-import atexit
-import contextlib
 import os
 import sys
 import traceback
 from collections.abc import Generator
-from typing import NoReturn
 
 import pytest
 
 from modtests_ci.run.messages import Brief, Ended, Refused, Trouble
 from modtests_ci.run.stacks import reclaim_fault_handler, without_machinery
 from modtests_ci.run.wire import Link
-
-_exit = os._exit
 
 # By the name under which pytest stores it: the option, and the value that turns it off.
 _IGNORED = {
@@ -142,14 +137,3 @@ def traceback_of(error: BaseException) -> str:
 def as_text(text: str) -> str:
     """Without lone surrogates, which cannot be written as UTF-8."""
     return text.encode(errors="backslashreplace").decode()
-
-
-def leave(status: int) -> NoReturn:
-    """Ends as Python does, but waits for no stray thread and unloads no module."""
-    try:
-        atexit._run_exitfuncs()
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(OSError, ValueError):
-                stream.flush()
-    finally:
-        _exit(status)

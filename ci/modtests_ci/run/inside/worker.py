@@ -8,14 +8,19 @@ import execnet
 import pytest
 
 from modtests_ci.run.inside.collecting import DIST, Collecting
+from modtests_ci.run.inside.leaving import leave_after
 from modtests_ci.run.inside.running import Running
-from modtests_ci.run.inside.session import Session, leave
+from modtests_ci.run.inside.session import Session
 from modtests_ci.run.messages import Brief
 from modtests_ci.run.wire import Link, dial
 
 
 def work(channel: execnet.Channel) -> NoReturn:
     """What the controller has this process execute, in place of `xdist.remote`."""
+    leave_after(lambda: _work(channel))  # execnet would wait for more, even after an error.
+
+
+def _work(channel: execnet.Channel) -> None:
     workerinput, _, options, _ = channel.receive()
     address, all_reports = workerinput.pop("modtests")
     os.environ["PYTEST_XDIST_TESTRUNUID"] = workerinput["testrunuid"]
@@ -26,7 +31,6 @@ def work(channel: execnet.Channel) -> NoReturn:
         session = Session(link, brief)
         joining = _Joining(channel, workerinput, options.get("basetemp"), all_reports)
         session.run(joining, Collecting(session), Running(session))
-    leave(0)
 
 
 class _Joining:

@@ -39,7 +39,7 @@ def _long_from(seconds: Sequence[float], workers: int) -> float:
     """
     load = sum(seconds) / workers
     standing_out = 2 * statistics.median(seconds or [0.0])
-    return max(0.01, load / 50, min(standing_out, load / 10))
+    return max(0.01, load / 200, min(standing_out, load / 10))
 
 
 class Pool:
