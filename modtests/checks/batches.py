@@ -121,17 +121,23 @@ def _leak(trial: Trial, name: str, actual: Tensor, expected: Tensor, kept: int) 
     """Empty if the kept sample is unchanged along some dimension that can be the batch."""
     size, leaks = _batch_size(trial), []
     comparison = Comparison(trial, f"With the other samples changed, in sample {kept}", "")
-    for dim in range(actual.ndim if actual.shape == expected.shape else 0):
-        if actual.shape[dim] == size:
-            try:
-                comparison.require(
-                    {name: actual.select(dim, kept)}, {name: expected.select(dim, kept)}
-                )
-            except Mismatch as mismatch:
-                leaks.append(str(mismatch).strip())
-            else:
-                return ""
-    return leaks[0] if leaks else ""
+    if actual.shape != expected.shape or size not in actual.shape:
+        return ""
+    for new, old in zip(_samples(actual, size, kept), _samples(expected, size, kept), strict=True):
+        try:
+            comparison.require({name: new}, {name: old})
+        except Mismatch as mismatch:
+            leaks.append(str(mismatch).strip())
+        else:
+            return ""
+    return leaks[0]
+
+
+def _samples(tensor: Tensor, size: int, kept: int) -> Iterator[Tensor]:
+    """What may be the kept sample. The batch may be folded into the first dimension."""
+    yield from (tensor.select(dim, kept) for dim, n in enumerate(tensor.shape) if n == size)
+    if len(tensor) > size and len(tensor) % size == 0:
+        yield tensor.chunk(size)[kept]
 
 
 @torch.no_grad()

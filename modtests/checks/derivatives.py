@@ -115,7 +115,7 @@ def _explain(derivative: Derivative, name: str, precision: Precision, which: str
     declared = derivative.trial.case.derivatives is not None
     operations, leaves = _traced(derivative, {})
     cut = next((operation for operation in operations if _cuts_graph(operation)), None)
-    for leaf in [] if declared or not cut else [name] if derivative.order == 1 else leaves:
+    for leaf in [] if declared else [name] if derivative.order == 1 else leaves:
         if _has_flat_step(derivative, leaf):
             raise Unchecked("it has a surrogate gradient, such as a straight-through estimator")
     message = (

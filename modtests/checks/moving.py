@@ -12,6 +12,7 @@ from modtests.checks._placement import require_placed
 from modtests.devices.access import second_device
 from modtests.engine import modules, runs, trees
 from modtests.engine.compare import Comparison
+from modtests.engine.diagnosis import NOT_SWAPPED
 from modtests.engine.draws import like
 from modtests.engine.faults import Fault, Unchecked, blaming
 from modtests.engine.randomness import CPU
@@ -19,6 +20,7 @@ from modtests.engine.trial import Trial
 
 _ECHOES = ("forward", "stale_caches")
 _CURE = "Register every tensor, and let an overridden _apply() or to() handle them all."
+_SWAP_CURE = "Keep no view of a parameter, and no tensor computed from one, in an attribute."
 
 
 @check(on=is_accelerator, dealt=True, echoes=_ECHOES)
@@ -52,7 +54,7 @@ def to(trial: Trial) -> None:
     for when, swap in _conditions(module, ".to()"):
         parameters = list(module.parameters())
         values = {name: t.detach().clone() for name, t in _with_gradients(module).items()}
-        with blaming(when, _CURE), _swapping(swap):
+        with _swapping(swap, when):
             trial.move(module)
         after = _with_gradients(module)
         require_placed(after, trial.device, trial.dtype, when, _CURE)
@@ -73,7 +75,7 @@ def to_empty(trial: Trial) -> None:
     for when, swap in _conditions(module, "to_empty()"):
         before = {name: (t.shape, t.dtype) for name, t in _with_gradients(module).items()}
         for device in (torch.device("meta"), trial.device):
-            with blaming(when, _CURE), _swapping(swap):
+            with _swapping(swap, when):
                 after = _with_gradients(module.to_empty(device=device))
             require_placed(after, device, None, when, _CURE)
             if lost := [n for n in before if n not in after or _form(after[n]) != before[n]]:
@@ -126,11 +128,12 @@ def _conditions(module: nn.Module, step: str) -> Iterator[tuple[str, bool]]:
 
 
 @contextlib.contextmanager
-def _swapping(on: bool) -> Iterator[None]:
+def _swapping(on: bool, when: str) -> Iterator[None]:
     was = torch.__future__.get_swap_module_params_on_conversion()
     torch.__future__.set_swap_module_params_on_conversion(on)
     try:
-        yield
+        with blaming(when, _SWAP_CURE if on else _CURE, cause=NOT_SWAPPED if on else ""):
+            yield
     finally:
         torch.__future__.set_swap_module_params_on_conversion(was)
 

@@ -18,6 +18,9 @@ from modtests.engine.trial import Trial
 NOT_FINITE = "not finite"
 """The cause of every fault that is a NaN or an infinity."""
 
+NOT_SWAPPED = "not swapped"
+"""A plain attribute may block swapping, but registering it would be no cure."""
+
 
 def blame_strays(trial: Trial, check: Callable[[Trial], None], fault: Fault) -> Fault | None:
     """A better fault, if the check passes once unregistered attributes are moved along."""
@@ -31,7 +34,7 @@ def blame_strays(trial: Trial, check: Callable[[Trial], None], fault: Fault) -> 
             return isinstance(error, Fault) and error.cause == UNREGISTERED
         return True
 
-    if fault.cause == UNREGISTERED:
+    if fault.cause in (UNREGISTERED, NOT_SWAPPED):
         return None
     try:
         strays = strays_of(trial.construct())

@@ -5,7 +5,7 @@ work of two calls an element. Single tensors and elements are probed only to exp
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -42,6 +42,7 @@ class Point:
     size: float
     """Of the terms of that sum, which bounds its rounding error."""
     leaves: dict[str, Tensor]
+    module: nn.Module
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ class Derivative:
             _finite(t * w.conj()).real.flatten() for t, w in zip(terms, weights, strict=True)
         ]
         joined = torch.cat(products) if products else torch.zeros(0)
-        return Point(joined.sum(dtype=torch.float64), joined.detach().abs().sum().item(), leaves)
+        size = joined.detach().abs().sum().item()
+        return Point(joined.sum(dtype=torch.float64), size, leaves, module)
 
     @cached_property
     def origin(self) -> Point:
@@ -94,7 +96,10 @@ class Derivative:
     @cached_property
     def direction(self) -> dict[str, Tensor]:
         leaves = enumerate(self.origin.leaves.items())
-        return {name: self.trial.output_gradient(2 * _SECOND + i, t) for i, (name, t) in leaves}
+        found = {name: self.trial.output_gradient(2 * _SECOND + i, t) for i, (name, t) in leaves}
+        for name, row in _padding_rows(self.origin.module):
+            found[name][row] = 0
+        return found
 
     def slope(self, direction: Direction, step: float) -> float:
         ahead, behind = (
@@ -117,7 +122,8 @@ class Derivative:
         """Among at most 48 elements of one tensor."""
         gradient = self.gradients[name]
         found = []
-        for flat in range(0, gradient.numel(), math.ceil(gradient.numel() / 48)):
+        moving = self.direction[name].flatten().nonzero().flatten().tolist()
+        for flat in moving[:: math.ceil(len(moving) / 48)]:
             unit = torch.zeros(gradient.numel(), dtype=gradient.dtype)
             unit[flat] = 1
             direction = {name: unit.view(gradient.shape).to(gradient.device)}
@@ -127,6 +133,15 @@ class Derivative:
         _, flat, expected, actual = max(found)
         index = [int(i) for i in torch.unravel_index(torch.tensor(flat), gradient.shape)]
         return f"Worst at {index}: expected {expected:.8g}, actual {actual:.8g}."
+
+
+def _padding_rows(module: nn.Module) -> Iterator[tuple[str, int]]:
+    """The rows of embeddings that affect the output, and get no gradient by design."""
+    names = {id(tensor): name for name, tensor in modules.trainable(module).items()}
+    for each in module.modules():
+        is_table = isinstance(each, nn.Embedding | nn.EmbeddingBag)
+        if is_table and isinstance(each.padding_idx, int) and id(each.weight) in names:
+            yield names[id(each.weight)], each.padding_idx
 
 
 def _strided(tensor: Tensor) -> Tensor:

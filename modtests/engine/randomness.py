@@ -35,7 +35,10 @@ def generator_states(device: torch.device) -> list[object]:
 
 @contextlib.contextmanager
 def isolated(device: torch.device = CPU) -> Iterator[None]:
-    """Gradients on and warnings off inside; the generators are as they were afterwards."""
+    """Inside, gradients are on, autocast and warnings are off, and tensors start on the CPU.
+
+    The generators are as they were afterwards.
+    """
     with contextlib.ExitStack() as stack:
         stack.callback(torch.set_rng_state, torch.get_rng_state())
         stack.callback(random.setstate, random.getstate())
@@ -45,6 +48,11 @@ def isolated(device: torch.device = CPU) -> Iterator[None]:
             stack.callback(runtime.set_rng_state, runtime.get_rng_state(device), device)
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
+        for kind in {"cpu", device.type}:
+            if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+                stack.enter_context(torch.autocast(kind, enabled=False))
+        if torch.get_default_device() != CPU:
+            stack.enter_context(CPU)
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         yield
 

@@ -231,6 +231,17 @@ class ZeroInitialised(nn.Linear):
         return x + self.gate * super().forward(x)
 
 
+class Tokens(nn.Linear):
+    def forward(self, x):
+        return super().forward(x.flatten(0, 1))
+
+
+class Gumbel(nn.Linear):
+    def forward(self, x):
+        h = super().forward(x)
+        return F.gumbel_softmax(h, hard=True) if self.training else h.softmax(-1)
+
+
 def conv_block():
     return nn.Sequential(nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3), nn.ReLU(True), nn.MaxPool2d(2))
 
@@ -288,5 +299,8 @@ CASES = {
     "batch norm and kinks": Case(conv_block, inputs=[(3, 2, 6, 6)]),
     "a local class": Case(with_local_class, inputs=ROWS),
     "a parametrization": Case(symmetric, inputs=ROWS),
+    "the batch folded into the rows": Case(Tokens, (4, 2), inputs=[(2, 3, 4)]),
+    "straight-through inside torch": Case(Gumbel, (4, 3), inputs=ROWS),
+    "a padding row": Case(nn.Embedding, (3, 4, 0), inputs=[torch.tensor([[0, 1], [2, 0]])]),
     "lazy": Case(lambda: nn.Sequential(nn.LazyLinear(2), nn.Tanh()), inputs=ROWS),
 }

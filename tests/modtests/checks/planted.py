@@ -41,6 +41,11 @@ def linear(m, x):
     return x @ m.weight.T + m.bias
 
 
+def doubles_gradient(m, x, h):
+    h.register_hook(lambda gradient: 2 * gradient)
+    return h.tanh()
+
+
 class Counts(nn.Module):
     def __init__(self):
         super().__init__()
@@ -229,6 +234,10 @@ class Pops(nn.Module):
         return batch.pop("x") + 0
 
 
+def weight_normed():
+    return nn.utils.weight_norm(nn.Linear(4, 2))
+
+
 def pair(kind):
     found = faulty.PAIRS[kind]
     return Case(found.faulty, found.args, inputs=found.inputs, kw_inputs=found.kw_inputs or {})
@@ -314,6 +323,7 @@ PLANTS = {
     "grad": [
         (pair("wrong_backward"), "gradient of gain differs from finite differences"),
         (applying(lambda x, _: x * x.detach()), "cut by detach"),
+        (calling(doubles_gradient), "Look for a hook"),
         (applying(lambda x, _: x + (x.round() - x).detach(), derivatives=1), "finite differences"),
     ],
     "gradgrad": [(applying(lambda x, _: _Square.apply(x)), "second gradient .*\n.*_Square")],
@@ -335,6 +345,7 @@ PLANTS = {
     ],
     "to": [
         (Case(KeepsItsScale, inputs=ROWS), "scale is float32"),
+        (Case(weight_normed, inputs=ROWS), "swapping on.*\nKeep no view"),
         (Case(DropsGradients, (4, 2), inputs=ROWS), "with gradients.* weight.grad is gone"),
     ],
     "to_empty": [

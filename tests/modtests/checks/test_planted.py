@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from modtests import check
-from modtests.checks import CHECKS
+from modtests import Trial, check
+from modtests.checks import CHECKS, moving
+from modtests.devices.access import use
+from modtests_ci.backends import BUILT_IN
 from tests.modtests.checks.planted import PLANTS
 
 NAMES = {each.name for each in CHECKS}
@@ -23,6 +25,13 @@ NAMES = {each.name for each in CHECKS}
 def test_a_planted_fault_is_caught(name, case, says):
     report = check(case, checks=name, strict=True)
     assert any(re.search(says, finding.message) for finding in report.failures), report
+
+
+def test_the_cell_that_asks_for_two_devices_catches_a_lost_index():
+    """Only GPUs have that cell, so it is run here on sim by hand."""
+    case, says = PLANTS["multiple_device_transfer"][1]
+    with use(BUILT_IN["sim"]) as device, pytest.raises(AssertionError, match=says):
+        moving.on_second_device.run(Trial(case, device, backend=BUILT_IN["sim"]))
 
 
 def test_every_check_has_a_planted_fault():
