@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import site
 import sys
 import venv
 import zipfile
@@ -47,7 +46,8 @@ def test_the_main_job_runs_from(kind, project, home, install, tmp_path, tmp_path
     install("--no-deps", url)
     # torch and the other libraries are borrowed. A plain line does not bring the checkout along.
     [packages] = home.glob("**/site-packages")
-    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    borrowed = [folder for folder in sys.path if folder.endswith("-packages")]
+    (packages / "borrowed.pth").write_text("\n".join(borrowed))
     where = "import modtests, modtests_ci; print(modtests.__file__, modtests_ci.__file__)"
     assert project.call(home / SCRIPTS / "python", "-c", where).count(str(packages)) == 2
 
