@@ -54,7 +54,7 @@ def register(action: Action, *, name: str = "", summary: str = "", default: bool
     guarded.__doc__ = summary or action.__doc__
     name = name or action.__name__
     # The torch build is chosen through pip's configuration, which uv does not read.
-    nox.session(guarded, name=name, default=default, reuse_venv=True, venv_backend="virtualenv")
+    nox.session(name=name, default=default, reuse_venv=True, venv_backend="virtualenv")(guarded)
 
 
 def _read_backends() -> dict[str, Backend]:
