@@ -1,5 +1,6 @@
 """A scratch project in which tests run the real commands, as real processes."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -9,10 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
+# pytest loads this file for the main job too, whose environment has no hypothesis.
+with contextlib.suppress(ModuleNotFoundError):
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
 
 _OUTSIDE = ("GITHUB_", "CI_", "BUILDKITE", "PYTEST_", "MODTESTS_", "COV_", "GIT_", "FORCE_COLOR")
 
