@@ -21,6 +21,10 @@ _NUMBER = re.compile(
     re.VERBOSE,
 )
 _SEVERAL = re.compile(r"(?<=[(\[]) *N(?:(?:, *|x)N)*,?(?=[)\]])|\bN(?:x\d+)+")
+_WRAPPING = re.compile(r"^.*: (?=[\w.]*(?:Error|Exception): \S)")
+"""What a check or a wrapper says before it quotes the error that it met."""
+_CALL = re.compile(r"(?<=<module>) on [^:]*(?=: )")
+"""The inputs on which a cell called its module."""
 
 
 def headline(result: Result) -> str:
@@ -40,14 +44,14 @@ def without_numbers(line: str) -> str:
 
 def cause(result: Result) -> str:
     """Also leaves out the test's own id and axis values, so that one fault of many is one."""
-    line = headline(result)
+    line = _WRAPPING.sub("", headline(result), count=1)
     if "::" in result.id:
         line = line.replace(result.id, "<test>")
     for axis in _NAMED_AXES:
         value = result.axes.get(axis)
         if value and value in line:
             line = _word(value, axis == "module").sub(f"<{axis}>", line)
-    return without_numbers(line)
+    return without_numbers(_CALL.sub("", line))
 
 
 @functools.lru_cache(maxsize=1024)

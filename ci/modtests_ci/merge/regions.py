@@ -43,10 +43,10 @@ class Regions:
         among = self._sets.settled & self._sets.with_axes if cells else self._sets.settled
         region = self._tightest(members, among)
         if region.passing and (parts := self._split(members, among)):
-            return ", and ".join(self._words(part, len(each), cells) for each, part in parts)
+            return ", and ".join(self._words(part, len(each), cells, among) for each, part in parts)
         if not region.values and (not cells or region.passing or len(members) == 1):
             return None
-        return self._words(region, len(members), cells) + self._contrast(region, among)
+        return self._words(region, len(members), cells, among) + self._contrast(region, among)
 
     def _tightest(self, members: Sequence[int], among: int) -> _Region:
         values = {axis: self._sets.values(axis, members) for axis in _AXES}
@@ -81,7 +81,7 @@ class Regions:
                     splits.append(parts)
         return min(splits, key=lambda parts: sum(r.length for _, r in parts), default=[])
 
-    def _words(self, region: _Region, failures: int, cells: bool) -> str:
+    def _words(self, region: _Region, failures: int, cells: bool, among: int) -> str:
         size = region.tests.bit_count()
         noun = "cell" if cells else "test"
         if failures < size:
@@ -89,6 +89,9 @@ class Regions:
         else:
             amount = "every" if size > 1 else "the"
         named = defaultdict(str, {axis: listed(names) for axis, names in region.values.items()})
+        exceptions = self._exceptions(region, among)
+        named.update(dict.fromkeys(exceptions, ""))
+        checks = named.pop("check") if named["check"] and len(region.values["check"]) > 1 else ""
         phrases = [amount, named["dtype"], named["check"], noun]
         for axis, form in (
             ("module", "of {}"),
@@ -98,17 +101,30 @@ class Regions:
             ("variant", "under {}"),
         ):
             phrases.append(named[axis] and form.format(named[axis]))
+        phrases.append(checks and f"in the checks {checks}")
+        phrases += [f"but for {listed(names)}" for names in exceptions.values()]
         if failures < size and not region.passing:
             phrases.append("(the rest fail otherwise)")
         return " ".join(filter(None, phrases))
 
+    def _exceptions(self, region: _Region, among: int) -> dict[str, list[str]]:
+        """For an axis with a long list of values, those left out, if they are fewer."""
+        for axis in (axis for axis, names in region.values.items() if len(names) > _MAX_PARTS):
+            alike = self._freed(region, axis, among) & ~region.tests
+            left = [n for n in self._sets.by_value(axis) if alike & self._sets.having(axis, (n,))]
+            if left and all(left) and len(left) < len(region.values[axis]):
+                return {axis: sorted(left)}
+        return {}
+
+    def _freed(self, region: _Region, axis: str, among: int) -> int:
+        """The tests of the region, with any value on `axis`."""
+        others = (self._sets.having(a, names) for a, names in region.values.items() if a != axis)
+        return functools.reduce(operator.and_, others, among)
+
     def _contrast(self, region: _Region, among: int) -> str:
         """The nearest neighbours that pass: the same cells, with another value on one axis."""
         for axis in (axis for axis in _CONTRASTS if axis in region.values):
-            others = (
-                self._sets.having(a, names) for a, names in region.values.items() if a != axis
-            )
-            alike = functools.reduce(operator.and_, others, among)
+            alike = self._freed(region, axis, among)
             clean = [
                 name
                 for name in self._sets.by_value(axis)

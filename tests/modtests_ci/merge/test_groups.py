@@ -44,6 +44,7 @@ def titles(results):
             lambda c, _: {"Linear", "eval"} <= c,
             "8 failures: every cell of Linear in eval mode; train passes",
         ),
+        (lambda c, _: "ReLU" not in c, "64 failures: every cell but for ReLU"),
         (lambda c, _: True, "80 failures: every cell"),
         (
             lambda c, _: {"ReLU", "grad"} <= c or {"Linear", "forward"} <= c,
@@ -79,6 +80,34 @@ def test_errors_that_name_their_own_cell_are_one_cause():
         "40 failures: every grad cell",
         "<module> is off in <dtype>",
     )
+
+
+def test_what_a_check_was_doing_when_it_met_the_error_makes_no_new_cause():
+    def error_of(cell, axes):
+        doing = "Called after .to(): " if "grad" in cell else ""
+        call = f"{axes['module']}(4) on {'(2, 4)' if 'eval' in cell else 'zeros'}"
+        return "cuda" in cell and f"AssertionError: {call}: {doing}NotImplementedError: no kernel"
+
+    (group,) = group_failures(matrix(error_of))
+    assert (group.title, group.cause) == (
+        "40 failures: every cell on cuda; cpu passes",
+        "NotImplementedError: no kernel",
+    )
+
+
+def test_the_inputs_of_a_cell_make_no_new_cause():
+    def error_of(cell, axes):
+        return f"{axes['module']}() on {'(2, 4), (3,)' if 'eval' in cell else 'zeros'}: it is off"
+
+    assert titles(matrix(error_of)) == ["80 failures: every cell"]
+
+
+def test_several_checks_are_named_after_the_cells():
+    results = [
+        result(check, check in ("to", "grad") and "Boom", axes={"module": "ReLU", "check": check})
+        for check in ("grad", "to", "repr")
+    ]
+    assert titles(results) == ["2 failures: every cell in the checks grad and to"]
 
 
 def test_five_hundred_failures_of_one_cause_are_one_group():
