@@ -30,9 +30,7 @@ class Job:
         files = (*plan.selection.left_out, *left_out)
         selection = msgspec.structs.replace(plan.selection, left_out=files)
         return Brief(
-            # -p holds against `-p no:xdist` in addopts.
-            arguments=["-p", "xdist", *pytest_arguments(selection, self.shard.backend, plan.seed)],
-            seed=plan.seed,
+            arguments=pytest_arguments(selection, self.shard.backend, plan.seed),
             workers=self.workers,
             timeout=plan.timeout,
             describe=describe,

@@ -40,7 +40,6 @@ class Brief(_Message, frozen=True):
     """The answer to a pytest process's greeting."""
 
     arguments: list[str]
-    seed: int
     workers: int
     timeout: float
     describe: bool

@@ -20,6 +20,7 @@ from modtests_ci.records.plan import Plan
 from modtests_ci.run.books import Books
 from modtests_ci.run.job import Job
 from modtests_ci.run.launchers import CAN_FORK, Launchers, Orders
+from modtests_ci.run.preload import safe_for
 from modtests_ci.run.recorder import Recorder
 from modtests_ci.run.replay import Replay
 from modtests_ci.run.resources import Resources
@@ -88,7 +89,7 @@ def _supervise(job: Job, books: Books, resources: Resources, signals: Sequence[i
     with tempfile.TemporaryDirectory(prefix="modtests-", ignore_cleanup_errors=True) as scratch:
         hub = Hub(Path(scratch, "supervisor"))
         cold = resources.cold or not CAN_FORK
-        orders = Orders(hub.address, scratch, cold, job.plan.preload)
+        orders = Orders(hub.address, scratch, cold, safe_for(resources.backend, job.plan.preload))
         launchers = Launchers(hub, orders, environ, resources.backend.visible_devices, job.log)
         try:
             Supervisor(job, books, hub, launchers, Path(scratch)).run(signals)

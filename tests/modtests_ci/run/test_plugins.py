@@ -245,11 +245,11 @@ def test_pytest_randomly_follows_the_runs_seed(project):
         """
         import random
 
-        @pytest.mark.parametrize("n", range(10))
+        @pytest.mark.parametrize("n", sorted(random.sample(range(1000), 10)))
         def test_it(n): trace(n, random.random())
         """,
     )
-    for _ in range(2):
-        project.modtests("run", "--workers", 1)
+    for history in ("first.db", "second.db"):
+        project.modtests("run", "--workers", 1, "--history", history)
     first, second = traces(project)[:10], traces(project)[10:]
-    assert sorted(first) == sorted(second) != first
+    assert first == second != sorted(first, key=lambda words: int(words[0]))

@@ -83,8 +83,6 @@ class Session:
                 setattr(option, name, off)
                 self.ignored_options.append(spelling)
         option.numprocesses, option.tx, option.px, option.color = None, [], [], "no"
-        if getattr(option, "randomly_seed", None) == "default":
-            option.randomly_seed = self.brief.seed  # pytest-randomly's default is the time.
         try:
             if option.collectonly or not config.pluginmanager.has_plugin("xdist"):
                 raise pytest.UsageError("Workers cannot run with --collect-only or -p no:xdist.")
