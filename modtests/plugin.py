@@ -1,7 +1,9 @@
 """The torch side of the pytest plugin. It imports torch only for a test that needs a device."""
 
 import contextlib
+import gc
 import sys
+from collections.abc import Generator
 from pathlib import Path
 
 import pytest
@@ -36,6 +38,22 @@ def _add_suites(config: pytest.Config) -> None:
     config.args = list(dict.fromkeys([*given, str(SUITES)]))
     config.args_source = config.ArgsSource.ARGS
     config.addinivalue_line("python_files", "modtests/suites/test_*.py")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection(session: pytest.Session) -> Generator[None, object, object]:
+    """torch and the built-in cells last for the whole run: do not search them for garbage.
+
+    Those searches would take a third of the time to collect.
+    """
+    if not (session.config.option.mt_builtin and gc.isenabled()):
+        return (yield)
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_pycollect_makeitem(
@@ -81,7 +99,10 @@ def pytest_modtests_require(backend: Backend) -> None:
 
 
 def pytest_modtests_device_count(backend: Backend) -> int:
-    return count_devices(backend)
+    try:
+        return count_devices(backend)
+    except DeviceAbsent as absence:  # A cuda cell under plain pytest, on a machine without a GPU.
+        pytest.skip(str(absence))
 
 
 def pytest_modtests_seed(seed: int) -> None:

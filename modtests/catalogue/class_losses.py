@@ -12,6 +12,7 @@ from modtests.catalogue._calls import given, unbatched
 from modtests.catalogue._formulas import along_channels, project
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced
 from modtests.catalogue._variants import KERNEL_CHECKS, edge, refusal
+from modtests.catalogue._weights import parameter
 from modtests.catalogue.softmax import log_shares
 from modtests.engine.state import State
 from modtests.inputs import ids, log_probabilities, normal, positive, probabilities
@@ -61,8 +62,13 @@ def cross_entropy(m: State, x: Tensor, target: Tensor) -> Tensor:
     return nll(m, log_shares(x, min(1, x.dim() - 1)), target)
 
 
+def _scores(layer: State, x: Tensor, biased: bool) -> Tensor:
+    bias = parameter(layer, "bias", len(layer.weight)) if biased else None
+    return project(x, layer.weight, bias)
+
+
 def linear_cross_entropy(m: State, x: Tensor, target: Tensor) -> Tensor:
-    scores = project(x, m.linear.weight, m.linear.bias if m.option("bias", False) else None)
+    scores = _scores(m.linear, x, m.option("bias", False))
     shape = (*x.shape[:-1], m.option("num_classes"), *m.option("out_features", ()))
     return cross_entropy(m, scores.reshape(shape), target)
 
@@ -70,8 +76,7 @@ def linear_cross_entropy(m: State, x: Tensor, target: Tensor) -> Tensor:
 def adaptive_log_prob(m: State, x: Tensor) -> Tensor:
     """Frequent classes are in the head; a rare one is its cluster's share times its own."""
     bounds = [*m.option("cutoffs"), m.option("n_classes")]
-    bias = m.head.bias if m.option("head_bias", False) else None
-    head = log_shares(project(x, m.head.weight, bias), -1)
+    head = log_shares(_scores(m.head, x, m.option("head_bias", False)), -1)
     parts = [head[..., : bounds[0]]]
     for index, (low, high) in enumerate(pairwise(bounds)):
         width = int(x.shape[-1] // m.option("div_value", 4.0) ** (index + 1))

@@ -17,11 +17,13 @@ def test_a_suite_that_does_not_use_modtests_is_left_alone(project):
     project.write(
         "test_own.py",
         """
+        import gc
         import sys
 
         import pytest
 
         def test_nothing_is_claimed(request):
+            assert gc.get_freeze_count() < 1000
             assert "torch" not in sys.modules
             for name in ("device", "dtype"):
                 with pytest.raises(pytest.FixtureLookupError):
@@ -41,7 +43,7 @@ def test_without_torch_a_backend_on_the_cpu_works_and_the_rest_say_what_to_insta
 
 def test_builtin_is_one_more_path_also_under_xdist(project):
     project.write("pytest.ini", "[pytest]\npython_files = test_*given.py")
-    project.write("test_given.py", "def test_mine(): ...")
+    project.write("test_given.py", "import gc\ndef test_mine(): assert gc.isenabled()")
     project.write("test_not_given.py", "def test_mine_too(): ...")
     chosen = ("-k", "test_mine or test_a_0_dim_label", f"--ignore={plugin.SUITES}/test_modules.py")
     output = project.pytest(

@@ -43,4 +43,5 @@ def altered(case, build):
 
 
 def failures(case, dtype, check="forward"):
-    return modtests.check(case, checks=[check], dtypes=[dtype], backends=["cpu"]).failures
+    case = replace(case, only=[check], dtypes=[dtype])
+    return modtests.check(case, checks=[check], backends=["cpu"]).failures

@@ -1,6 +1,8 @@
 """The catalogue has every class of the installed torch."""
 
 import importlib
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,8 +10,13 @@ from torch import nn
 
 import modtests
 from modtests import catalogue
+from modtests.engine import runs
 from modtests.engine.factories import describe
+from modtests.engine.trial import Trial
 from tests.modtests.catalogue.helpers import CASES, class_of
+
+# Written from operations that happen to take complex numbers, for which their formulas say nothing.
+COMPLEX_BY_ACCIDENT = ("CrossMapLRN2d", "PoissonNLLLoss")
 
 
 def modules_in(namespace):
@@ -42,6 +49,25 @@ def test_a_class_has_references_and_meets_every_check_in_every_float(name):
     assert {dtype for case in unrestricted for dtype in case.dtypes} >= set(modtests.FLOATS)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name", [n for n in CASES if not any(torch.complex64 in case.dtypes for case in CASES[n])]
+)
+def test_a_class_without_complex_cases_refuses_complex_numbers(name):
+    trial = Trial(CASES[name][0], dtype=torch.complex64)
+    if name in COMPLEX_BY_ACCIDENT:
+        runs.run(trial)
+        return
+    with pytest.raises((RuntimeError, TypeError, ValueError, AssertionError)):
+        runs.run(trial)
+
+
 def test_the_cases_come_in_the_same_order_each_time():
     first, second = ([describe(case, "") for case in catalogue.cases()] for _ in range(2))
     assert first == second
+
+
+def test_the_manual_lists_every_class_with_a_known_fault():
+    page = (Path(__file__).parents[3] / "docs/torch-faults.md").read_text(encoding="utf-8")
+    faulty = [name for name, cases in CASES.items() if any(case.xfail for case in cases)]
+    assert [name for name in faulty if re.sub(r"\dd$", "", name) not in page] == []

@@ -17,10 +17,10 @@ ELEMENTARY = """
     add sub rsub mul div truediv rdiv rtruediv neg abs pow rpow sqrt square round
     exp expm1 log log1p logaddexp erf tanh
     eq ne lt le gt ge and or invert where clamp maximum minimum isfinite isinf
-    sum mean amax amin max argmin any all logsumexp cumsum sort argsort matmul einsum
+    sum mean amax amin max argmax argmin any all logsumexp cumsum sort argsort matmul einsum
     getitem setitem gather scatter index_add masked_fill cat stack chunk split unbind
-    reshape flatten unflatten squeeze unsqueeze movedim transpose expand flip
-    tensor arange rand zeros ones zeros_like ones_like full_like
+    reshape flatten unflatten squeeze unsqueeze movedim transpose expand flip broadcast_tensors
+    tensor as_tensor arange rand zeros ones zeros_like ones_like full_like
     new_zeros new_ones new_full new_tensor
     get len bool int float item tolist numel dim size is_floating_point
     detach clone double to set_grad_enabled
@@ -64,10 +64,15 @@ def refused(name, cases):
     return recorder.used - (set(ELEMENTARY.split()) - {name.lower()})
 
 
+def forward_raises(case):
+    return any(fault.check == "forward" and fault.raises for fault in case.xfail)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", CASES)
 def test_references_use_elementary_operations_alone(name):
-    assert refused(name, [case for case in CASES[name] if case.reference]) == set()
+    cases = [case for case in CASES[name] if case.reference and not forward_raises(case)]
+    assert refused(name, cases) == set()
 
 
 @pytest.mark.parametrize(

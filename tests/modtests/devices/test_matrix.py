@@ -129,7 +129,7 @@ def named(tmp_path_factory):
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("plain"), env={"CUDA_VISIBLE_DEVICES": ""})
-    return run(project, "-k", "draws or marked", exit=0)
+    return run(project, "-k", "draws or marked or two", exit=0)
 
 
 def outcomes(results, test):
@@ -183,6 +183,7 @@ def test_without_a_gpu_a_cuda_cell_is_a_visible_skip(plain):
     assert plain["test_draws[cuda]"]["outcome"] == "skipped"
     assert "test_suite.py" in plain["test_draws[cuda]"]["message"]
     assert "The backend cuda is absent" in plain["test_draws[cuda]"]["message"]
+    assert plain["test_two[cuda]"]["outcome"] == "skipped"
     assert "test_draws[sim]" not in plain
 
 

@@ -155,6 +155,7 @@ PLANTS = [
     Plant("one_hot.test_no_labels_need_the_number_of_classes", F, "one_hot", forgiving),
     Plant("one_hot.test_labels_must_be_int64", F, "one_hot", forgiving),
     Plant("one_hot.test_a_label_out_of_range_is_refused", F, "one_hot", forgiving, {"label": 3}),
+    forward("ranges.test_a_number_out_of_range_is_refused", nn.Embedding, forgiving),
     Plant(
         "pad.test_values",
         F,
