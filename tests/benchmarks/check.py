@@ -49,6 +49,7 @@ def run(bench):
 
 
 def gradcheck():
+    torch.set_num_threads(1)  # As modtests does for a module of this size.
     block = Block(SHAPE[-1]).double()
     weights = dict(block.named_parameters())
 
