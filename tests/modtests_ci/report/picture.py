@@ -33,7 +33,12 @@ FLAKE = """
             raise TimeoutError("the allocator's lock was not released")
 """
 OLD_FAULT = """
-    nn.Softsign.forward = lambda self, x: (x.view(-1) / (1 + x.view(-1).abs())).view(x.shape)
+    def softsign(self, x):
+        if x.dtype == torch.float16 and x.device.type == "cpu":
+            x = x.view(-1).view(x.shape)
+        return nn.functional.softsign(x)
+
+    nn.Softsign.forward = softsign
 """
 NEW_FAULT = """
     def without_bfloat16_kernel(forward):
@@ -47,7 +52,7 @@ NEW_FAULT = """
     for convolution in nn.Conv1d, nn.Conv2d:
         convolution.forward = without_bfloat16_kernel(convolution.forward)
 """
-MAIN_BRANCH = [[], [FLAKE], [OLD_FAULT], [OLD_FAULT]]
+MAIN_BRANCH = [[], [FLAKE], [OLD_FAULT]]
 
 
 def commit_and_run(project, faults, modules):
@@ -56,7 +61,7 @@ def commit_and_run(project, faults, modules):
     project.call("git", "add", "planted.py")
     identity = ["-c", "user.name=modtests", "-c", "user.email=modtests@example.invalid"]
     project.call("git", *identity, "commit", "--allow-empty", "--message", "Plant faults")
-    options = ["--builtin", "--backend=cpu", "--backend=sim"]
+    options = ["--builtin", "--backend=cpu", "--backend=sim", "--retries=1", "--dtype=*float*"]
     options += [f"--module={module}" for module in modules]
     print(project.modtests("run", *options, "--", "-p", "planted", exit=None))
 

@@ -118,7 +118,7 @@ def test_a_link_opens_a_test_whose_details_lie_in_a_later_slice(page, visit):
 def test_the_keyboard_alone_reaches_a_traceback_and_comes_back(page, visit):
     visit(matrix_summary())
     page.locator("#grid button").last.focus()
-    for key in ["Tab", "ArrowDown", "ArrowUp", "ArrowUp", "ArrowRight"]:
+    for key in ["Tab", "ArrowDown", "ArrowUp", "ArrowUp", "ArrowRight", "ArrowLeft"]:
         page.keyboard.press(key)
     expect(page.get_by_label("LSTM grad: 20 failed")).to_be_focused()
     page.keyboard.press("Enter")

@@ -74,24 +74,25 @@ function heatCell(tally, view) {
   return el("td", {}, button);
 }
 
-/** Modules that need attention come first, worst first; the rest are in order of name. */
-function orderedModules(rows) {
+/** The rows' names. Those that need attention come first, worst first; the rest by name. */
+function worstFirst(rows) {
   const urgent = run.outcomes.slice(0, URGENT);
-  const weighed = [...rows].map(([module, cells]) => {
+  const weighed = [...rows].map(([name, cells]) => {
     const tallies = [...cells.values()];
-    return [module, urgent.map((_, rank) => tallies.reduce((sum, tally) => sum + tally[rank], 0))];
+    return [name, urgent.map((_, rank) => tallies.reduce((sum, tally) => sum + tally[rank], 0))];
   });
   const byName = new Intl.Collator("en", { numeric: true }).compare;
   weighed.sort(([a, x], [b, y]) => y.map((n, i) => n - x[i]).find(Boolean) ?? byName(a, b));
-  return weighed.map(([module]) => module);
+  return weighed.map(([name]) => name);
 }
 
 function drawHeatMap(view) {
-  const rows = crossTally(testsIn(view), FACETS.module, FACETS.check);
-  const checks = [...new Set([...rows.values()].flatMap((cells) => [...cells.keys()]))].sort();
-  const heads = checks.map((check) => el("th", { scope: "col" }, el("span", {}, check)));
+  const found = testsIn(view);
+  const rows = crossTally(found, FACETS.module, FACETS.check);
+  const checks = worstFirst(crossTally(found, FACETS.check, FACETS.module));
+  const heads = checks.map((title) => el("th", { scope: "col", title }, el("span", {}, title)));
   const body = el("tbody", {});
-  paginate(body, $("#more-modules"), orderedModules(rows), MODULES_PER_PAGE, (module) => {
+  paginate(body, $("#more-modules"), worstFirst(rows), MODULES_PER_PAGE, (module) => {
     const cells = checks.map((check) =>
       heatCell(rows.get(module).get(check), { ...view, module, check }),
     );
