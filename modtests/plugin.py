@@ -106,7 +106,20 @@ def pytest_modtests_device_count(backend: Backend) -> int:
 
 
 def pytest_modtests_seed(seed: int) -> None:
-    if torch := sys.modules.get("torch"):
+    """`torch.manual_seed` formats a stack trace for each kind of accelerator that is not in use.
+
+    That takes as long as most cells do, so only the kind that this build has is seeded.
+    """
+    if not (torch := sys.modules.get("torch")):
+        return
+    torch.default_generator.manual_seed(seed)
+    try:
+        kind = getattr(torch.accelerator.current_accelerator(), "type", None)
+    except (AttributeError, RuntimeError):  # A suite of the user's own may be on an older torch.
+        kind = "unknown"
+    if kind == "cuda":
+        torch.cuda.manual_seed_all(seed)
+    elif kind:
         torch.manual_seed(seed)
 
 

@@ -54,9 +54,16 @@ def test_builtin_is_one_more_path_also_under_xdist(project):
     assert "2 passed" in output
 
 
-def test_seeding_reaches_torch():
+@pytest.mark.parametrize("kind", [None, "cuda", "xpu"])
+def test_seeding_reaches_the_cpu_and_the_accelerator_of_the_build(kind, monkeypatch):
+    seeds = []
+    monkeypatch.setattr(
+        torch.accelerator, "current_accelerator", lambda: kind and torch.device(kind)
+    )
+    monkeypatch.setattr(getattr(torch, kind or "cuda"), "manual_seed_all", seeds.append)
+    torch.default_generator.manual_seed(0)
     plugin.pytest_modtests_seed(5)
-    assert torch.initial_seed() == 5
+    assert (torch.initial_seed(), seeds) == (5, [5] if kind else [])
 
 
 def test_synchronizing_raises_the_devices_error(monkeypatch):
