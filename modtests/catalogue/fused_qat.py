@@ -7,7 +7,7 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from modtests.case import Case
+from modtests.case import Case, Xfail
 from modtests.catalogue._calls import given
 from modtests.catalogue._formulas import along_channels, passed_on, positive_part
 from modtests.catalogue._variants import edge, refusal
@@ -23,6 +23,13 @@ GEOMETRY = (
     "dilation",
     "groups",
     "padding_mode",
+)
+
+UPDATED_TOO_SOON = Xfail(
+    "compile",
+    "under torch.compile, backward reads the running variance as it is after the update",
+    backend="cpu",
+    match="the gradient of inputs.0. differs",
 )
 
 
@@ -63,7 +70,7 @@ def cases() -> Iterator[Case]:
 
 
 def _variations(case: Case, x: tuple[int, ...]) -> Iterator[Case]:
-    yield given(case, x)
+    yield replace(given(case, x), xfail=[UPDATED_TOO_SOON])
     strided = edge(case, x, stride=2, padding=1, dilation=2, groups=2, padding_mode="circular")
     yield replace(given(strided, x, eps=0.5, momentum=0.75), modes=["train"])
     yield replace(edge(case, x, bias=True, freeze_bn=True), modes_differ=False)

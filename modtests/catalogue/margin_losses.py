@@ -33,6 +33,11 @@ UNINITIALISED = Xfail(
     backend=("cpu", "sim"),
     match="should be 0",
 )
+COUNTS_PADDING = Xfail(
+    "compile",
+    "under torch.compile, MultiLabelMarginLoss counts places that hold no label",
+    match="output differs",
+)
 
 
 def hinge_embedding(m: State, x: Tensor, y: Tensor) -> Tensor:
@@ -140,7 +145,7 @@ def _multilabel_margin() -> Iterator[Case]:
     loss = loss_case(nn.MultiLabelMarginLoss, multilabel_margin, derivatives=1)
     # Labels after the first -1 do not count.
     labels = torch.tensor([[3, 0, -1, 1], [2, -1, -1, -1], [-1, 0, 1, 2], [1, 2, 0, -1]])
-    yield from each_reduction(given(loss, (4, 4), labels))
+    yield from each_reduction(replace(given(loss, (4, 4), labels), xfail=[COUNTS_PADDING]))
     yield edge(loss, normal((4, 4), std=300), labels, reduction="none")
     yield from _empty_batch(loss, ids(EMPTY, 4))
     yield unbatched(loss, (4,), labels[0], reduction="none")
