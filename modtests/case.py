@@ -18,6 +18,7 @@ Mode = Literal["train", "eval"]
 Errors = type[BaseException] | tuple[type[BaseException], ...]
 
 MODES: tuple[Mode, ...] = ("train", "eval")
+OTHER_CHECKS = "*"
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -32,6 +33,7 @@ class Xfail:
 
     `check`, `dtype`, `backend` and `mode` each take one value or a tuple; left out, they mean all.
     With `raises` or `match` (a regular expression), any other failure is still a failure.
+    `check=("forward", "*")` is strict on `forward`, and covers `match` in any other check too.
     """
 
     check: str | tuple[str, ...]
@@ -47,6 +49,12 @@ class Xfail:
         _require(
             isinstance(self.reason, str) and self.reason.strip(),
             f"Xfail({self.check!r}) needs a reason. Say why it fails.",
+        )
+        checks = set(as_tuple(self.check))
+        _require(
+            OTHER_CHECKS not in checks or (self.match and len(checks) > 1),
+            'An Xfail with "*" needs match=, and a check in which it is sure to fail, as in '
+            'Xfail(("forward", "*"), "the reason", match="the error").',
         )
         _require(
             set(as_tuple(self.dtype)) <= {*FLOATS, *COMPLEX},

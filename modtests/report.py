@@ -107,10 +107,13 @@ def _by_cause(outcomes: list[Outcome]) -> list[list[Outcome]]:
     """Outcomes of one case that share a cause, the most telling first."""
     ranked = sorted(outcomes, key=lambda o: o.status != "failed")
     first = {(o.case, o.cell.check.name): o for o in reversed(ranked)}
+    in_dtype = {(o.case, o.cell.check.name, o.cell.dtype): o for o in reversed(ranked)}
 
     def root(outcome: Outcome) -> Outcome:
         for name in outcome.cell.check.echoes:
             source = first.get((outcome.case, name))
+            if outcome.status == "advisory":  # A fault in another dtype does not explain one.
+                source = in_dtype.get((outcome.case, name, outcome.cell.dtype))
             if source and (source.status == "failed" or outcome.status != "failed"):
                 return root(source)
         return outcome

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from modtests.case import Case
 from modtests.engine.cells import Check
+from modtests.engine.faults import Advisory, Fault
 from modtests.engine.modules import trainable
 from modtests.engine.trial import Trial
 from modtests_ci.backends import Backend
@@ -15,6 +16,11 @@ from modtests_ci.backends import Backend
 def check(name: str = "", **where: Any) -> Callable[[Callable[[Trial], None]], Check]:
     """`where` holds the fields of `Check`. The name is the function's unless given."""
     return lambda run: Check(run, name or run.__name__, **where)
+
+
+def maybe_deliberate(trial: Trial) -> type[Fault]:
+    """An advisory; but a case with a reference pins its module down, so there a failure."""
+    return Fault if trial.case.reference else Advisory
 
 
 def is_accelerator(backend: Backend) -> bool:

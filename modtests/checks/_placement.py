@@ -20,11 +20,12 @@ def require_placed(
     when: str,
     cure: str,
     cause: str = "",
+    kind: type[Fault] = Fault,
 ) -> None:
     for name, tensor in tensors.items():
         wanted = (device or tensor.device, like(dtype, tensor) if dtype else tensor.dtype)
         if (tensor.device, tensor.dtype) != wanted:
-            raise Fault(
+            raise kind(
                 f"{when}, {name} is {dtype_name(tensor.dtype)} on {tensor.device}, "
                 f"expected {dtype_name(wanted[1])} on {wanted[0]}.\n{cure}",
                 cause=cause,

@@ -46,10 +46,8 @@ def batch_independence(trial: Trial) -> None:
             if leak := _leak(trial, name.lstrip("."), output, whole[name], kept):
                 if _shifts_noise(trial, alone):
                     raise Unchecked("the other samples shift the random numbers that it draws")
-                raise Advisory(
-                    f"{leak}{by(_first_leak(trial, alone, kept))}\n"
-                    "Check that step's dim=, or declare batch_dim= or mixes_batch=True."
-                )
+                cure = "Check that step's dim=, or declare batch_dim= or mixes_batch=True."
+                raise _advisory(trial, f"{leak}{by(_first_leak(trial, alone, kept))}", cure)
 
 
 @check(applies=lambda case: _batch_size(Trial(case)), dtypes="one", mode="one")
@@ -68,11 +66,22 @@ def empty_batch(trial: Trial) -> None:
         if spoilt := [name for name in finite if not is_finite(modules.tensors_of(module)[name])]:
             raise Advisory(f"An empty batch leaves NaN in {spoilt[0]}.\nSkip the update then.")
         return
-    raise Advisory(
-        f"On an empty batch: {describe_error(failures[0])}\n"
+    cure = (
         "Spell sizes out in place of -1, and mind reductions over the batch; or declare "
         "batch_dim= if the batch is not the first dimension."
-    ) from failures[0]
+    )
+    raise _advisory(trial, f"On an empty batch: {describe_error(failures[0])}", cure) from failures[
+        0
+    ]
+
+
+def _advisory(trial: Trial, symptom: str, cure: str) -> Advisory:
+    """A layer that wants the sequence first is the likelier cause, whether by design or not."""
+    for name, layer in trial.build().named_modules() if trial.case.batch_dim == 0 else ():
+        if getattr(layer, "batch_first", None) is False:
+            hint = f"{name or 'It'} has batch_first=False: set it to True, or declare batch_dim=1."
+            return Advisory(f"{symptom}\n{hint} Or else: {cure}")
+    return Advisory(f"{symptom}\n{cure}")
 
 
 def _variations(trial: Trial, change: Callable[[Tensor, int], Tensor]) -> Iterator[Trial]:

@@ -7,17 +7,16 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from modtests.checks._declare import check
+from modtests.checks._declare import check, maybe_deliberate
 from modtests.checks._placement import require_outputs_placed, require_placed
 from modtests.engine import modules, runs
 from modtests.engine.compare import Comparison
 from modtests.engine.diagnosis import blame_strays
 from modtests.engine.factories import accepts
 from modtests.engine.faults import Advisory, Fault, Unchecked, as_fault, blaming
+from modtests.engine.meta import META, emptied
 from modtests.engine.strays import UNREGISTERED, describe_strays, strays_of
 from modtests.engine.trial import Trial
-
-META = torch.device("meta")
 
 
 @check(dtypes="one", mode="one")
@@ -76,11 +75,9 @@ def device_ctx_init(trial: Trial) -> None:
     given = {"dtype": trial.dtype} if accepts(trial.case.factory, "dtype") else {}
     expected = _outline(trial.construct(**given))
     module = _on_meta(trial, **given)
-    when, cure = (
-        "Built on the meta device",
-        "Create tensors with torch.empty() and no fixed device.",
-    )
-    require_placed(modules.tensors_of(module), META, None, when, cure, cause="meta")
+    when = "Built on the meta device"
+    cure = "Create it with torch.empty() or torch.tensor(), not torch.Tensor(), and name no device."
+    require_placed(dict(module.named_parameters()), META, None, when, cure, cause="meta")
     actual = _outline(module)
     for name in expected | actual:
         if actual.get(name) != expected.get(name):
@@ -89,6 +86,9 @@ def device_ctx_init(trial: Trial) -> None:
                 "Build the same tensors on every device.",
                 cause="meta",
             )
+    # A small constant may stay on the CPU on purpose, since it then keeps its values.
+    kind = maybe_deliberate(trial)
+    require_placed(dict(module.named_buffers()), META, None, when, cure, cause="meta", kind=kind)
 
 
 @check(dtypes="one", mode="one", echoes=("device_ctx_init", "registered", "save_load"))
@@ -97,7 +97,7 @@ def meta_init(trial: Trial) -> None:
     module, real = _on_meta(trial), trial.build()
     if modules.has_lazy_tensors(module):
         raise Unchecked("a lazy module has no shapes to allocate until it is called")
-    trial.set_mode(trial.move(module.to_empty(device=trial.device)))
+    trial.set_mode(trial.move(emptied(module, trial.device)))
     unsaved = modules.tensors_of(real).keys() - real.state_dict().keys()
     blank = modules.tensors_of(module)
     with torch.no_grad():

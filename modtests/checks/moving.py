@@ -15,6 +15,7 @@ from modtests.engine.compare import Comparison
 from modtests.engine.diagnosis import NOT_SWAPPED
 from modtests.engine.draws import like
 from modtests.engine.faults import Fault, Unchecked, blaming
+from modtests.engine.meta import META, emptied
 from modtests.engine.randomness import CPU
 from modtests.engine.trial import Trial
 
@@ -74,9 +75,9 @@ def to_empty(trial: Trial) -> None:
     values = {name: t.detach().clone() for name, t in modules.tensors_of(module).items()}
     for when, swap in _conditions(module, "to_empty()"):
         before = {name: (t.shape, t.dtype) for name, t in _with_gradients(module).items()}
-        for device in (torch.device("meta"), trial.device):
+        for device in (META, trial.device):
             with _swapping(swap, when):
-                after = _with_gradients(module.to_empty(device=device))
+                after = _with_gradients(emptied(module, device))
             require_placed(after, device, None, when, _CURE)
             if lost := [n for n in before if n not in after or _form(after[n]) != before[n]]:
                 raise Fault(f"{when}, {lost[0]} is gone, or has another shape or dtype.\n{_CURE}")
@@ -122,7 +123,7 @@ def _conditions(module: nn.Module, step: str) -> Iterator[tuple[str, bool]]:
     for gradients in (False, True) if modules.trainable(module) else (False,):
         for parameter in modules.trainable(module).values() if gradients else ():
             parameter.grad = torch.ones_like(parameter)
-        for swap in (False, True):
+        for swap in (False,) if modules.has_torchscript(module) else (False, True):
             present = "with" if gradients else "without"
             yield f"After {step} {present} gradients, swapping {'on' if swap else 'off'}", swap
 

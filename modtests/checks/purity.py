@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from modtests.case import Case
-from modtests.checks._declare import check
+from modtests.checks._declare import check, maybe_deliberate
 from modtests.engine import modules, oracle, runs, trees
 from modtests.engine.compare import Comparison, Mismatch
 from modtests.engine.diagnosis import by
@@ -64,8 +64,13 @@ def check_inplace(trial: Trial) -> None:
     result = next(iter(trees.tensors_in(actual.returned).values()))
     # An output that equals the input, as dropout's does in eval, needs no writing.
     untouched = all(map(modules.identical, before, after))
-    if untouched and not any(modules.identical(result, tensor) for tensor in before):
-        raise Fault("With inplace=True it did not write its input.\nPass self.inplace on.")
+    needless = any(modules.identical(result, tensor) for tensor in before)
+    # In a block, the flag is for an activation, which writes the result of the step before it.
+    if untouched and not needless and _writes(writing) <= _writes(copying):
+        raise maybe_deliberate(trial)(
+            "With inplace=True it did not write its input.\n"
+            "Pass self.inplace on, unless the argument is there only to match another signature."
+        )
 
 
 @check(applies=lambda case: not case.random_in_eval, dtypes="one", mode="eval")
@@ -104,6 +109,10 @@ def _changed_by_call(trial: Trial, module: nn.Module) -> list[str]:
         if (name in before) != (name in after)
         or (isinstance(before[name], Tensor) and not modules.identical(before[name], after[name]))
     ]
+
+
+def _writes(trial: Trial) -> int:
+    return sum(bool(operation.written) for operation in trace(trial).operations)
 
 
 def _writer(trial: Trial) -> Operation | None:

@@ -34,7 +34,7 @@ def save_load(trial: Trial) -> None:
     """A state_dict round trip into a new module, and a pickle round trip, keep the outputs."""
     _require_state_suffices(trial, trial.build(), "Loaded into a new module")
     module = trial.build()
-    if not _unnameable(module):
+    if not _beyond_pickle(module):
         _require_copy_works(trial, module, _pickled, "pickle")
 
 
@@ -57,24 +57,26 @@ def copies(trial: Trial) -> None:
     _require_independent(trial, module)
     runs.run(trial, module)
     _require_copy_works(trial, module, copy.deepcopy, "After a call, deepcopy")
-    if kind := _unnameable(module):
-        raise Unchecked(f"deepcopy works, but pickle cannot import the class {kind.__qualname__}")
+    if reason := _beyond_pickle(module):
+        raise Unchecked(f"deepcopy works, but {reason}")
     runs.run(trial, module)
     _require_copy_works(trial, module, _pickled, "After a call, pickle")
 
 
-def _unnameable(module: nn.Module) -> type | None:
-    """A class that pickle cannot find through no fault of the module's.
+def _beyond_pickle(module: nn.Module) -> str:
+    """Why pickle would fail through no fault of the module's, if it would.
 
-    It is defined in a test function, or again in a notebook, or by torch for a parametrization.
+    A class may be defined in a test function, again in a notebook, or for a parametrization.
     """
+    if modules.has_torchscript(module):
+        return "pickle does not take TorchScript"
     kinds = [type(each) for each in module.modules()]
     makers = tuple({f"{base.__qualname__}." for kind in kinds for base in kind.__mro__})
     for kind in kinds:
         made_by_module = "<locals>" in kind.__qualname__ and kind.__qualname__.startswith(makers)
         if not made_by_module and not _is_importable(kind):
-            return kind
-    return None
+            return f"pickle cannot import the class {kind.__qualname__}"
+    return ""
 
 
 def _is_importable(kind: type) -> bool:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from modtests.checks._declare import check, is_accelerator
+from modtests.checks._digits import require_digits_kept
 from modtests.checks._placement import require_outputs_placed
 from modtests.engine import diagnosis, modules, oracle, runs, trees
 from modtests.engine.compare import Comparison, Mismatch, all_identical
@@ -139,7 +140,10 @@ def _against_float64(trial: Trial) -> None:
             # Another dtype or device draws other noise. Nesting and shapes have been compared.
             if not oracle.is_random(trial):
                 raise
-    require_outputs_placed(trial, actual.outputs)
+        require_outputs_placed(trial, actual.outputs)
+        require_digits_kept(trial, actual.outputs, wide.exact.outputs)
+    else:
+        require_outputs_placed(trial, actual.outputs)
 
 
 def _require_finite(trial: Trial, actual: Run) -> None:

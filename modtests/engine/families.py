@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from modtests.case import Case, as_tuple
+from modtests.case import OTHER_CHECKS, Case, as_tuple
 from modtests.checks import CHECKS
 from modtests.engine.cells import Check, Family
 from modtests.engine.factories import declared_name
@@ -50,6 +50,7 @@ def _family(name: str, cases: list[Case]) -> Family:
     for case in cases:
         if case.only or case.xfail:
             expected = [each for xfail in case.xfail for each in as_tuple(xfail.check)]
+            expected = [each for each in expected if each != OTHER_CHECKS]
             require_known([*(case.only or ()), *expected], checks)
     return Family(name, tuple(cases), checks)
 

@@ -98,12 +98,28 @@ def at(line: str) -> str:
 
 
 def own_line(frames: Iterable[tuple[FrameType, int]]) -> str:
-    """The first of these frames that is neither torch's, Python's nor ours: `file:line: code`."""
-    for frame, number in frames:
-        file = frame.f_code.co_filename
-        if is_own(file):
-            return show_line(file, number)
+    """`file:line: code` for the first of these frames that lies in the nearest module's package.
+
+    A line of torch, Python or a library such as einops would not tell its author what to change.
+    """
+    own = [(frame, number) for frame, number in frames if is_own(frame.f_code.co_filename)]
+    home = next((_package(frame) for frame, _ in own if _is_of_module(frame)), None)
+    for frame, number in own:
+        if home in (None, _package(frame)):
+            return show_line(frame.f_code.co_filename, number)
     return ""
+
+
+def _is_of_module(frame: FrameType) -> bool:
+    is_method = frame.f_code.co_varnames[:1] == ("self",)
+    return is_method and isinstance(frame.f_locals.get("self"), torch.nn.Module)
+
+
+def _package(frame: FrameType) -> str:
+    """Empty for scripts, notebooks and single files. Generated code has a name of its own."""
+    if "__name__" not in frame.f_globals:
+        return frame.f_code.co_filename
+    return str(frame.f_globals.get("__package__") or "").partition(".")[0]
 
 
 def is_own(file: str) -> bool:

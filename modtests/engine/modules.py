@@ -87,6 +87,11 @@ def has_lazy_tensors(module: nn.Module) -> bool:
     return any(is_lazy(tensor) for tensor in tensors_of(module).values())
 
 
+def has_torchscript(module: nn.Module) -> bool:
+    """torch neither pickles such a module nor swaps its parameters."""
+    return any(isinstance(each, torch.jit.ScriptModule) for each in module.modules())
+
+
 def convert(module: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     """As `module.to(device, dtype)`, which would drop the imaginary part of a complex tensor."""
     if dtype.is_complex or not any(t.is_complex() for t in tensors_of(module).values()):

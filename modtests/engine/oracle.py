@@ -16,6 +16,7 @@ from modtests.engine.factories import name_arguments
 from modtests.engine.faults import Fault, Unchecked, describe_error
 from modtests.engine.runs import Run, Values
 from modtests.engine.state import State
+from modtests.engine.thresholds import RoundedThresholds
 from modtests.engine.tolerance import Rounding
 from modtests.engine.tracing import narrowest_dtype
 from modtests.engine.trial import Trial
@@ -86,7 +87,7 @@ class WideRun:
         with torch.no_grad():
             for parameter in modules.trainable(module).values():
                 parameter.copy_(rounding.nudge(parameter))
-        with rounding:
+        with rounding, RoundedThresholds(self.trial.precision):
             noisy = runs.run(wide, module, arrange=rounding.nudge)
         return changes(noisy.values, exact.values)
 

@@ -5,22 +5,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from modtests.case import Case, Errors, Xfail, as_tuple
+from modtests.case import OTHER_CHECKS, Case, Errors, Xfail, as_tuple
 from modtests.devices.access import use
 from modtests.devices.gaps import MissingKernel, missing_kernel
 from modtests.devices.presence import DeviceAbsent
+from modtests.engine import runs
 from modtests.engine.cells import Cell
 from modtests.engine.diagnosis import blame_strays
-from modtests.engine.faults import Advisory, Fault, Unchecked, as_fault
-from modtests.engine.randomness import isolated
+from modtests.engine.faults import Advisory, Fault, Unchecked, as_fault, describe_error
+from modtests.engine.randomness import CPU, isolated
 from modtests.engine.threads import threads_for
 from modtests.engine.trial import Trial
 
 Status = Literal["failed", "advisory", "passed", "xfailed", "skipped"]
 
 _NO_KERNEL = (
-    r"not implemented for '(Half|BFloat16|ComplexHalf)|[Uu]nsupported dtype (Half|BFloat16)"
+    r"not implemented for '(Half|BFloat16|ComplexHalf|Double)|[Uu]nsupported dtype (Half|BFloat16)"
+    r"|to be Float32, BFloat16 or Float16 matrix, got Double"
 )
+_NO_CPU_KERNEL = r"not implemented for '|with arguments from the 'CPU' backend"
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +58,7 @@ def _all_passed(outcomes: list[Outcome]) -> bool:
 
 def _run_trial(cell: Cell, trial: Trial, gap: MissingKernel | None) -> Outcome:
     case = trial.case
-    expected = [xfail for xfail in case.xfail if _selects(xfail, cell)]
+    expected = [xfail for xfail in case.xfail if _selects(xfail, cell, cell.check.name)]
     try:
         cell.check.run(trial)
     except Unchecked as reason:
@@ -69,12 +72,16 @@ def _run_trial(cell: Cell, trial: Trial, gap: MissingKernel | None) -> Outcome:
         return Outcome(cell, case, "failed", f"{message}Remove or narrow that Xfail.", "xfail")
     if gap and _is(fault, gap.raises, gap.match):
         return Outcome(cell, case, "xfailed", f"{cell.backend.name} has no kernel for this dtype")
-    for xfail in expected:
+    for xfail in expected + [x for x in case.xfail if _selects(x, cell, OTHER_CHECKS)]:
         if _is(fault, xfail.raises, xfail.match):
             return Outcome(cell, case, "xfailed", xfail.reason)
     if case.reference is None and _is(fault, RuntimeError, _NO_KERNEL):
         message = f"{str(fault).rpartition(chr(10))[0]}\n{_NO_KERNEL_CURE}"
         return Outcome(cell, case, "advisory", message, "no kernel")
+    if case.reference is None and _needs_real_device(trial, fault):
+        lack = describe_error(fault.__cause__ or fault)
+        reason = f"on a device it calls a kernel that the CPU, and so sim, lacks: {lack}"
+        return Outcome(cell, case, "skipped", f"Not checked: {reason}")
     if isinstance(fault, Advisory):
         return Outcome(cell, case, "advisory", str(fault), fault.cause)
     fault = blame_strays(trial, cell.check.run, fault) or fault
@@ -84,9 +91,20 @@ def _run_trial(cell: Cell, trial: Trial, gap: MissingKernel | None) -> Outcome:
 _NO_KERNEL_CURE = "torch lacks this kernel here. Do that step in float32, or narrow Case.dtypes."
 
 
-def _selects(xfail: Xfail, cell: Cell) -> bool:
+def _needs_real_device(trial: Trial, fault: Fault) -> bool:
+    """Whether, on sim, the module has taken a branch for accelerators that the CPU cannot run."""
+    if trial.backend.device != "sim" or not _is(fault, RuntimeError, _NO_CPU_KERNEL):
+        return False
+    try:
+        runs.run(replace(trial, device=CPU))
+    except Exception as error:
+        return as_fault(error).cause != fault.cause
+    return True
+
+
+def _selects(xfail: Xfail, cell: Cell, check: str) -> bool:
     wanted = (xfail.check, xfail.dtype, xfail.backend, xfail.mode)
-    actual = (cell.check.name, cell.dtype, cell.backend.name, cell.mode)
+    actual = (check, cell.dtype, cell.backend.name, cell.mode)
     return all(not w or a in as_tuple(w) for w, a in zip(wanted, actual, strict=True))
 
 

@@ -101,14 +101,30 @@ def gradients_of(
     """As `torch.autograd.grad`, with None for each leaf that no gradient reaches."""
     if not ends or not leaves:
         return dict.fromkeys(leaves)
+    root = _Root.apply(seeds, *ends)
     if create_graph:
-        sources = list(leaves.values())
-        found = torch.autograd.grad(ends, sources, seeds, create_graph=True, allow_unused=True)
+        found = torch.autograd.grad(root, [*leaves.values()], create_graph=True, allow_unused=True)
         return dict(zip(leaves, found, strict=True))
     # Reentrant checkpoints and reversible layers give their gradients to backward() alone.
     _take_gradients(leaves)
-    torch.autograd.backward(ends, seeds, retain_graph=retain_graph)
+    root.backward(retain_graph=retain_graph)
     return _take_gradients(leaves)
+
+
+class _Root(torch.autograd.Function):
+    """A scalar whose backward sends each seed into its end, in the seed's own layout.
+
+    Given the seeds themselves, autograd would import SymPy to compare shapes, for half a second.
+    """
+
+    @staticmethod
+    def forward(context: Any, seeds: list[Tensor], *ends: Tensor) -> Tensor:
+        context.seeds = seeds
+        return torch.zeros(())
+
+    @staticmethod
+    def backward(context: Any, *_: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *context.seeds
 
 
 def _take_gradients(leaves: Mapping[str, Tensor]) -> dict[str, Tensor | None]:

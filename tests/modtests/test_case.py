@@ -51,6 +51,8 @@ def test_a_bad_field_is_refused(mistake, says):
         ({"dtype": "float16"}, "torch.float16"),
         ({"mode": "training"}, "mode must be"),
         ({"raises": "RuntimeError"}, "a class such as"),
+        ({"check": "*", "match": "view size"}, "sure to fail"),
+        ({"check": ("grad", "*")}, "needs match="),
     ],
 )
 def test_a_bad_xfail_is_refused(mistake, says):

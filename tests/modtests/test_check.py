@@ -1,6 +1,8 @@
 """`modtests.check`, its report, and what a user can declare."""
 
 import random
+import subprocess
+import sys
 import warnings
 from dataclasses import replace
 
@@ -94,6 +96,20 @@ def test_an_xfail_is_strict_and_narrow():
     assert "same dtype" in with_xfail(case, dtype=halves, raises=TypeError)
     assert "same dtype" in with_xfail(case, dtype=halves, match="same device")
     assert "It passed, but is expected to fail (a known cast)" in with_xfail(LINEAR)
+
+
+def test_a_star_covers_the_same_error_in_other_checks_and_stays_strict_on_the_named_one():
+    def failing(case, names, match="same dtype"):
+        known = Xfail(names, "a known cast", dtype=torch.float16, match=match)
+        chosen = ["forward", "save_load", "repr"]
+        report = check(replace(case, xfail=known), checks=chosen, dtypes="float16", backends="cpu")
+        return [finding.check for finding in report.failures]
+
+    case = calling(lambda m, x, h: h @ torch.eye(4))
+    assert failing(case, "forward") == ["save_load"]
+    assert failing(case, ("forward", "*")) == []
+    assert failing(case, ("forward", "*"), match="same device") == ["forward"]
+    assert failing(LINEAR, ("forward", "*")) == ["forward"]
 
 
 def test_a_check_of_ones_own_runs_in_each_cell_of_its_case():
@@ -219,3 +235,12 @@ def test_a_cell_is_the_same_alone_and_among_others():
     alone = first(case, checks="forward", dtypes="float32")
     assert alone == first(LINEAR, case, checks=["forward", "grad"])
     assert alone != first(case, checks="forward", dtypes="float32", seed=1)
+
+
+def test_the_default_checks_import_neither_sympy_nor_the_compiler():
+    script = (
+        "import sys, torch, modtests\n"
+        "assert modtests.check(modtests.Case(torch.nn.Linear, (4, 2), inputs=[(3, 4)]))\n"
+        "print(sorted({'sympy', 'torch._dynamo'} & sys.modules.keys()))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

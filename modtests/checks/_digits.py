@@ -1,0 +1,67 @@
+"""Rounding can explain an error that leaves nothing of the result, as in a rotary angle."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from modtests.devices.dtypes import dtype_name
+from modtests.engine import diagnosis, oracle, runs
+from modtests.engine.faults import Advisory
+from modtests.engine.modules import dense
+from modtests.engine.runs import Values
+from modtests.engine.tolerance import declared_tolerance
+from modtests.engine.tracing import trace
+from modtests.engine.trial import Trial
+
+_WRONG = 0.1
+"""An error of this share of an element plus the typical one leaves less than one digit."""
+
+_MANY = 0.05
+_DRAWS = 6
+"""A kink or a router that falls the other way spoils a few elements, and only in some draws."""
+
+
+def require_digits_kept(trial: Trial, actual: Values, exact: Values) -> None:
+    """In half precision, no output is far from its float64 value in draw after draw."""
+    if trial.dtype.itemsize > 2 or declared_tolerance(trial.case, trial.dtype) is not None:
+        return
+    lost = _lost(trial, actual, exact)
+    if not lost or oracle.is_random(trial):
+        return
+    for draw in range(1, _DRAWS):
+        other = replace(trial, seed=trial.seed + draw)
+        outputs = runs.outputs_of(other, other.build())
+        again = _lost(other, outputs, oracle.WideRun(other).exact.outputs)
+        lost = {name: what for name, what in lost.items() if name in again}
+        if not lost:
+            return
+    source = diagnosis.first_difference(trace(trial), trace(trial.widened()), trial.dtype)
+    raise Advisory(
+        f"In {dtype_name(trial.dtype)}, rounding leaves {next(iter(lost.values()))}"
+        f"{diagnosis.by(source)}\n"
+        "Compute what goes into that step, such as positions or angles, in float32; or declare a "
+        "tolerance."
+    )
+
+
+def _lost(trial: Trial, actual: Values, exact: Values) -> dict[str, str]:
+    lost = {}
+    for name, output in actual.items():
+        expected = exact.get(name)
+        if not isinstance(expected, Tensor) or not expected.is_floating_point():
+            continue
+        got, wanted = dense(output).double(), dense(expected)
+        if got.shape != wanted.shape:
+            continue
+        in_range = wanted.abs() < torch.finfo(trial.dtype).max
+        error, size = (got - wanted).abs()[in_range], wanted.abs()[in_range]
+        typical = size.square().mean().sqrt()
+        share = (error > _WRONG * (size + typical)).double().mean()
+        # An output that is zero in exact arithmetic has no digits to lose.
+        if share >= _MANY and typical > torch.finfo(trial.dtype).eps:
+            lost[name] = (
+                f"{share:.0%} of {name} without one right digit: the error is up to "
+                f"{error.max():.2g}, where values are about {typical:.2g}."
+            )
+    return lost
