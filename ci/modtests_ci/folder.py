@@ -1,17 +1,19 @@
 """The output folder: where each file lies, and which files are ours to delete."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from modtests_ci.records.journal import JOURNAL_FILE
 from modtests_ci.records.plan import PLAN_FILE, Plan, write_plan
-from modtests_ci.report.files import delete_reports
+from modtests_ci.report.files import bears_mark, delete_reports, set_aside
 from modtests_ci.run.shard import LOG_FILE
 
 SHARD_JUNIT = "junit.xml"
 
 _SHARD_FILES = (PLAN_FILE, JOURNAL_FILE, SHARD_JUNIT, LOG_FILE)
+_PLAN_MARK, _JOURNAL_MARK = b'{"format":', b'{"event":"started"'
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,22 +29,22 @@ class RunFolder:
 
     def records(self) -> list[Path]:
         """The plan and the journals, without whatever else may lie here."""
-        journals = sorted(self.path.glob(f"shards/*/{JOURNAL_FILE}"))
+        journals = (folder / JOURNAL_FILE for folder in self._shard_folders())
         return [path for path in (self.plan, *journals) if path.exists()]
 
-    def clear(self) -> None:
+    def clear(self, say: Callable[[str], None]) -> None:
         """Delete what an older run left, and nothing else."""
         self.path.mkdir(parents=True, exist_ok=True)
+        set_aside(self.plan, _PLAN_MARK, say)
         self.plan.unlink(missing_ok=True)
         delete_reports(self.path)
-        for folder in self.path.glob("shards/*"):
-            if (folder / PLAN_FILE).is_file() or (folder / JOURNAL_FILE).is_file():
-                _delete(folder, _SHARD_FILES)
-                with contextlib.suppress(OSError):
-                    folder.rmdir()
+        for folder in self._shard_folders():
+            _delete(folder, _SHARD_FILES)
+            with contextlib.suppress(OSError):
+                folder.rmdir()
 
-    def begin(self, plan: Plan) -> None:
-        self.clear()
+    def begin(self, plan: Plan, say: Callable[[str], None]) -> None:
+        self.clear(say)
         write_plan(plan, self.plan)
 
     def begin_shard(self, plan: Plan, id: str) -> None:
@@ -51,6 +53,15 @@ class RunFolder:
         folder.mkdir(parents=True, exist_ok=True)
         _delete(folder, _SHARD_FILES)
         write_plan(plan, folder / PLAN_FILE)
+
+    def _shard_folders(self) -> list[Path]:
+        """Other programs have shards too, and results.jsonl is a common name."""
+        return [
+            folder
+            for folder in sorted(self.path.glob("shards/*"))
+            if bears_mark(folder / PLAN_FILE, _PLAN_MARK)
+            or bears_mark(folder / JOURNAL_FILE, _JOURNAL_MARK)
+        ]
 
 
 def _delete(folder: Path, names: tuple[str, ...]) -> None:

@@ -55,6 +55,7 @@ def _changes(folder: Path) -> str:
 
     Other untracked files are left out: each run leaves some, and would be a revision of its own.
     """
+    folder /= _git(folder, "rev-parse", "--show-cdup")  # git names files from where it runs.
     edits = _git(folder, "diff", "--no-ext-diff", "--no-color", "--binary", "HEAD")
     listed = _git(folder, "ls-files", "-z", "--others", "--exclude-standard", ":/*.py")
     new = [name for name in listed.split("\0") if (folder / name).is_file()]

@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from modtests.cli.options import configured_defaults
-from modtests.cli.output import say
+from modtests.cli.output import make_printing_safe, say
 from modtests_ci.errors import UsageError, suggest
 
 _COMMANDS = (
@@ -60,6 +60,7 @@ def commands(context: click.Context) -> None:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    make_printing_safe()
     try:
         sys.exit(commands.main(prog_name="modtests", standalone_mode=False))
     except click.ClickException as error:

@@ -19,7 +19,7 @@ from modtests_ci.revision import detect_revision
 
 
 @click.command(short_help="Find why a test of a run fails.")
-@click.argument("id")
+@click.argument("id", type=options.test_id)
 @options.source
 @click.option("--shard", metavar="ID", help="Its shard, if the test stands in several.")
 @options.recorded_variant
@@ -50,7 +50,8 @@ def explain(
 
     The answer is deterministic, seed, order, random or not-reproduced.
     """
-    holders = holding(in_shard(load_records(source or out, recorded_variant), shard), id)
+    source = source or out
+    holders = holding(in_shard(load_records(source, recorded_variant, say), shard), id)
     record = max(holders, key=lambda each: any(r.attempt.failed for r in each.run_up_to(id)[-1:]))
     backend = load_config(Path.cwd()).find_backend(record.shard.backend)
     machine = examine_machine(backend, detect_revision(Path.cwd()), None, devices, cold)
@@ -62,16 +63,18 @@ def explain(
     if as_json:
         click.echo(msgspec.json.encode(found))
     else:
-        click.echo(inert(_in_words(found, id, source)))
+        named = record.shard.id if shard or len(holders) > 1 else None
+        where = options.again(source, shard=named, variant=recorded_variant)
+        click.echo(inert(_in_words(found, ["modtests", "rerun", "--test", id, *where])))
 
 
-def _in_words(found: Explanation, test: str, source: Path | None) -> str:
+def _in_words(found: Explanation, rerun: list[str]) -> str:
     lines = [f"{found.cause}: {found.evidence}"]
-    rerun = ["modtests", "rerun", "--test", test, *(["--from", str(source)] if source else [])]
     if found.polluter:
         lines.append(f"The polluter is {found.polluter}. Look for state that it leaves changed.")
     elif found.cause == "seed":
-        lines.append(f"See it pass: {shlex.join([*rerun, '--seed', str(found.passing_seed)])}")
+        for verb, seed in (("fail", found.failing_seed), ("pass", found.passing_seed)):
+            lines.append(f"See it {verb}: {shlex.join([*rerun, '--seed', str(seed)])}")
     elif found.cause == "random":
         lines.append("Look for threads, clocks, the network, or a generator that is not seeded.")
     elif found.cause == "deterministic":

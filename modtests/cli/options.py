@@ -1,6 +1,7 @@
 """Each option, declared once, and its default from `[tool.modtests]`."""
 
 import math
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -62,6 +63,20 @@ def _label(_context: click.Context, _option: click.Parameter, value: str) -> str
             "Use up to 64 letters, digits and . _ + -, as in py3.12-torch2.11."
         )
     return value
+
+
+def test_id(text: str) -> str:
+    """Commands in a summary spell an id in UTF-8, whatever the locale that they are typed in."""
+    try:
+        return os.fsencode(text).decode()
+    except UnicodeError:
+        return text
+
+
+def again(source: Path, **narrowing: str | None) -> list[str]:
+    """The options with which a command that we suggest finds the same record."""
+    given = [(f"--{name}", value) for name, value in narrowing.items() if value is not None]
+    return ["--from", str(source), *(word for pair in given for word in pair)]
 
 
 def _list(_context: click.Context, _option: click.Parameter, value: str) -> tuple[str, ...]:

@@ -1,6 +1,9 @@
 """What the commands print: results on standard output, messages on standard error."""
 
+import io
+import sys
 from pathlib import Path
+from typing import Any
 
 import click
 from rich.console import Console
@@ -9,6 +12,27 @@ from modtests_ci.records.summary import EXIT_CODES, Summary
 from modtests_ci.report import print_summary, write_reports
 from modtests_ci.report.files import set_aside_namesakes
 from modtests_ci.report.text import inert
+
+
+class _Pipe(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def make_printing_safe() -> None:
+    """Neither a reader that has left, as `head` does, nor a narrow encoding may end a run."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if not isinstance(stream, io.TextIOWrapper):
+            continue
+        if not stream.isatty():
+            pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+            stream = io.TextIOWrapper(pipe, stream.encoding, line_buffering=True)
+            setattr(sys, name, stream)
+        stream.reconfigure(errors="backslashreplace")
 
 
 def say(message: str) -> None:
@@ -21,10 +45,11 @@ def show_summary(summary: Summary, out: Path | None) -> None:
 
 def conclude(summary: Summary, out: Path) -> int:
     """Write the four outputs and print the summary. Returns the exit status."""
+    written = None
     try:
-        for old, new in set_aside_namesakes(out):
-            say(f"{old} is another program's, and is kept as {new}. Use --out to avoid this.")
+        set_aside_namesakes(out, say)
         write_reports(summary, out)
+        written = out
     finally:
-        show_summary(summary, out)
+        show_summary(summary, written)
     return EXIT_CODES[summary.verdict]

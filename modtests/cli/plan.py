@@ -18,6 +18,7 @@ from modtests_ci.plan.collect import collect
 from modtests_ci.plan.planner import Workload, make_plan
 from modtests_ci.records.plan import Plan, Revision, Selection
 from modtests_ci.records.summary import EXIT_CODES
+from modtests_ci.report.wording import duration, plural
 from modtests_ci.revision import detect_revision
 from modtests_ci.run.resources import Resources
 
@@ -66,10 +67,10 @@ def plan(workers: int | None, devices: tuple[str, ...], out: Path, **planning: A
     resources = [Resources(backend, workers, devices) for backend in given.backends]
     made = plan_run(given, resources, detect_revision(Path.cwd(), given.commit))
     folder = RunFolder(out)
-    folder.begin(made)
+    folder.begin(made, say)
     for shard in made.shards:
-        estimate = f", about {shard.seconds:,.0f} s" if shard.estimates else ""
-        click.echo(f"{shard.id}: {len(shard.tests):,} tests{estimate}")
+        estimate = f", about {duration(shard.seconds)}" if shard.estimates else ""
+        click.echo(f"{shard.id}: {plural(len(shard.tests), 'test')}{estimate}")
     for error in made.errors:
         say(f"Error on {error.backend}: {error.message}")
     say(f"Wrote {folder.plan}")

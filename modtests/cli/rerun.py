@@ -1,11 +1,13 @@
 """`modtests rerun`."""
 
+import contextlib
 import itertools
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
+import msgspec
 
 from modtests.cli import options
 from modtests.cli.machine import Machine, examine_machine
@@ -17,9 +19,11 @@ from modtests_ci.errors import UsageError
 from modtests_ci.folder import RunFolder
 from modtests_ci.merge import merge
 from modtests_ci.plan.collect import collect
-from modtests_ci.records.plan import Plan
-from modtests_ci.rerun.choose import Choice, choose, distinct, in_shard, move, plan_of
-from modtests_ci.rerun.record import differences, load_records
+from modtests_ci.records.plan import Plan, read_plan
+from modtests_ci.records.summary import EXIT_CODES, Summary
+from modtests_ci.report.wording import listed
+from modtests_ci.rerun.choose import Choice, choose, distinct, in_shard, move, origin, plan_of
+from modtests_ci.rerun.record import Record, beyond_failed, differences, load_records
 from modtests_ci.revision import detect_revision
 from modtests_ci.run.replay import Replay
 from modtests_ci.run.shard import run_shard
@@ -31,7 +35,9 @@ _ASIDE = Path(".modtests", "reruns")
 @options.source
 @click.option("--shard", metavar="ID", help="Replay this shard, each worker in its order.")
 @click.option("--failed", is_flag=True, help="Only the failed tests, each in a fresh process.")
-@click.option("--test", multiple=True, metavar="ID", help="Only this test. May repeat.")
+@click.option(
+    "--test", multiple=True, type=options.test_id, metavar="ID", help="Only this test. May repeat."
+)
 @click.option(
     "--repeat",
     cls=options.Bounded,
@@ -49,7 +55,7 @@ _ASIDE = Path(".modtests", "reruns")
     "--seed",
     "other_seed",
     cls=options.Bounded,
-    type=click.IntRange(min=0),
+    type=click.IntRange(0, 2**63 - 1),
     metavar="N",
     help="Seed the tests from N, and not as recorded.",
 )
@@ -79,10 +85,14 @@ def rerun(
         raise UsageError("Say what to replay: --shard ID, --failed or --test ID.")
     source = source or out
     config = load_config(Path.cwd())
-    choices = choose(in_shard(load_records(source, recorded_variant), shard), test, failed)
+    records = in_shard(load_records(source, recorded_variant, say), shard)
+    choices = choose(records, test, failed)
+    unreplayed = list(beyond_failed(records)) if failed or not choices else []
+    for line in unreplayed:
+        say(line)
     if not choices:
-        say("There is nothing to replay: no test failed." if failed else "That shard has no test.")
-        return 0
+        say(_no_failure(records) if failed else "That shard has no test.")
+        return EXIT_CODES["incomplete" if unreplayed else "passed"]
     if instead:
         choices = _on_backend(choices, config.find_backend(instead))
     machines = _machines(choices, config, workers, devices, cold)
@@ -91,8 +101,8 @@ def rerun(
     if pdb:
         return _debug(plan, choices, seed, repeat)
 
-    folder = RunFolder(_beside(source, out))
-    folder.begin(plan)
+    folder = RunFolder(_beside(source, choices[0].record.plan, out))
+    folder.begin(plan, say)
     for choice, each in zip(choices, plan.shards, strict=True):
         machine = machines[choice.backend]
         folder.begin_shard(plan, each.id)
@@ -106,11 +116,24 @@ def rerun(
         ):
             break
     # Without the quarantine: whoever replays a test wants to see it fail.
-    summary = merge(folder.records(), fail_on_flaky=True)
-    status = conclude(summary, folder.path)
-    if summary.verdict == "passed":
-        _point_to_explain(choices, source)
+    summary = merge(folder.records(), config=Config(out=config.out), fail_on_flaky=True)
+    status = conclude(summary if seed == plan.seed else _with_seed(summary, seed), folder.path)
+    if summary.verdict == "passed" and seed == plan.seed:
+        _point_to_explain(choices, options.again(source, shard=shard, variant=recorded_variant))
     return status
+
+
+def _no_failure(records: Sequence[Record]) -> str:
+    flaky = [test for record in records for test in record.flaky()]
+    hint = f" --test replays a flaky one: {listed(flaky, 3)}." if flaky else ""
+    return f"There is nothing to replay: no test failed.{hint}"
+
+
+def _with_seed(summary: Summary, seed: int) -> Summary:
+    """The plan keeps the recorded seed, for collection, so each command must name this one."""
+    replace = msgspec.structs.replace
+    tests = (replace(t, command=t.command and f"{t.command} --seed {seed}") for t in summary.tests)
+    return replace(summary, seed=seed, tests=tuple(tests))
 
 
 def _on_backend(choices: Sequence[Choice], target: Backend) -> list[Choice]:
@@ -161,18 +184,23 @@ def _debug(plan: Plan, choices: Sequence[Choice], seed: int, repeat: int) -> int
     return 0
 
 
-def _beside(source: Path, out: Path) -> Path:
+def _beside(source: Path, recorded: Plan, out: Path) -> Path:
+    """`out`, unless it holds the recorded run, or the run of which that is itself a rerun."""
     here, there = out.resolve(), source.resolve()
-    if not (here.is_relative_to(there) or there.is_relative_to(here)):
+    taken = here.is_relative_to(there) or there.is_relative_to(here)
+    if not taken and origin(recorded) != recorded.id:
+        with contextlib.suppress(UsageError):
+            taken = read_plan(RunFolder(out).plan).id == origin(recorded)
+    if not taken:
         return out
     return next(path for n in itertools.count(1) if not (path := _ASIDE / str(n)).exists())
 
 
-def _point_to_explain(choices: Sequence[Choice], source: Path) -> None:
+def _point_to_explain(choices: Sequence[Choice], where: Sequence[str]) -> None:
     for choice in choices:
         for test in choice.tests:
             if any(attempt.failed for attempt in choice.record.attempts.get(test, ())):
-                command = shlex.join(["modtests", "explain", test, "--from", str(source)])
+                command = shlex.join(["modtests", "explain", test, *where])
                 say(
                     "The recorded failure did not show here. It may need the tests that ran "
                     f"before it, or bad luck. To find out:\n  {command}"

@@ -67,10 +67,10 @@ def run(
         resources = [machine.resources for machine in machines.values()]
         plan = plan_run(given, resources, revision, agreed=part[1] if part else None)
     except KeyboardInterrupt:
-        folder.clear()
+        folder.clear(say)
         return conclude(merge([], problems=["The run was interrupted while it was planned."]), out)
 
-    folder.begin(plan)
+    folder.begin(plan, say)
     problems = []
     try:
         for shard in [plan.shard(only)] if only else plan.shards:

@@ -27,6 +27,7 @@ def test_each_state_of_the_tree_is_a_revision_of_its_own(repository):
     changed = detect_revision(repository.path)
     assert (len(clean.commit), clean.changes, clean.on_default_branch) == (40, "", True)
     assert len({clean, edited, added, changed}) == 4
+    assert detect_revision(repository.write("docs/a.txt", "").parent) == changed
 
 
 def test_what_a_run_leaves_behind_changes_no_revision(repository):

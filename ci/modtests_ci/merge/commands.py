@@ -1,8 +1,8 @@
 """The command that reproduces a test."""
 
 import shlex
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -13,7 +13,7 @@ from modtests_ci.merge.uploads import Lane, Upload
 from modtests_ci.records.summary import Result
 
 
-def with_commands(results: Sequence[Result], lanes: Iterable[Lane], out: Path) -> list[Result]:
+def with_commands(results: Sequence[Result], lanes: Sequence[Lane], out: Path) -> list[Result]:
     """`out` is where `modtests rerun` looks when it is not told."""
     uploads = {
         (lane.plan.variant, shard): upload
@@ -21,30 +21,25 @@ def with_commands(results: Sequence[Result], lanes: Iterable[Lane], out: Path) -
         for shard, upload in lane.newest.items()
     }
     troubled = {result.id for result in results if result.outcome in TROUBLED}
-    namesakes = defaultdict(list)
-    for result in results:
-        if result.id in troubled:
-            namesakes[result.id].append(result)
+    backends = Counter((each.id, each.variant) for each in results if each.id in troubled)
+    several_variants = len({lane.plan.variant for lane in lanes}) > 1
 
     def completed(result: Result) -> Result:
         upload = uploads.get((result.variant, result.shard))
         if upload is None:
             return result
-        command = _command(result, upload, namesakes[result.id], out)
-        return msgspec.structs.replace(result, command=command)
+        words = ["modtests", "rerun", "--test", result.id, *_source(upload, out)]
+        if backends[result.id, result.variant] > 1:
+            words += ["--shard", result.shard]
+        if several_variants:
+            words += ["--variant", result.variant]
+        return msgspec.structs.replace(result, command=shlex.join(words))
 
     return [completed(result) if result.outcome in TROUBLED else result for result in results]
 
 
-def _command(result: Result, upload: Upload, namesakes: Sequence[Result], out: Path) -> str:
-    # Variants share their shard ids, so only the folder tells them apart.
-    one_variant = all(other.variant == result.variant for other in namesakes)
-    folder = (one_variant and upload.found.under) or upload.found.path.parent
-    words = ["modtests", "rerun", "--test", result.id]
+def _source(upload: Upload, out: Path) -> list[str]:
+    folder = upload.found.under or upload.found.path.parent
     if folder.is_absolute() and folder.is_relative_to(Path.cwd()):
         folder = folder.relative_to(Path.cwd())
-    if folder != out:
-        words += ["--from", writable(folder.as_posix())]
-    if len(namesakes) > 1:
-        words += ["--shard", result.shard]
-    return shlex.join(words)
+    return [] if folder == out else ["--from", writable(folder.as_posix())]

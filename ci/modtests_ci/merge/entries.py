@@ -12,10 +12,10 @@ from modtests_ci.config import Config, Entry, Quarantine, Xfail
 from modtests_ci.history.run import FAILED, FLAKY, PASSED, Run
 from modtests_ci.history.timeline import Timeline
 from modtests_ci.merge.findings import note
-from modtests_ci.merge.words import counted, listed
 from modtests_ci.patterns import matches_name
 from modtests_ci.records.plan import Plan
 from modtests_ci.records.summary import Note, Result
+from modtests_ci.report.wording import listed, plural
 
 PASSES_TO_RELEASE = 10
 FLAKY_RUNS_TO_PROPOSE = 3
@@ -129,7 +129,7 @@ def _long_passing(tests: Sequence[Result], timelines: Timelines) -> str:
         strip = timeline.strip(test.id) if timeline else ""
         streak = strip.replace(FLAKY, FAILED).rpartition(FAILED)[2].count(PASSED) + 1
         if streak < PASSES_TO_RELEASE:
-            return f"covers {counted(len(ran), 'test')} that passed in this run."
+            return f"covers {plural(len(ran), 'test')} that passed in this run."
     return (
         f"may be stale: what it covers has been passing for {PASSES_TO_RELEASE} runs or more "
         f"on {_backends(ran)}. Remove it, or narrow it to where it is needed."

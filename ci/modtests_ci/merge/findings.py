@@ -1,5 +1,6 @@
 """What a step of the merge contributes to the summary."""
 
+import contextlib
 from dataclasses import dataclass
 
 from modtests_ci.history.run import Run
@@ -41,4 +42,6 @@ def note(message: str, snippet: str = "") -> Note:
 
 def writable(text: str) -> str:
     """A file name that is not in the system's encoding holds surrogates, which UTF-8 cannot."""
+    with contextlib.suppress(UnicodeError):  # In an ASCII locale, they stand for good UTF-8.
+        return text.encode(errors="surrogateescape").decode()
     return text.encode(errors="backslashreplace").decode()

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from modtests_ci.merge import causes
 from modtests_ci.merge.regions import Regions
-from modtests_ci.merge.words import counted
 from modtests_ci.records.summary import Group, Result
+from modtests_ci.report.wording import plural
 
 DESCRIBED_GROUPS = 200
 """Past the largest so many, a group's title is its cause: each search visits every test."""
@@ -25,7 +25,7 @@ def group_failures(results: Sequence[Result]) -> tuple[Group, ...]:
         where = regions.describe(members) if rank < DESCRIBED_GROUPS else None
         groups.append(
             Group(
-                title=f"{counted(len(members), 'failure')}: {where or cause}",
+                title=f"{plural(len(members), 'failure')}: {where or cause}",
                 tests=tuple(dict.fromkeys(test.id for test in tests)),
                 cause=cause,
                 members=tuple(sorted(members, key=lambda index: not _is_new(results[index]))),

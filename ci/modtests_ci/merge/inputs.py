@@ -40,6 +40,9 @@ def find_inputs(paths: Sequence[str | Path]) -> Inputs:
         if not matches:
             errors.append(gap(f"There is nothing at {given}. Check the path, and the download."))
         for path in matches:
+            if path.suffix.casefold() == ".zip" and not os.path.isdir(path):  # noqa: PTH112
+                errors.append(gap(f"{path} is a zip archive. Unpack it, and name that folder."))
+                continue
             for found in _search(path, errors) if os.path.isdir(path) else _named(path):  # noqa: PTH112
                 files.setdefault(os.path.realpath(found.path), found)
     plans = tuple(found for found in files.values() if found.path.name == PLAN_FILE)

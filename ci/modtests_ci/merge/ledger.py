@@ -9,15 +9,15 @@ from modtests_ci.history.run import Run, label
 from modtests_ci.merge import outcomes, shards
 from modtests_ci.merge.findings import Findings, gap, note
 from modtests_ci.merge.uploads import Lane, Upload
-from modtests_ci.merge.words import counted, listed
 from modtests_ci.records.journal import Attempt, Collected, Explained, Problem, Ran
 from modtests_ci.records.plan import Axes, Revision, Shard
 from modtests_ci.records.summary import Error, Note, Result
+from modtests_ci.report.wording import listed, plural
 
 _NO_AXES: Axes = {}
 _NOT_COLLECTED = (
-    "The planner collected it and the runner did not. If collection depends on the hardware, "
-    "plan on the backend's own runner."
+    "The planner collected it and the runner did not. Start both in the same folder of the same "
+    "code. If collection depends on the hardware, plan on the backend's own runner."
 )
 
 Attempts = Mapping[str, Sequence[Attempt]]
@@ -171,5 +171,5 @@ def _notes(
     if adopted:
         yield note(
             f"The runners of {label(lane.backend, lane.plan.variant)} collected "
-            f"{counted(len(adopted), 'test')} that the planner did not: {listed(adopted, 3)}."
+            f"{plural(len(adopted), 'test')} that the planner did not: {listed(adopted, 3)}."
         )

@@ -15,8 +15,8 @@ from modtests_ci.history.timeline import Timeline
 from modtests_ci.merge import places
 from modtests_ci.merge.findings import note
 from modtests_ci.merge.outcomes import TROUBLED
-from modtests_ci.merge.words import listed
 from modtests_ci.records.summary import Note, Result
+from modtests_ci.report.wording import listed
 
 
 def consult_and_record(

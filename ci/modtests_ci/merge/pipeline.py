@@ -18,10 +18,10 @@ from modtests_ci.merge.groups import group_failures
 from modtests_ci.merge.inputs import find_inputs
 from modtests_ci.merge.junit.combine import read_junit
 from modtests_ci.merge.uploads import Lane, read_lanes
-from modtests_ci.merge.words import counted, listed
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.plan import Revision
 from modtests_ci.records.summary import Error, Summary
+from modtests_ci.report.wording import listed, plural
 
 _DEFAULTS = Config()
 _UNKNOWN = Revision()
@@ -84,7 +84,8 @@ def merge(
     notes += entries.review_entries(config, runs, timelines, today, whole)
     notes += entries.propose_quarantine(results, today)
     if fail_on_flaky and counts.flaky:
-        errors.append(failure(f"--fail-on-flaky is set: {counted(counts.flaky, 'flaky test')}."))
+        flaky = plural(counts.flaky, "flaky test")
+        errors.append(failure(f"{flaky}, and that fails a rerun or a run with --fail-on-flaky."))
     seeds = {lane.plan.seed for lane in lanes}
     return Summary(
         format=FORMAT,

@@ -11,9 +11,9 @@ from modtests_ci.history.timeline import Timeline
 from modtests_ci.merge import causes
 from modtests_ci.merge.findings import note
 from modtests_ci.merge.outcomes import TROUBLED
-from modtests_ci.merge.words import counted
 from modtests_ci.records.journal import Attempt
 from modtests_ci.records.summary import Note, Result
+from modtests_ci.report.wording import plural
 
 MIN_FAILURES = 3
 SIGNIFICANCE = 0.05
@@ -93,6 +93,6 @@ def _run_note(run: Run, tests: Sequence[Result], where: str, share: float) -> No
         else "None of them passed elsewhere, so the cause may be the place or the tests."
     )
     return note(
-        f"On {run.label}, {counted(len(tests), 'test')} such as {tests[0].id} failed only on "
+        f"On {run.label}, {plural(len(tests), 'test')} such as {tests[0].id} failed only on "
         f"{where or 'an unnamed host'}, which ran {share:.0%} of all attempts. {hint}"
     )

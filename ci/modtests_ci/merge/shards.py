@@ -5,10 +5,10 @@ from typing import Literal, TypeVar
 
 from modtests_ci.merge.findings import Findings, gap, note
 from modtests_ci.merge.uploads import Upload
-from modtests_ci.merge.words import counted
 from modtests_ci.records import journal
 from modtests_ci.records.plan import Shard
 from modtests_ci.records.summary import Error, ShardRun
+from modtests_ci.report.wording import plural
 
 E = TypeVar("E")
 
@@ -56,7 +56,7 @@ def _errors(shard: Shard, variant: str, upload: Upload | None) -> Iterator[Error
         )
         yield gap(f"Shard {name} {_ENDINGS[state]}. {cure}", shard.id)
     if upload and upload.journal.damaged_lines:
-        lines = counted(upload.journal.damaged_lines, "unreadable line")
+        lines = plural(upload.journal.damaged_lines, "unreadable line")
         yield gap(f"{upload.found.path} has {lines}. Copy it again, or run the shard.", shard.id)
     for problem in events(upload, journal.Problem):
         yield Error(shard.id, problem.message)

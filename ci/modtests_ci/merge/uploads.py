@@ -11,11 +11,11 @@ from modtests_ci.errors import UsageError
 from modtests_ci.history.run import label
 from modtests_ci.merge.findings import Findings, gap
 from modtests_ci.merge.inputs import Found, Inputs, find_inputs
-from modtests_ci.merge.words import listed
 from modtests_ci.records.formats import decode
 from modtests_ci.records.journal import Journal, read_journal
 from modtests_ci.records.plan import PLAN_FILE, Plan, Revision, Shard
 from modtests_ci.records.summary import Error
+from modtests_ci.report.wording import listed
 
 
 @dataclass(frozen=True, slots=True)

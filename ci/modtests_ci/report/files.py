@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,26 +40,32 @@ def write_reports(summary: Summary, out: Path) -> None:
 
 def delete_reports(out: Path) -> None:
     """Delete those that we wrote."""
-    for path in _present(out):
-        if _is_ours(path):
-            path.unlink()
+    for name, format in _FORMATS.items():
+        if bears_mark(out / name, format.mark):
+            (out / name).unlink()
 
 
-def set_aside_namesakes(out: Path) -> Iterator[tuple[Path, Path]]:
-    """Rename other programs' files that a report would replace. Yields the old and new paths."""
-    for path in _present(out):
-        if not _is_ours(path):
-            names = (path.with_name(f"{path.name}.{n}.orig") for n in itertools.count(1))
-            yield path, path.rename(next(name for name in names if not name.exists()))
+def set_aside_namesakes(out: Path, say: Callable[[str], None]) -> None:
+    """Rename other programs' files that a report would replace."""
+    for name, format in _FORMATS.items():
+        set_aside(out / name, format.mark, say)
 
 
-def _present(out: Path) -> list[Path]:
-    return [out / name for name in _FORMATS if (out / name).is_file()]
+def set_aside(path: Path, mark: bytes, say: Callable[[str], None]) -> None:
+    """Rename the file at `path`, unless there is none or it is ours."""
+    if path.is_file() and not bears_mark(path, mark):
+        names = (path.with_name(f"{path.name}.{n}.orig") for n in itertools.count(1))
+        kept = path.rename(next(name for name in names if not name.exists()))
+        say(f"{path} is another program's, and is kept as {kept}. Use --out to avoid this.")
 
 
-def _is_ours(path: Path) -> bool:
+def bears_mark(path: Path, mark: bytes) -> bool:
+    """Whether `path` is a file of ours. An empty one may be, from a full disk, and is no loss."""
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
-        return _FORMATS[path.name].mark in file.read(1024)
+        start = file.read(1024)
+    return mark in start or not start
 
 
 def write_junit(summary: Summary, path: Path) -> None:

@@ -1,6 +1,6 @@
 """The phrases that all outputs share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from modtests_ci.records.journal import Explanation
 from modtests_ci.records.summary import FlakyTest, Outcome, Past, Result
@@ -37,6 +37,13 @@ def place(test: Result) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], limit: int = 5) -> str:
+    """As in `a, b and c`, or `a, b and 7 more`."""
+    if len(names) > limit:
+        names = [*names[: limit - 1], f"{len(names) - limit + 1:,} more"]
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def tally(counts: Mapping[str, int]) -> list[tuple[Outcome, str]]:

@@ -105,5 +105,14 @@ def plan_of(choices: Sequence[Choice], revision: Revision) -> Plan:
     original = choices[0].record.plan
     digest = hashlib.sha256(msgspec.json.encode((original.id, shards))).hexdigest()[:12]
     return msgspec.structs.replace(
-        original, id=digest, shards=tuple(shards), revision=revision, errors=()
+        original,
+        id=f"{origin(original)}+{digest}",
+        shards=tuple(shards),
+        revision=revision,
+        errors=(),
     )
+
+
+def origin(plan: Plan) -> str:
+    """The id of the plan that a chain of reruns began with."""
+    return plan.id.partition("+")[0]

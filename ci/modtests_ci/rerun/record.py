@@ -2,13 +2,15 @@
 
 import functools
 from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from modtests_ci.errors import UsageError
 from modtests_ci.merge.uploads import read_run
-from modtests_ci.records.journal import Attempt, Collected, Environment, Journal, Ran
+from modtests_ci.records.journal import Attempt, Collected, Environment, Journal, Problem, Ran
 from modtests_ci.records.plan import Axes, Plan, Shard
+from modtests_ci.report.wording import listed, plural
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,15 @@ class Record:
             if not attempts[-1].failed and any(attempt.failed for attempt in attempts)
         ]
 
+    def unreached(self) -> list[str]:
+        return [test for test in self.tests if test not in self.attempts]
+
+    def errors(self) -> list[str]:
+        """What failed outside the tests."""
+        events = self.journals[-1].events if self.journals else ()
+        planning = [each.message for each in self.plan.errors if each.backend == self.shard.backend]
+        return planning + [event.message for event in events if isinstance(event, Problem)]
+
     def orders(self) -> list[tuple[str, ...]]:
         """What each worker ran, then what none got to. Workers that only retried are left out."""
         workers: defaultdict[str, list[str]] = defaultdict(list)
@@ -63,8 +74,7 @@ class Record:
             workers[ran.attempt.worker].append(ran.test)
         first = {attempts[0].worker for attempts in self.attempts.values()}
         orders = [tests for worker, tests in workers.items() if worker in first]
-        left = [test for test in self.tests if test not in self.attempts]
-        return [tuple(tests) for tests in (*orders, left) if tests]
+        return [tuple(tests) for tests in (*orders, self.unreached()) if tests]
 
     def run_up_to(self, test: str) -> list[Ran]:
         """What its worker ran, ending with its first failure, or else with its last attempt."""
@@ -80,15 +90,15 @@ class Record:
         return found
 
 
-def load_records(folder: Path, variant: str | None) -> list[Record]:
+def load_records(folder: Path, variant: str | None, say: Callable[[str], None]) -> list[Record]:
     """Every shard of the run in `folder`, whether or not its results are there."""
     lanes, findings = read_run(folder)
+    causes = [error.message for error in findings.errors]
     if not lanes:
-        causes = [error.message for error in findings.errors]
-        raise UsageError(
-            " ".join(causes)
-            or f"There is no plan.json under {folder}. Name a run's folder with --from."
-        )
+        cause = " ".join(causes) or f"There is no plan.json under {folder}."
+        raise UsageError(f"{cause} --from names the folder of a run.")
+    for cause in causes:
+        say(cause)
     variants = {lane.plan.variant for lane in lanes}
     if variant not in variants and (variant is not None or len(variants) > 1):
         names = ", ".join(map(repr, sorted(variants)))
@@ -101,6 +111,16 @@ def load_records(folder: Path, variant: str | None) -> list[Record]:
                 journals = tuple(each.journal for each in uploads if each.shard.id == shard.id)
                 records.append(Record(lane.plan, shard, journals))
     return records
+
+
+def beyond_failed(records: Sequence[Record]) -> Iterator[str]:
+    """One line for each thing that keeps the run from being green, and is no failed test."""
+    if lacking := [record for record in records if record.unreached()]:
+        tests = plural(sum(len(record.unreached()) for record in lacking), "test")
+        shards = [record.shard.id for record in lacking]
+        yield f"No result is here for {tests} of {listed(shards)}: --shard {shards[0]} runs them."
+    headlines = (error.partition("\n")[0] for record in records for error in record.errors())
+    yield from (f"Outside the tests: {headline}" for headline in dict.fromkeys(headlines))
 
 
 def _ran(journal: Journal) -> list[Ran]:

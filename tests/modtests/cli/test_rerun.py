@@ -7,7 +7,9 @@ from collections import defaultdict
 
 import pytest
 
+from modtests_ci.records.plan import PlanError
 from tests.conftest import Project
+from tests.modtests_ci.merge.helpers import make_plan, write_run
 
 SUITE = """
     import os, random, pytest
@@ -44,6 +46,13 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.fixture
+def project(project):
+    """Some hundred workers start in this file, and need none of the other installed plugins."""
+    project.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    return project
+
+
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     runner = Project(tmp_path_factory.mktemp("runner"))
@@ -76,14 +85,20 @@ def test_the_command_of_a_failure_reproduces_it_and_leaves_the_run_alone(laptop)
     before = contents(laptop.path / "test-results")
     (command,) = [test["command"] for test in laptop.summary()["tests"] if test["id"] == BROKEN]
     laptop.modtests(*shlex.split(command)[1:], exit=1)
-    assert laptop.outcomes(".modtests/reruns/1") == {BROKEN: "failed"}
+    (again,) = laptop.summary(".modtests/reruns/1")["tests"]
+    assert (again["id"], again["outcome"]) == (BROKEN, "failed")
+    laptop.modtests(*shlex.split(again["command"])[1:], exit=1)
+    assert laptop.outcomes(".modtests/reruns/2") == {BROKEN: "failed"}
     assert contents(laptop.path / "test-results") == before
 
 
 def test_failed_tests_are_repeated_in_fresh_processes(laptop):
-    laptop.modtests("rerun", "--from", "down loads/shards/cpu-1", "--failed", "--repeat=3", exit=1)
+    args = ("--from", "down loads/shards/cpu-1", "--failed", "--repeat=3", "--seed=3")
+    laptop.modtests("rerun", *args, exit=1)
     assert laptop.outcomes() == {BROKEN: "failed"}
     assert [len(order) for order in processes(laptop)] == [1, 1, 1]
+    summary = laptop.summary()
+    assert summary["seed"] == 3 and summary["tests"][0]["command"].endswith(" --seed 3")
 
 
 def test_a_failure_that_does_not_show_points_to_explain(laptop):
@@ -96,6 +111,35 @@ def test_a_test_that_is_gone_is_not_green(laptop):
     laptop.modtests("rerun", "--from", "down loads", "--failed", exit=3)
     assert laptop.outcomes() == {BROKEN: "missing"}
     assert "cannot be run here" in laptop.modtests("explain", BROKEN, "--from=down loads", exit=2)
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "words"),
+    [
+        ("none", 0, "--test replays a flaky one: a."),
+        ("emptied", 3, "results.jsonl is damaged"),
+        ("absent", 3, "No result is here for 1 test of cpu-2: --shard cpu-2"),
+        ("collection", 3, "Outside the tests: Cannot collect it"),
+    ],
+)
+def test_nothing_to_replay_is_green_only_if_the_run_was(project, fault, status, words):
+    errors = (PlanError("cpu", "Cannot collect it"),) if fault == "collection" else ()
+    plan = make_plan({"cpu-1": ["a"], "cpu-2": ["b"]}, errors=errors)
+    shard = write_run(project.path / "test-results", plan, {"a": "Fp"}) / "shards/cpu-2"
+    if fault == "emptied":
+        (shard / "results.jsonl").write_text("")
+    if fault == "absent":
+        shutil.rmtree(shard)
+    assert words in project.modtests("rerun", "--failed", exit=status)
+
+
+def test_an_id_is_understood_in_an_ascii_locale(project):
+    project.write("test_it.py", "def test_é(): assert 0")
+    write_run(project.path / "reçu", make_plan({"cpu-1": ["test_it.py::test_é"]}))
+    ascii = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    args = ("--from", "reçu", "--test", "test_it.py::test_é", "--out", "à voir")
+    project.modtests("rerun", *args, env=ascii, exit=1)
+    assert project.summary("à voir")["tests"][0]["command"].endswith("--from 'à voir'")
 
 
 def test_a_mistyped_id_gets_the_nearest(laptop):

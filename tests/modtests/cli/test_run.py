@@ -1,5 +1,6 @@
 """Plan, shard and merge, through the real commands."""
 
+import os
 import shutil
 import signal
 import sys
@@ -90,6 +91,7 @@ def test_a_new_run_drops_the_old_one_and_keeps_what_is_not_ours(project):
     project.modtests("run", "--shards", "2", "--workers", "1")
     theirs = [
         project.write("test-results/shards/cpu-2/notes.txt", "mine"),
+        project.write("test-results/shards/train/results.jsonl", '{"loss": 0.1}'),
         project.write("test-results/other.xml", "<testsuite><testcase name='x'/></testsuite>"),
     ]
     project.write("test_it.py", "def test_new(): pass")
@@ -106,9 +108,11 @@ def test_another_programs_file_in_the_place_of_a_report_is_kept(project):
     assert "junit.xml.1.orig" in project.modtests("merge")
     assert project.summary()["counts"]["passed"] == 10
     project.write("test-results/report.html", "<title>Coverage</title>")
+    project.write("test-results/plan.json", '{"format_version": "1.2"}')
     project.modtests("run")
     assert {path.name: path.read_bytes() for path in out.glob("*.orig")} == {
         "junit.xml.1.orig": theirs,
+        "plan.json.1.orig": b'{"format_version": "1.2"}',
         "report.html.1.orig": b"<title>Coverage</title>",
     }
 
@@ -129,6 +133,22 @@ def test_an_interrupt_during_planning_leaves_an_incomplete_summary(project):
         process.send_signal(signal.SIGTERM)
         output, _ = process.communicate(timeout=60)
     assert (process.returncode, project.summary()["verdict"]) == (3, "incomplete"), output
+
+
+def test_a_reader_that_leaves_changes_neither_the_files_nor_the_status(project):
+    project.write("test_it.py", TEN)
+    reader, writer = os.pipe()
+    os.close(reader)
+    project.modtests("run", "--workers", "1", stdout=writer)
+    os.close(writer)
+    assert project.summary()["counts"]["passed"] == 10
+
+
+def test_a_report_that_was_not_written_is_not_announced(project):
+    project.write("junit.xml", "<testsuite><testcase name='x'/></testsuite>")
+    (project.path / "test-results/report.html").mkdir(parents=True)
+    output = project.modtests("merge", "junit.xml", exit=2)
+    assert "1 passed" in output and "Cannot write" in output and "Report:" not in output
 
 
 def test_the_configuration_gives_defaults_and_the_command_line_wins(project):
@@ -197,7 +217,9 @@ def test_an_absent_backend_is_never_green(project):
 
 def test_doctor_shows_each_backend(project):
     project.write("pyproject.toml", "[tool.modtests.backends.npu]\ndevice='npu'\nimport='no_npu'")
-    lines = project.modtests("doctor", env={"COLUMNS": "300"}).splitlines()
+    lines = project.modtests(
+        "doctor", env={"COLUMNS": "300", "PYTHONIOENCODING": "ascii"}
+    ).splitlines()
     states = {line.split()[0]: line for line in lines if line}
     assert "present" in states["cpu"]
     assert "present" in states["sim"]

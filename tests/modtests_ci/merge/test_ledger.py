@@ -172,7 +172,21 @@ def test_variants_and_backends_planned_apart_make_one_summary(tmp_path):
         ("cpu", "new"): "passed",
         ("cuda", "new"): "passed",
     }
-    assert f"--from {tmp_path.as_posix()}/old/shards/cpu-1" in summary.tests[-1].command
+    assert summary.tests[-1].command.endswith(f"--from {tmp_path.as_posix()} --variant old")
+
+
+def test_a_command_names_its_variant_though_no_other_has_the_test(tmp_path):
+    write_run(tmp_path / "1", make_plan({"cpu-1": ["a"]}), {"a": "F"})
+    write_run(tmp_path / "2", make_plan({"cpu-1": ["b"]}, variant="new"))
+    assert merge([tmp_path]).tests[0].command.endswith(" --variant ''")
+
+
+def test_a_zip_is_named_as_one(tmp_path):
+    (tmp_path / "Report.ZIP").write_bytes(b"PK")
+    write_run(tmp_path / "unpacked.zip", PLAN)
+    summary = merge(sorted(tmp_path.iterdir()))
+    assert (summary.verdict, summary.counts.passed) == ("incomplete", 4)
+    assert errors(summary).endswith("Report.ZIP is a zip archive. Unpack it, and name that folder.")
 
 
 @pytest.mark.parametrize("names", [("a", "b"), ("b", "a")])

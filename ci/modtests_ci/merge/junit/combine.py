@@ -19,10 +19,10 @@ from modtests_ci.merge.junit.document import (
     read_document,
     unreadable,
 )
-from modtests_ci.merge.words import counted, listed
 from modtests_ci.records.journal import Attempt
 from modtests_ci.records.plan import Axes, Revision
 from modtests_ci.records.summary import Result
+from modtests_ci.report.wording import listed, plural
 
 _NO_AXES: Axes = {}
 _GRAVITY = {"passed": 1, "flaky": 2, "quarantined": 3, "missing": 4, "failed": 5}
@@ -156,7 +156,7 @@ def _told_apart(results: Sequence[Result]) -> Iterator[Result]:
 def _repeats(results: Sequence[Result], shared: int) -> Findings:
     if shared:
         message = (
-            f"{counted(shared, 'test')} stood in more than one file. Each is counted once, "
+            f"{plural(shared, 'test')} stood in more than one file. Each is counted once, "
             "and fails if it failed in any of them."
         )
         return Findings(notes=(note(message),))
