@@ -52,7 +52,7 @@ def _choose(observed: Tensor, kept: Tensor, dropped: float, p: float, dims: int)
         along = drops.movedim(axis, 0)
         both = along[: size - 1 : 2] & along[1::2]
         assert_share(both, p**2, f"neighbours along axis {axis} that are both dropped")
-    return torch.where(drops[(..., *[None] * dims)], dropped, kept)
+    return torch.where(drops.reshape((*drops.shape, *[1] * dims)), dropped, kept)
 
 
 def cases() -> Iterator[Case]:

@@ -159,7 +159,10 @@ def _largest_gap(a: Tensor, b: Tensor) -> Tensor:
 def _triplets() -> Iterator[Case]:
     by_norm = loss_case(nn.TripletMarginLoss, triplet_margin, dtypes=WITH_COMPLEX)
     by_function = loss_case(nn.TripletMarginWithDistanceLoss, triplet_margin, dtypes=WITH_COMPLEX)
-    distances = ({"p": 3.0, "eps": 0.25}, {"distance_function": _largest_gap})
+    distances: list[dict[str, object]] = [
+        {"p": 3.0, "eps": 0.25},
+        {"distance_function": _largest_gap},
+    ]
     for loss, distance in zip((by_norm, by_function), distances, strict=True):
         yield from each_reduction(given(loss, *[(12, 3)] * 3, margin=0.5, swap=True, **distance))
         yield edge(loss, *[SHAPE] * 3)

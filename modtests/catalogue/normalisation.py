@@ -126,7 +126,7 @@ def _local_response() -> Iterator[Case]:
     yield given(wide, (2, 5, 2, 3))
     yield replace(
         given(wide, (2, 5, 2, 3, 2)),
-        only=["forward", VIEWS_ITS_INPUT.check],
+        only=["forward", "non_contiguous_tensors"],
         xfail=[VIEWS_ITS_INPUT],
     )
     yield refusal(norm, ValueError, "3D or higher", (2, 5), size=3)

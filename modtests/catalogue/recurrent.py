@@ -85,7 +85,8 @@ def _layers(m: State, step: Step, x: Tensor, hx: Any, alive: Tensor | None) -> t
             for t in sorted(range(len(x)), reverse=bool(direction)):
                 new = _advance(m, step, f"_l{layer}{direction}", x[t], memory)
                 if alive is not None:
-                    new = tuple(map(partial(torch.where, alive[t, :, None]), new, memory))
+                    pairs = zip(new, memory, strict=True)
+                    new = tuple(torch.where(alive[t, :, None], now, old) for now, old in pairs)
                 memory, outputs[t] = new, new[0]
             final.append(memory)
             sweeps.append(torch.stack([outputs[t] for t in range(len(x))]))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
+from modtests.case import MODES, Case, Xfail
 from modtests.catalogue._calls import called, given, unbatched
 from modtests.catalogue._formulas import passed_on, positive_part, project
 from modtests.catalogue._noise import dropout, dropout_cases
@@ -24,7 +24,6 @@ SRC_ROWS, TGT_ROWS = (BATCH, SOURCE, WIDTH), (BATCH, TARGET, WIDTH)
 """The same with `batch_first`."""
 SIZES = {"d_model": WIDTH, "nhead": 2, "dim_feedforward": 5, "dropout": 0.0}
 OPTIONS = {"activation": "gelu", "layer_norm_eps": 0.25, "norm_first": True}
-BOTH = ("train", "eval")
 NORM = Case(nn.LayerNorm, (WIDTH,), {"eps": 0.5})
 
 FAST_PATH = ("cpu", "cuda", "rocm", "xpu")
@@ -197,7 +196,7 @@ TANH_GELU = Case(nn.GELU, kwargs={"approximate": "tanh"})
 
 
 def _encoder_layers(layer: Case) -> Iterator[Case]:
-    fast = replace(given(layer, batch_first=True), modes=BOTH)
+    fast = replace(given(layer, batch_first=True), modes=MODES)
     yield replace(given(layer, SRC_ROWS, batch_first=True), batch_dim=0)
     yield edge(called(fast, **SRC_MASKS), SRC_ROWS, **OPTIONS)
     yield edge(called(fast, src_mask=causal(SOURCE), is_causal=True), SRC_ROWS)
@@ -217,7 +216,7 @@ def _encoder_layers(layer: Case) -> Iterator[Case]:
 
 def _decoder_layers(layer: Case) -> Iterator[Case]:
     yield replace(given(layer, TGT, SRC), batch_dim=1)
-    masked = replace(called(layer, **TGT_MASKS), modes=BOTH)
+    masked = replace(called(layer, **TGT_MASKS), modes=MODES)
     yield edge(masked, TGT_ROWS, SRC_ROWS, batch_first=True, **OPTIONS)
     yield edge(called(layer, **HINTS), TGT, SRC, activation=TANH_GELU, bias=False)
     yield edge(layer, normal(TGT, std=300), SRC, norm_first=True)
@@ -239,7 +238,7 @@ def _encoders(stack: Case, layer: Case) -> Iterator[Case]:
 
     fast = replace(given(stack, encoder_layer=rows, num_layers=2), modes=["eval"])
     masked = called(fast, mask=scattered(SOURCE, SOURCE), src_key_padding_mask=padding(SOURCE, 2))
-    yield replace(edge(masked, SRC_ROWS), modes=BOTH)
+    yield replace(edge(masked, SRC_ROWS), modes=MODES)
 
     # With nothing to differentiate, padded input is turned into nested tensors.
     frozen = given(fast, encoder_layer=replace(rows, factory=_frozen_layer))
@@ -264,7 +263,7 @@ def _decoders(stack: Case, layer: Case) -> Iterator[Case]:
 def _models(model: Case, own_encoder: Case, own_decoder: Case) -> Iterator[Case]:
     small = given(model, num_encoder_layers=1, num_decoder_layers=1)
     yield replace(given(small, SRC, TGT), batch_dim=1)
-    masked = replace(called(small, **SRC_MASKS, **TGT_MASKS), modes=BOTH)
+    masked = replace(called(small, **SRC_MASKS, **TGT_MASKS), modes=MODES)
     yield edge(masked, SRC_ROWS, TGT_ROWS, batch_first=True, **OPTIONS)
     hinted = called(small, src_mask=causal(SOURCE), src_is_causal=True, **HINTS)
     yield unbatched(hinted, (SOURCE, WIDTH), (TARGET, WIDTH), num_encoder_layers=2, bias=False)

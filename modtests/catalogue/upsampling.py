@@ -92,7 +92,7 @@ def cases() -> Iterator[Case]:
     yield refusal(image, NotImplementedError, "needs 4D input", (2, 2, 3), scale_factor=2)
 
     for cls, reference in [
-        (nn.UpsamplingNearest2d, resample),
+        (nn.UpsamplingNearest2d, partial(resample, mode="nearest")),
         (nn.UpsamplingBilinear2d, partial(resample, mode="bilinear", corners=True)),
     ]:
         case = replace(image, factory=cls, kwargs={"size": TARGETS[:2]}, reference=reference)

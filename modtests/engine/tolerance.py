@@ -50,7 +50,7 @@ class Rounding(TorchDispatchMode):
     """
 
     def __init__(self, dtype: torch.dtype, seed: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         real = dtype.to_real()
         # float64 cannot be rounded finer than it is: use float32's steps, and scale the effect.
         grid = torch.float32 if real == torch.float64 else real
@@ -65,7 +65,7 @@ class Rounding(TorchDispatchMode):
 
     def nudge(self, tensor: Tensor) -> Tensor:
         """Move half the elements by one step. Gradients pass through."""
-        moved = self._round(tensor.detach(), -self._step // 2, self._step * 3 // 2)
+        moved: Tensor = self._round(tensor.detach(), -self._step // 2, self._step * 3 // 2)
         return tensor + (moved - tensor.detach()).nan_to_num(0, 0, 0) * (tensor != 0)
 
     def __torch_dispatch__(
