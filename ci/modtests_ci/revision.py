@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from modtests_ci.records.plan import Revision
+from modtests_ci.report.text import writable
 
 _COMMIT = ("GITHUB_SHA", "CI_COMMIT_SHA", "BUILDKITE_COMMIT")
 _BRANCH = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME", "BUILDKITE_BRANCH")
@@ -33,7 +34,7 @@ def detect_revision(folder: Path, commit: str | None = None) -> Revision:
     return Revision(
         commit=commit or head or _first(env, _COMMIT),
         changes=_changes(folder) if head and not commit else "",
-        branch=branch,
+        branch=writable(branch),
         on_default_branch=on_default and not _first(env, _PULL_REQUEST),
     )
 

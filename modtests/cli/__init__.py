@@ -1,5 +1,6 @@
 """The `modtests` command: a module for each subcommand, loaded when it is asked for."""
 
+import contextlib
 import errno
 import importlib
 import signal
@@ -12,6 +13,7 @@ import click
 from modtests.cli.options import configured_defaults
 from modtests.cli.output import make_printing_safe, say
 from modtests_ci.errors import UsageError, suggest
+from modtests_ci.report.text import clip
 
 _COMMANDS = (
     *("run", "plan", "shard", "merge"),
@@ -74,9 +76,18 @@ def main() -> NoReturn:
         if isinstance(error, OSError) and error.errno in _CURES:
             cause = f"cannot use {error.filename or 'the output folder'}: {error.strerror}"
             _stop(_USAGE, f"Error: {cause}. {_CURES[error.errno]}, or choose another --out.")
+        if isinstance(error, UnicodeEncodeError) and _locale_is_to_blame(error):
+            cure = "Use a UTF-8 locale or PYTHONUTF8=1, and names in UTF-8"
+            _stop(_USAGE, f"Error: cannot encode {clip(ascii(error.object), 200)}. {cure}.")
         _stop(_INTERNAL, f"{traceback.format_exc()}This is a fault in modtests. Please report it.")
 
 
+def _locale_is_to_blame(error: UnicodeEncodeError) -> bool:
+    """An argument that the locale could not decode, or a recorded one that it cannot encode."""
+    return sys.getfilesystemencoding() != "utf-8" or error.object in sys.argv
+
+
 def _stop(status: int, message: str) -> NoReturn:
-    say(message)
+    with contextlib.suppress(UsageError):
+        say(message)
     sys.exit(status)

@@ -8,6 +8,7 @@ from typing import Any
 import click
 from rich.console import Console
 
+from modtests_ci.errors import UsageError
 from modtests_ci.records.summary import EXIT_CODES, Summary
 from modtests_ci.report import print_summary, write_reports
 from modtests_ci.report.files import set_aside_namesakes
@@ -15,10 +16,17 @@ from modtests_ci.report.text import inert
 
 
 class _Pipe(io.FileIO):
+    """Drops all that follows a fault, and keeps quiet if that is only a reader who has left."""
+
+    _broken = False
+
     def write(self, data: Any, /) -> int:
         try:
-            return super().write(data)
-        except BrokenPipeError:
+            return len(data) if self._broken else super().write(data)
+        except OSError as error:
+            self._broken = True
+            if not isinstance(error, BrokenPipeError):
+                raise UsageError(f"Cannot print: {error.strerror}. Redirect elsewhere.") from None
             return len(data)
 
 

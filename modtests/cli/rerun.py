@@ -203,6 +203,7 @@ def _point_to_explain(choices: Sequence[Choice], where: Sequence[str]) -> None:
                 command = shlex.join(["modtests", "explain", test, *where])
                 say(
                     "The recorded failure did not show here. It may need the tests that ran "
-                    f"before it, or bad luck. To find out:\n  {command}"
+                    f"before it, which --shard {choice.record.shard.id} replays, or bad luck. "
+                    f"To find out:\n  {command}"
                 )
                 return

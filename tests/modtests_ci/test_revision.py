@@ -57,6 +57,11 @@ def test_the_default_branch_is_githubs(repository, monkeypatch, variables, on_de
     assert detect_revision(repository.path).on_default_branch is on_default
 
 
+def test_a_branch_may_have_any_bytes_in_its_name(repository, monkeypatch):
+    monkeypatch.setenv("GITHUB_REF_NAME", "caf\udce9")
+    assert detect_revision(repository.path).branch == "caf\\udce9"
+
+
 def test_job_attempts_count_from_one(repository, monkeypatch):
     assert job_attempt() == 1
     monkeypatch.setenv("BUILDKITE_RETRY_COUNT", "1")

@@ -1,10 +1,10 @@
 """What a step of the merge contributes to the summary."""
 
-import contextlib
 from dataclasses import dataclass
 
 from modtests_ci.history.run import Run
 from modtests_ci.records.summary import Error, Note, ShardRun
+from modtests_ci.report.text import writable
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +38,3 @@ def failure(message: str, shard: str = "") -> Error:
 
 def note(message: str, snippet: str = "") -> Note:
     return Note(writable(message), snippet)
-
-
-def writable(text: str) -> str:
-    """A file name that is not in the system's encoding holds surrogates, which UTF-8 cannot."""
-    with contextlib.suppress(UnicodeError):  # In an ASCII locale, they stand for good UTF-8.
-        return text.encode(errors="surrogateescape").decode()
-    return text.encode(errors="backslashreplace").decode()

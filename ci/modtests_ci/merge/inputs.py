@@ -1,6 +1,7 @@
 """Finds plans, journals and JUnit files under the given folders, files and globs."""
 
 import glob
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from modtests_ci.merge.junit.stream import is_ours
 from modtests_ci.records.journal import JOURNAL_FILE
 from modtests_ci.records.plan import PLAN_FILE
 from modtests_ci.records.summary import SUMMARY_FILE, Error
+from modtests_ci.report.files import places_aside
 
 _PRIVATE_FOLDER = ".modtests"
 """Holds history, and reruns with plans of their own."""
@@ -95,3 +97,14 @@ def _search(top: Path, errors: list[Error]) -> Iterator[Found]:
             is_xml = name.casefold().endswith(".xml") and not name.startswith("._")  # macOS's
             if name in _RECORDS or (is_xml and not (has_records and is_ours(path))):
                 yield Found(path, top)
+            elif is_xml and (displaced := _displaced_by(path)):
+                yield Found(displaced, top)
+
+
+def _displaced_by(ours: Path) -> Path | None:
+    """Another producer's file that lay here. Without it, a second merge would lose its failures."""
+    kept = list(itertools.takewhile(Path.exists, places_aside(ours)))
+    plan = ours.with_name(PLAN_FILE)
+    if not kept or (plan.exists() and plan.stat().st_mtime > kept[-1].stat().st_mtime):
+        return None
+    return kept[-1]

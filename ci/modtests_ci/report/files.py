@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,9 +54,12 @@ def set_aside_namesakes(out: Path, say: Callable[[str], None]) -> None:
 def set_aside(path: Path, mark: bytes, say: Callable[[str], None]) -> None:
     """Rename the file at `path`, unless there is none or it is ours."""
     if path.is_file() and not bears_mark(path, mark):
-        names = (path.with_name(f"{path.name}.{n}.orig") for n in itertools.count(1))
-        kept = path.rename(next(name for name in names if not name.exists()))
+        kept = path.rename(next(place for place in places_aside(path) if not place.exists()))
         say(f"{path} is another program's, and is kept as {kept}. Use --out to avoid this.")
+
+
+def places_aside(path: Path) -> Iterator[Path]:
+    return (path.with_name(f"{path.name}.{n}.orig") for n in itertools.count(1))
 
 
 def bears_mark(path: Path, mark: bytes) -> bool:

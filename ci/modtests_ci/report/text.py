@@ -1,5 +1,6 @@
 """Keeps what tests say as text, so that no terminal or CI service takes it for an instruction."""
 
+import contextlib
 import re
 
 _NOT_ASCII_TEXT = re.compile(r"[^\n\t -~]")
@@ -43,6 +44,13 @@ def inert_command(command: str, encoding: str = "utf-8") -> str:
         return f"'$'{octets}''"
 
     return _SERVICE_MESSAGE.sub(r"\1''", re.sub(r"[^ -~]", respell, command))
+
+
+def writable(text: str) -> str:
+    """A name that is not in the system's encoding holds surrogates, which UTF-8 cannot."""
+    with contextlib.suppress(UnicodeError):  # In an ASCII locale, they stand for good UTF-8.
+        return text.encode(errors="surrogateescape").decode()
+    return text.encode(errors="backslashreplace").decode()
 
 
 def clip(text: str, limit: int) -> str:

@@ -9,7 +9,8 @@ import msgspec
 
 from modtests_ci.errors import UsageError, suggest
 from modtests_ci.plan.events import Test
-from modtests_ci.records.plan import Axes, Plan, Revision, Shard
+from modtests_ci.records.plan import Axes, Plan, Revision, Selection, Shard
+from modtests_ci.report.wording import listed
 from modtests_ci.rerun.record import Record
 
 
@@ -91,6 +92,12 @@ def distinct(choices: Sequence[Choice]) -> list[Choice]:
 
 def plan_of(choices: Sequence[Choice], revision: Revision) -> Plan:
     """A plan with one shard for each choice. Its settings are those of the first one's."""
+    unlike = {_settings(each.record.plan): each.record.shard.id for each in reversed(choices)}
+    if len(unlike) > 1:
+        raise UsageError(
+            f"{listed(sorted(unlike.values()))} were planned with different seeds or arguments. "
+            "Replay one at a time, with --shard."
+        )
     moved = any(choice.backend != choice.record.shard.backend for choice in choices)
     shards = [
         Shard(
@@ -111,6 +118,10 @@ def plan_of(choices: Sequence[Choice], revision: Revision) -> Plan:
         revision=revision,
         errors=(),
     )
+
+
+def _settings(plan: Plan) -> tuple[int, Selection]:
+    return plan.seed, msgspec.structs.replace(plan.selection, left_out=())
 
 
 def origin(plan: Plan) -> str:

@@ -133,6 +133,14 @@ def test_nothing_to_replay_is_green_only_if_the_run_was(project, fault, status, 
     assert words in project.modtests("rerun", "--failed", exit=status)
 
 
+def test_runs_with_different_seeds_are_not_replayed_under_one(project):
+    project.write("pyproject.toml", "[tool.modtests.backends.npu]\ndevice = 'cpu'")
+    for seed, shard in enumerate(["cpu-1", "npu-1"]):
+        write_run(project.path / "all" / shard, make_plan({shard: ["a"]}, seed=seed), {"a": "F"})
+    output = project.modtests("rerun", "--from", "all", "--failed", exit=2)
+    assert "cpu-1 and npu-1 were planned with different seeds" in output
+
+
 def test_an_id_is_understood_in_an_ascii_locale(project):
     project.write("test_it.py", "def test_é(): assert 0")
     write_run(project.path / "reçu", make_plan({"cpu-1": ["test_it.py::test_é"]}))

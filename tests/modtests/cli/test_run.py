@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -110,11 +111,26 @@ def test_another_programs_file_in_the_place_of_a_report_is_kept(project):
     project.write("test-results/report.html", "<title>Coverage</title>")
     project.write("test-results/plan.json", '{"format_version": "1.2"}')
     project.modtests("run")
+    project.modtests("merge")
+    assert project.summary()["counts"]["total"] == 10
     assert {path.name: path.read_bytes() for path in out.glob("*.orig")} == {
         "junit.xml.1.orig": theirs,
         "plan.json.1.orig": b'{"format_version": "1.2"}',
         "report.html.1.orig": b"<title>Coverage</title>",
     }
+
+
+def test_merging_a_folder_again_loses_no_failure_and_doubles_no_test(project):
+    suite = "<testsuite><testcase name='{}'>{}</testcase></testsuite>"
+    project.write("test-results/junit.xml", suite.format("a", "<failure/>"))
+    project.write("test-results/other.xml", suite.format("b", ""))
+    for paths in ([], [], ["test-results/*.xml"]):
+        project.modtests("merge", *paths, exit=1)
+        assert project.summary()["counts"]["total"] == 2
+    project.write("test-results/junit.xml", suite.format("a", ""))
+    for _ in range(2):
+        project.modtests("merge")
+        assert project.outcomes() == {"a": "passed", "b": "passed"}
 
 
 def test_a_shard_is_merged_on_another_machine_under_any_path(project, tmp_path):
@@ -142,6 +158,12 @@ def test_a_reader_that_leaves_changes_neither_the_files_nor_the_status(project):
     project.modtests("run", "--workers", "1", stdout=writer)
     os.close(writer)
     assert project.summary()["counts"]["passed"] == 10
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_log_on_a_full_disk_is_a_usage_error(project):
+    with Path("/dev/full").open("w") as full:
+        project.modtests("flaky", stdout=full, exit=2)
 
 
 def test_a_report_that_was_not_written_is_not_announced(project):
@@ -192,6 +214,7 @@ def test_a_damaged_history_is_named_and_left_alone(project):
         ("run --module Linear", "No test has the module 'Linear'"),
         ("run --out test_it.py/results", "another --out"),
         ("run --devices 0", "--devices"),
+        ("plan --commit caf\udce9", "UTF-8"),
         ("shard cpu-1", "`modtests plan` writes it"),
         ("rerun", "--shard ID, --failed or --test ID"),
         ("rerun --failed --from nowhere", "nowhere"),

@@ -47,13 +47,15 @@ def read_junit(
         if document.classes:
             foreign[digest] = document.classes
         ours += document.results
-    runs = list(_own_runs(ours, planned))
+    runs = []
     if foreign:
         classes, shared = _join_files(list(foreign.values()))
         results = _results(classes, backend, variant)
+        if ours:
+            results, ours = _without_copies(results, ours)
         runs.append(Run(backend, variant, results, revision, "", dict.fromkeys(foreign, 0)))
         findings += _repeats(results, shared)
-    return findings + Findings(runs=tuple(runs))
+    return findings + Findings(runs=(*_own_runs(ours, planned), *runs))
 
 
 def _distinct(files: Sequence[Found]) -> tuple[dict[str, Found], Findings]:
@@ -89,12 +91,30 @@ def _own_runs(results: Sequence[Result], planned: Collection[tuple[str, str]]) -
         tests = lanes[result.backend, result.variant]
         other = tests.setdefault(result.id, result)
         if other is not result:
-            graver = max(other, result, key=lambda each: _GRAVITY.get(each.outcome, 0))
+            graver = _graver(other, result)
             attempts = other.attempts + result.attempts
             tests[result.id] = msgspec.structs.replace(graver, attempts=attempts)
     for lane, tests in lanes.items():
         if lane not in planned:
             yield Run(*lane, list(tests.values()), Revision(), "", {})
+
+
+def _without_copies(
+    foreign: Sequence[Result], ours: Sequence[Result]
+) -> tuple[list[Result], list[Result]]:
+    """A glob may match both another producer's file and our earlier merge of it."""
+    tests = {(each.backend, each.variant, each.id): each for each in foreign}
+    others = []
+    for result in ours:
+        if (key := (result.backend, result.variant, result.id)) in tests:
+            tests[key] = _graver(tests[key], result)
+        else:
+            others.append(result)
+    return list(tests.values()), others
+
+
+def _graver(first: Result, second: Result) -> Result:
+    return max(first, second, key=lambda each: _GRAVITY.get(each.outcome, 0))
 
 
 def _join_files(files: Sequence[dict[Class, Tests]]) -> tuple[dict[Class, Tests], int]:
