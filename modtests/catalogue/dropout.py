@@ -46,7 +46,8 @@ def _choose(observed: Tensor, kept: Tensor, dropped: float, p: float, dims: int)
     if p == 0:
         return kept
     drops = (observed - dropped).abs() < (observed - kept).abs()
-    drops = drops[(..., *[0] * dims)]
+    for _ in range(dims):
+        drops = drops[..., 0]
     assert_share(drops, p, "drops")
     for axis, size in enumerate(drops.shape):
         along = drops.movedim(axis, 0)
