@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from modtests.devices.dtypes import dtype_name
+from modtests.engine.diagnosis import WRONG_DTYPE
 from modtests.engine.factories import describe
 from modtests.engine.outcomes import Outcome, Status
 
@@ -106,8 +107,9 @@ def report_of(outcomes: Sequence[Outcome], strict: bool) -> Report:
 def _by_cause(outcomes: list[Outcome]) -> list[list[Outcome]]:
     """Outcomes of one case that share a cause, the most telling first."""
     ranked = sorted(outcomes, key=lambda o: o.status != "failed")
-    first = {(o.case, o.cell.check.name): o for o in reversed(ranked)}
-    in_dtype = {(o.case, o.cell.check.name, o.cell.dtype): o for o in reversed(ranked)}
+    sources = [o for o in reversed(ranked) if o.cause != WRONG_DTYPE]
+    first = {(o.case, o.cell.check.name): o for o in sources}
+    in_dtype = {(o.case, o.cell.check.name, o.cell.dtype): o for o in sources}
 
     def root(outcome: Outcome) -> Outcome:
         for name in outcome.cell.check.echoes:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from modtests.devices.dtypes import dtype_name
 from modtests.engine import diagnosis
+from modtests.engine.diagnosis import WRONG_DTYPE
 from modtests.engine.draws import like
 from modtests.engine.faults import Advisory, Fault
 from modtests.engine.runs import Values
@@ -53,8 +54,8 @@ def _wrong_dtype(trial: Trial, name: str, actual: torch.dtype, expected: torch.d
     message = f"{name} is {dtype_name(actual)}, expected {dtype_name(expected)}."
     cast = "Cast the result back with .to(x.dtype)"
     if trial.case.reference:
-        return Fault(f"{message}\n{cast}.", cause="dtype")
-    if operation := diagnosis.source_of_promotion(trial):
+        return Fault(f"{message}\n{cast}.", cause=WRONG_DTYPE)
+    if operation := diagnosis.source_of_promotion(trial, name):
         cure = "Create that tensor with dtype=x.dtype, or cast the result back."
-        return Fault(f"{message}{diagnosis.by(operation)}\n{cure}", cause="dtype")
-    return Advisory(f"{message}\n{cast}, unless callers expect this.", cause="dtype")
+        return Fault(f"{message}{diagnosis.by(operation)}\n{cure}", cause=WRONG_DTYPE)
+    return Advisory(f"{message}\n{cast}, unless callers expect this.", cause=WRONG_DTYPE)

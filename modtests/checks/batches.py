@@ -12,6 +12,7 @@ from modtests.engine import modules, runs, trees
 from modtests.engine.compare import Comparison, Mismatch
 from modtests.engine.diagnosis import by
 from modtests.engine.faults import Advisory, Unchecked, describe_error
+from modtests.engine.oracle import is_random
 from modtests.engine.randomness import generator_states
 from modtests.engine.tracing import Operation, is_finite, trace
 from modtests.engine.trial import Trial
@@ -117,13 +118,24 @@ def _repeating(trial: Trial, kept: int) -> Trial:
 
 
 def _shifts_noise(trial: Trial, alone: Trial) -> bool:
-    """Whether the amount of noise drawn depends on the values, as RReLU's does."""
+    """Whether the values decide how much noise is drawn, as in RReLU, or where it lands."""
 
     def generators_after(each: Trial) -> list[object]:
         runs.outputs_of(each, each.build())
         return generator_states(each.device)
 
-    return generators_after(trial) != generators_after(alone)
+    if generators_after(trial) != generators_after(alone):
+        return True
+    # A router hands tokens to its experts, and so to their dropout, in an order of its own.
+    routes = trace(trial).first(lambda op: op.name in _ROUTING and _gives_indices(op))
+    return routes is not None and is_random(trial)
+
+
+_ROUTING = ("sort", "argsort", "nonzero", "argwhere", "where", "topk", "argmax", "max")
+
+
+def _gives_indices(operation: Operation) -> bool:
+    return any(result.dtype == torch.int64 for result in operation.results)
 
 
 def _leak(trial: Trial, name: str, actual: Tensor, expected: Tensor, kept: int) -> str:
@@ -155,4 +167,5 @@ def _first_leak(trial: Trial, alone: Trial, kept: int) -> Operation | None:
         return bool(_leak(trial, "", new, old, kept))
 
     pairs = zip(trace(trial).operations, trace(alone).operations, strict=False)
-    return next((old for old, new in pairs if any(map(leaks, old.values, new.values))), None)
+    filled = (pair for pair in pairs if "empty" not in pair[0].name)
+    return next((old for old, new in filled if any(map(leaks, old.values, new.values))), None)

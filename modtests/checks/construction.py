@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import nn
@@ -52,7 +53,7 @@ def registered(trial: Trial) -> None:
 )
 def factory_kwargs(trial: Trial) -> None:
     """`device=` and `dtype=` reach every parameter and buffer, lazy ones too."""
-    asked = {"device": trial.device, "dtype": trial.dtype}
+    asked: dict[str, Any] = {"device": trial.device, "dtype": trial.dtype}
     taken = {name: value for name, value in asked.items() if accepts(trial.case.factory, name)}
     cure = "Pass device= and dtype= on to every tensor and submodule that __init__ creates."
     variants = [taken]
@@ -60,7 +61,6 @@ def factory_kwargs(trial: Trial) -> None:
         variants.append(taken | {"device": META})  # On the CPU an ignored device= would not show.
     for given in variants:
         device, dtype = given.get("device"), given.get("dtype")
-        assert isinstance(device, torch.device | None) and isinstance(dtype, torch.dtype | None)
         module = trial.construct(on=device or torch.device("cpu"), **given)
         when = f"Built with {', '.join(f'{name}={value}' for name, value in given.items())}"
         require_placed(modules.tensors_of(module), device, dtype, when, cure)
@@ -72,7 +72,7 @@ def factory_kwargs(trial: Trial) -> None:
 @check(mode="one", dealt=True, cpu_suffices=True)
 def device_ctx_init(trial: Trial) -> None:
     """Built under `torch.device("meta")`, everything is on meta and otherwise alike."""
-    given = {"dtype": trial.dtype} if accepts(trial.case.factory, "dtype") else {}
+    given: dict[str, Any] = {"dtype": trial.dtype} if accepts(trial.case.factory, "dtype") else {}
     expected = _outline(trial.construct(**given))
     module = _on_meta(trial, **given)
     when = "Built on the meta device"

@@ -136,8 +136,8 @@ def _copy(module: nn.Module, duplicate: Callable[[object], object], how: str) ->
         culprit = _uncopyable(module, duplicate)
         raise Fault(
             f"{how} fails{culprit and f' on {culprit}'}: {describe_error(error)}\n"
-            "Replace a lambda or local function with a module or functools.partial, and detach a "
-            "tensor that you keep.",
+            "Replace a lambda or local function with a module or functools.partial, detach a "
+            "tensor that you keep, and make any other such object in forward().",
             cause="copy",
         ) from error
     assert isinstance(twin, nn.Module)

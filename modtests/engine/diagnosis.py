@@ -18,6 +18,9 @@ from modtests.engine.trial import Trial
 NOT_FINITE = "not finite"
 """The cause of every fault that is a NaN or an infinity."""
 
+WRONG_DTYPE = "dtype"
+"""An output in another dtype, which explains no fault of another check."""
+
 NOT_SWAPPED = "not swapped"
 """A plain attribute may block swapping, but registering it would be no cure."""
 
@@ -59,11 +62,13 @@ def source_of_infinity(trial: Trial) -> Operation | None:
 
 
 def source_of_infinite_gradient(trial: Trial) -> Operation | None:
-    """The first operation whose backward computes a NaN or an infinity."""
+    """The first operation that computes a NaN, or else whose backward leaves the finite."""
     module = trial.build()
     inputs, leaves = runs.tracked_inputs(trial)
     with Trace() as record:
         outputs = trees.flatten(trial.call(module, inputs), "output")
+    if hidden := record.first(_makes_nan):  # A later step may have kept it out of the output.
+        return hidden
     guilty: list[Operation] = []
     seen: set[Any] = set()
     for operation in record.operations:
@@ -78,15 +83,36 @@ def source_of_infinite_gradient(trial: Trial) -> Operation | None:
     return guilty[0] if guilty else None
 
 
-def source_of_promotion(trial: Trial) -> Operation | None:
-    """The first operation at which a tensor in the trial's dtype meets a wider one, unasked."""
+def _makes_nan(operation: Operation) -> bool:
+    has_nan = any(value.isnan().any() for value in operation.values)
+    tracked = any(result.requires_grad for result in operation.results)
+    return has_nan and tracked and all(map(is_finite, operation.operands))
 
-    def promotes(operation: Operation) -> bool:
-        dtypes = {tensor.dtype for tensor in operation.operands if is_inexact(tensor)}
-        widened = any(is_inexact(t) and t.dtype != trial.dtype for t in operation.results)
-        return widened and trial.dtype in dtypes and len(dtypes) > 1
 
-    return trace(trial).first(promotes)
+def source_of_promotion(trial: Trial, name: str) -> Operation | None:
+    """The operation at which an output left the trial's dtype unasked, by meeting a wider tensor.
+
+    None if that tensor comes from a cast such as `x.float()`, as a float32 residual stream does.
+    """
+    module, inputs = trial.build(), trial.inputs()
+    with Trace() as record:
+        output = trees.flatten(trial.call(module, inputs), "output").get(name)
+    cast: set[int] = set()
+    promoted: dict[int, Operation] = {}
+
+    def others(tensors: list[Tensor]) -> list[int]:
+        return [id(t) for t in tensors if is_inexact(t) and t.dtype != trial.dtype]
+
+    for operation in record.operations:
+        wide, results = others(operation.operands), others(operation.results)
+        meets = any(tensor.dtype == trial.dtype for tensor in operation.operands)
+        if earlier := next((promoted[each] for each in wide if each in promoted), None):
+            promoted |= dict.fromkeys(results, earlier)
+        elif cast.intersection(wide) or (meets and not wide):
+            cast.update(results)
+        elif meets:
+            promoted |= dict.fromkeys(results, operation)
+    return promoted.get(id(output))
 
 
 def first_difference(first: Trace, second: Trace, dtype: torch.dtype) -> Operation | None:

@@ -79,9 +79,8 @@ def _run_trial(cell: Cell, trial: Trial, gap: MissingKernel | None) -> Outcome:
         message = f"{str(fault).rpartition(chr(10))[0]}\n{_NO_KERNEL_CURE}"
         return Outcome(cell, case, "advisory", message, "no kernel")
     if case.reference is None and _needs_real_device(trial, fault):
-        lack = describe_error(fault.__cause__ or fault)
-        reason = f"on a device it calls a kernel that the CPU, and so sim, lacks: {lack}"
-        return Outcome(cell, case, "skipped", f"Not checked: {reason}")
+        lack = "Not checked: on a device it calls a kernel that the CPU, and so sim, lacks"
+        return Outcome(cell, case, "skipped", f"{lack}: {describe_error(fault.__cause__ or fault)}")
     if isinstance(fault, Advisory):
         return Outcome(cell, case, "advisory", str(fault), fault.cause)
     fault = blame_strays(trial, cell.check.run, fault) or fault

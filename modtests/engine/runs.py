@@ -101,7 +101,7 @@ def gradients_of(
     """As `torch.autograd.grad`, with None for each leaf that no gradient reaches."""
     if not ends or not leaves:
         return dict.fromkeys(leaves)
-    root = _Root.apply(seeds, *ends)
+    root = _Root.apply(seeds, *ends)  # type: ignore[no-untyped-call]
     if create_graph:
         found = torch.autograd.grad(root, [*leaves.values()], create_graph=True, allow_unused=True)
         return dict(zip(leaves, found, strict=True))
@@ -120,7 +120,7 @@ class _Root(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, seeds: list[Tensor], *ends: Tensor) -> Tensor:
         context.seeds = seeds
-        return torch.zeros(())
+        return torch.zeros((), device=ends[0].device)
 
     @staticmethod
     def backward(context: Any, *_: Tensor) -> tuple[Tensor | None, ...]:

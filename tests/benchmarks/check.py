@@ -40,12 +40,10 @@ def run(bench):
     peer = (seconds("gradcheck"), "gradcheck and gradgradcheck alone")
     for what, task, limit in (
         ("Default checks of a transformer block, after imports", "default", 1),
-        ("The same, with the imports that torch puts off until first use", "cold", None),
         ("With compile, and the compiler's import", "compile", 5),
     ):
         ours = seconds(task)
-        target = (f"under {limit} s", ours < limit) if limit else ()
-        yield Figure(what, "s", ours, *peer, *target)
+        yield Figure(what, "s", ours, *peer, f"under {limit} s", ours < limit)
 
 
 def gradcheck():
@@ -63,8 +61,8 @@ def gradcheck():
 
 def main(task):
     check, case = modtests.check, modtests.Case(Block, args=SHAPE[-1:], inputs=[SHAPE])
-    if task in ("default", "gradcheck"):
-        # The first backward pass would import this, and sympy with it.
+    if task == "gradcheck":
+        # Its first backward pass would import this, and sympy with it.
         importlib.import_module("torch.fx.experimental.symbolic_shapes")
     start = time.perf_counter()
     passed = gradcheck() if task == "gradcheck" else check(case, slow=task == "compile")

@@ -9,13 +9,23 @@ TOKENS, IMAGE = (2, 5, 8), (2, 4, 6, 6)
 
 
 def transformers():
-    from transformers import BertConfig, GPT2Config, LlamaConfig, MixtralConfig, T5Config
+    from transformers import (
+        BertConfig,
+        GPT2Config,
+        LlamaConfig,
+        MambaConfig,
+        MambaModel,
+        MixtralConfig,
+        SwitchTransformersConfig,
+        T5Config,
+    )
     from transformers.activations import NewGELUActivation
     from transformers.models.bert import modeling_bert as bert
     from transformers.models.convnext import modeling_convnext as convnext
     from transformers.models.gpt2 import modeling_gpt2 as gpt2
     from transformers.models.llama import modeling_llama as llama
     from transformers.models.mixtral import modeling_mixtral as mixtral
+    from transformers.models.switch_transformers import modeling_switch_transformers as switch
     from transformers.models.t5 import modeling_t5 as t5
 
     sizes = {
@@ -32,6 +42,8 @@ def transformers():
     for_mixtral = MixtralConfig(**sizes, num_key_value_heads=2, num_local_experts=3)
     for_gpt2 = GPT2Config(n_embd=8, n_head=2, n_positions=16, attn_implementation="eager")
     for_t5 = T5Config(d_model=8, d_kv=4, d_ff=16, num_heads=2, attn_implementation="eager")
+    for_mamba = MambaConfig(vocab_size=20, hidden_size=8, state_size=4, num_hidden_layers=1)
+    for_switch = SwitchTransformersConfig(d_model=8, d_ff=8, num_experts=3)
     words = ids((2, 5), 20)
 
     def experts():
@@ -47,6 +59,8 @@ def transformers():
         Case(llama.LlamaRotaryEmbedding, (for_llama,), inputs=[TOKENS, ids((2, 5), 16)]),
         Case(llama.LlamaForCausalLM, (for_llama,), inputs=[words], kw_inputs={"labels": words}),
         Case(experts, inputs=[TOKENS], name="MixtralSparseMoeBlock"),
+        Case(MambaModel, (for_mamba,), inputs=[words]),
+        Case(switch.SwitchTransformersSparseMLP, (for_switch,), inputs=[TOKENS]),
         Case(t5.T5Block, (for_t5, True), inputs=[TOKENS]),
         Case(convnext.ConvNextLayerNorm, (4,), {"data_format": "channels_first"}, inputs=[IMAGE]),
         Case(NewGELUActivation, inputs=[TOKENS]),
@@ -94,6 +108,7 @@ def kornia():
         Case(losses.SSIMLoss, (3,), inputs=[photo, photo]),
         Case(losses.FocalLoss, (0.5,), inputs=[IMAGE, ids((2, 6, 6), 4)]),
         Case(augmentation.RandomHorizontalFlip, inputs=[photo], random_in_eval=True),
+        Case(augmentation.ColorJiggle, (0.1, 0.1, 0.1, 0.1), inputs=[photo], random_in_eval=True),
     ]
 
 
@@ -107,6 +122,7 @@ def x_transformers():
         Case(x.LayerNorm, (8,), inputs=[TOKENS]),
         Case(x.FeedForward, (8,), {"glu": True}, inputs=[TOKENS]),
         Case(x.Attention, (8,), heads, inputs=[TOKENS], kw_inputs={"mask": mask((2, 5))}),
+        Case(x.Attention, (8,), heads | {"flash": True}, inputs=[TOKENS], name="Attention, flash"),
         Case(x.ScaledSinusoidalEmbedding, (8,), inputs=[TOKENS]),
         Case(x.AlibiPositionalBias, (2,), inputs=[5, 5]),
         Case(x.DynamicPositionBias, (8,), {"heads": 2, "depth": 2}, inputs=[5, 5]),

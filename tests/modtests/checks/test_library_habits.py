@@ -63,6 +63,47 @@ def test_an_advisory_in_one_dtype_hides_none_in_another():
     assert [finding.check for finding in report.advisories] == ["forward", "half_overflow"]
 
 
+def test_a_widened_output_hides_no_overflow():
+    case = applying(lambda x, _: (x * x.square().mean().rsqrt()).float())
+    report = check(case, checks=["forward", "half_overflow"], backends="cpu")
+    assert [finding.check for finding in report.advisories] == ["forward", "half_overflow"]
+
+
+def test_a_nan_that_only_the_gradient_shows_is_traced_to_its_first_step():
+    def hidden(m, x, h):
+        unit = F.normalize(x, dim=-1)
+        return (unit * unit * h).nan_to_num()
+
+    assert "in normalize()" in str(found(calling(hidden), "finite_gradients", dtypes="float16"))
+
+
+def test_a_wide_output_is_a_failure_only_if_no_cast_asked_for_it():
+    def residual(m, x, h):
+        cast_back = (h * torch.ones(4)).to(h.dtype)
+        return x.float() + cast_back
+
+    def slip(m, x, h):
+        cast_back = (h * torch.ones(4)).to(h.dtype)
+        return (cast_back - torch.ones(4)).tanh() + x.float()
+
+    assert list(map(len, found(calling(residual), "forward", dtypes="float16"))) == [0, 1]
+    [failure], _ = found(calling(slip), "forward", dtypes="float16")
+    assert "starts in sub()" in failure
+
+
+def test_dropout_after_a_router_is_no_leak_but_a_leak_beside_dropout_is():
+    def routed(m, x, h):
+        order = h[:, 0].argsort(stable=True)
+        return F.dropout(h[order], 0.5, m.training)[order.argsort()]
+
+    def leaky(m, x, h):
+        return F.dropout(h - h.mean(0), 0.5) if m.training else h
+
+    rows = {"inputs": [(8, 4)]}
+    assert found(calling(routed, **rows), "batch_independence") == [[], []]
+    assert list(map(len, found(calling(leaky, **rows), "batch_independence"))) == [0, 1]
+
+
 def test_a_threshold_is_rounded_with_the_tensor():
     def wrapped(x, _):
         return x.masked_fill(x >= 2 * math.pi, 0)

@@ -35,7 +35,7 @@ BLOCK = "--args 4 2 --input 2x3x4"
 
 
 @pytest.fixture
-def check(project, monkeypatch, capsys):
+def check(project, monkeypatch, capfd):
     project.write("my_layers.py", LAYERS)
     monkeypatch.chdir(project.path)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -45,7 +45,7 @@ def check(project, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["modtests", "check", *line.split()])
         with pytest.raises(SystemExit) as stop:
             main()
-        output = "".join(capsys.readouterr())
+        output = "".join(capfd.readouterr())
         assert stop.value.code == exit and "Traceback" not in output, output
         return output
 
