@@ -72,7 +72,7 @@ class CellItem(pytest.Item):
             pytest.skip(outcomes[0].message)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
-        is_ours = excinfo.type is AssertionError
+        is_ours = excinfo.type in (AssertionError, pytest.xfail.Exception)
         return super().repr_failure(excinfo, "value" if is_ours else style)
 
     def reportinfo(self) -> tuple[Path, int, str]:

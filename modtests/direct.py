@@ -1,5 +1,6 @@
 """`modtests.check`: the cells of some cases, run here and now, without pytest."""
 
+import itertools
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,8 +18,8 @@ from modtests.engine.randomness import isolated
 from modtests.report import Report, report_of
 from modtests_ci.backends import BUILT_IN, Backend
 from modtests_ci.config import load_config
-from modtests_ci.errors import UsageError, suggest
-from modtests_ci.patterns import matches_name
+from modtests_ci.errors import UsageError
+from modtests_ci.plugin.filters import select
 
 
 def check(
@@ -44,9 +45,9 @@ def check(
     slow = (strict or bool(checks)) if slow is None else slow
     with isolated():
         cells = [cell for family in families_of(cases) for cell in cells_of(family, chosen, slow)]
-    for axis, patterns in wanted.items():
-        cells = _keep(cells, axis, patterns) if patterns else cells
-    cells = _without_repeats(cells)
+    filters = {axis: patterns for axis, patterns in wanted.items() if patterns}
+    kept = select([cell.axes for cell in cells], filters) if cells else []
+    cells = _without_repeats(list(itertools.compress(cells, kept)))
     if not cells:
         raise UsageError("No check applies, so nothing would be checked. Widen only= or backends=.")
     outcomes: list[Outcome] = []
@@ -78,14 +79,3 @@ def _without_repeats(cells: list[Cell]) -> list[Cell]:
         )
 
     return [cell for cell in cells if cell.backend.device != "sim" or adds(cell)]
-
-
-def _keep(cells: list[Cell], axis: str, patterns: Sequence[str]) -> list[Cell]:
-    known = {cell.axes[axis] for cell in cells}
-    kept: set[str] = set()
-    for pattern in patterns:
-        found = {name for name in known if matches_name(pattern, name)}
-        if not found:
-            raise UsageError(f"No cell here has the {axis} {pattern!r}. {suggest(pattern, known)}")
-        kept |= found
-    return [cell for cell in cells if cell.axes[axis] in kept]

@@ -118,8 +118,7 @@ def _writes(trial: Trial) -> int:
 def _writer(trial: Trial) -> Operation | None:
     module, inputs = trial.build(), trial.inputs()
     given = list(inputs.tensors().values())
-    record = Trace()
-    with record:
+    with Trace() as record:
         trial.call(module, inputs)
     return record.first(
         lambda op: any(t is x or t._base is x for t in op.written for x in given),

@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -41,6 +41,10 @@ class Trace(TorchFunctionMode):
 
     def __init__(self) -> None:
         self.operations: list[Operation] = []
+
+    def __enter__(self) -> Self:
+        super().__enter__()  # type: ignore[no-untyped-call]
+        return self
 
     def first(self, test: Callable[[Operation], object]) -> Operation | None:
         return next((operation for operation in self.operations if test(operation)), None)

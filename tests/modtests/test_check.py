@@ -80,7 +80,7 @@ def test_a_small_wrong_gradient_is_not_taken_for_cancellation():
 )
 def test_a_trait_removes_the_check_that_does_not_apply(case, name, trait):
     assert messages(case, name)
-    with pytest.raises(UsageError, match=f"No cell here has the check '{name}'"):
+    with pytest.raises(UsageError, match=f"No test has the check '{name}'"):
         check(replace(case, **trait), checks=name)
 
 

@@ -131,6 +131,17 @@ def large_inputs_overflow_float16():
         assert (wrong & (exact.abs() < 60_000)).any(), layer
 
 
+def three_layers_break_the_graph():
+    config = SwitchTransformersConfig(d_model=8, d_ff=8)
+    for layer, shape in (
+        (switch.SwitchTransformersSparseMLP(config), (2, 5, 8)),
+        (ColorJiggle(0.1, 0.1, 0.1, 0.1), (2, 3, 8, 8)),
+        (x_transformers.Attention(8, flash=True), (2, 5, 8)),
+    ):
+        with pytest.raises(Exception, match=r"data-dependent|returned non-Tensor"):
+            torch.compile(layer, backend="aot_eager", fullgraph=True)(torch.rand(shape))
+
+
 def mish_ignores_inplace():
     x = torch.randn(8)
     assert activations.Mish(inplace=True)(x).data_ptr() != x.data_ptr()
