@@ -1,5 +1,8 @@
 """The module means the same under autocast and torch.compile."""
 
+import contextlib
+import gc
+from collections.abc import Iterator
 from dataclasses import replace
 from types import FunctionType
 from typing import Any
@@ -68,6 +71,17 @@ def compiled(trial: Trial) -> None:
         ) from graph_break
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading the compiler makes so many lasting objects that collecting takes a quarter of it."""
+    with contextlib.ExitStack() as undo:
+        if gc.isenabled():
+            undo.callback(gc.enable)
+            gc.disable()
+        yield
+
+
+@_collector_paused()
 def _run_compiled(trial: Trial, whole: bool) -> runs.Run:
     """With aot_eager: all of torch.compile but code generation, which takes half a minute."""
     module = trial.build()

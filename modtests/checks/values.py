@@ -1,18 +1,20 @@
 """The module computes what it should."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from modtests.checks._declare import check, is_accelerator
+from modtests.checks._declare import check, is_accelerator, is_real
 from modtests.checks._digits import require_digits_kept
 from modtests.checks._placement import require_outputs_placed
 from modtests.engine import diagnosis, modules, oracle, runs, trees
 from modtests.engine.compare import Comparison, Mismatch, all_identical
 from modtests.engine.draws import is_inexact
 from modtests.engine.faults import Fault, describe_error
+from modtests.engine.long_sums import SumsInFloat32
 from modtests.engine.oracle import Reference, WideRun
 from modtests.engine.randomness import CPU
 from modtests.engine.runs import Run
@@ -48,7 +50,11 @@ def cpu_gpu_parity(trial: Trial) -> None:
             raise
         expected = runs.run(trial.widened())
     cure = "Look for a branch on the device, or else for a fault in the device's kernel."
-    oracle.require_same(Comparison(trial, "Against the CPU", cure), actual, expected)
+    _require_apart_from_torchs_sums(
+        replace(trial, device=CPU),
+        expected,
+        lambda run: oracle.require_same(Comparison(trial, "Against the CPU", cure), actual, run),
+    )
 
 
 @check(applies=lambda case: case.modes_differ is not None, mode="one")
@@ -135,7 +141,11 @@ def _against_float64(trial: Trial) -> None:
         comparison = Comparison(trial, "Against its own float64 run", cure)
         expected = wide.exact.values
         try:
-            oracle.require_close(comparison, actual.values, expected, wide)
+            _require_apart_from_torchs_sums(
+                trial,
+                actual,
+                lambda run: oracle.require_close(comparison, run.values, expected, wide),
+            )
         except Mismatch:
             # Another dtype or device draws other noise. Nesting and shapes have been compared.
             if not oracle.is_random(trial):
@@ -144,6 +154,25 @@ def _against_float64(trial: Trial) -> None:
         require_digits_kept(trial, actual.outputs, wide.exact.outputs)
     else:
         require_outputs_placed(trial, actual.outputs)
+
+
+def _require_apart_from_torchs_sums(
+    trial: Trial, actual: Run, require: Callable[[Run], None]
+) -> None:
+    try:
+        require(actual)
+    except Mismatch:
+        has_cpu_kernels = trial.device == CPU or not is_real(trial.backend)
+        if trial.case.reference or trial.dtype.itemsize > 2 or not has_cpu_kernels:
+            raise
+        try:
+            with SumsInFloat32():
+                again = runs.run(trial)
+        except RuntimeError:  # The CPU may lack a kernel of the device's.
+            again = actual
+        if all_identical(again.values, actual.values):
+            raise
+        require(again)
 
 
 def _require_finite(trial: Trial, actual: Run) -> None:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from modtests import Case, check
-from tests.modtests.checks.planted import ROWS, applying, calling, linear
+from tests.modtests.checks.planted import ROWS, Calls, applying, calling, linear
 
 
 def found(case, name, **options):
@@ -102,6 +102,24 @@ def test_dropout_after_a_router_is_no_leak_but_a_leak_beside_dropout_is():
     rows = {"inputs": [(8, 4)]}
     assert found(calling(routed, **rows), "batch_independence") == [[], []]
     assert list(map(len, found(calling(leaky, **rows), "batch_independence"))) == [0, 1]
+
+
+def test_the_half_precision_sums_of_layer_norm_are_not_held_against_a_module():
+    class Skewed(nn.LayerNorm):
+        def forward(self, x):
+            return super().forward(x) * (1.2 if x.itemsize == 2 else 1)
+
+    rows = [(4096, 4)]
+    assert found(Case(nn.LayerNorm, (4,), inputs=rows), "forward", dtypes="bfloat16") == [[], []]
+    [failure], _ = found(Case(Skewed, (4,), inputs=rows), "forward", dtypes="bfloat16")
+    assert "output differs" in failure
+
+
+@pytest.mark.parametrize("look_up", [F.embedding, lambda ids, table: table[ids, :]])
+def test_nor_are_those_of_a_row_that_is_looked_up_often(look_up):
+    ids = torch.zeros(4096, dtype=torch.long)
+    case = Case(Calls, (lambda m, x, h: look_up(ids.to(x.device), m.weight),), inputs=ROWS)
+    assert found(case, "forward", dtypes="bfloat16", backends=["cpu", "sim"]) == [[], []]
 
 
 def test_a_threshold_is_rounded_with_the_tensor():
