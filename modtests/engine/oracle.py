@@ -83,6 +83,7 @@ class WideRun:
 
     def noise(self, rounding: Rounding) -> Values:
         wide, exact = self._widest
+        rounding.rounds_float32 = wide.dtype == torch.float32
         module = wide.build()
         with torch.no_grad():
             for parameter in modules.trainable(module).values():

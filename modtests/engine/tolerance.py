@@ -55,6 +55,8 @@ class Rounding(TorchDispatchMode):
         # float64 cannot be rounded finer than it is: use float32's steps, and scale the effect.
         grid = torch.float32 if real == torch.float64 else real
         self.scale = rate(real, 0) / rate(grid, 0)
+        self.rounds_float32 = False
+        """For a formula that does not run in float64."""
         self.samples = 48 if real.itemsize == 2 else 12
         self._step = round(torch.finfo(grid).eps / torch.finfo(torch.float64).eps)
         self._generator = torch.Generator().manual_seed(seed)
@@ -85,6 +87,8 @@ class Rounding(TorchDispatchMode):
             value = value.resolve_conj()
             parts = (self._round(part, low, high) for part in (value.real, value.imag))
             return torch.complex(*parts)
+        if value.dtype == torch.float32 and self.rounds_float32:
+            return self._round(value.double(), low, high).float()
         if value.dtype != torch.float64:
             return value
         bits = value.resolve_neg().view(torch.int64)

@@ -184,6 +184,19 @@ def test_a_kernel_that_lacks_float64_is_an_advisory():
     assert not failures and "torch lacks this kernel" in advisory
 
 
+def test_cancellation_is_allowed_for_where_float32_is_the_widest_dtype():
+    def cancelling(offset):
+        def function(m, x, h):
+            if x.dtype == torch.float64:
+                raise TypeError("no float64 here")
+            return (h + 8) - 8 + offset * (x.itemsize == 2)
+
+        return calling(function)
+
+    assert found(cancelling(0), "forward", dtypes="float16") == [[], []]
+    assert "output differs" in found(cancelling(0.1), "forward", dtypes="float16")[0][0]
+
+
 def test_a_fault_inside_a_helper_library_is_shown_at_the_modules_line(tmp_path, monkeypatch):
     (tmp_path / "shape_helpers").mkdir()
     (tmp_path / "shape_helpers" / "__init__.py").write_text("def flat(x): return x.view(-1)\n")
