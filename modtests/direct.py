@@ -1,8 +1,10 @@
 """`modtests.check`: the cells of some cases, run here and now, without pytest."""
 
+import contextlib
+import gc
 import itertools
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -52,10 +54,21 @@ def check(
         raise UsageError("No check applies, so nothing would be checked. Widen only= or backends=.")
     outcomes: list[Outcome] = []
     for backend in chosen:
-        with use(backend):  # Once for all its cells, since setting a device up has a cost.
+        # Once for all its cells, since setting a device up has a cost.
+        with use(backend), _older_objects_frozen():
             for cell in (cell for cell in cells if cell.backend == backend):
                 outcomes += run_cell(cell, zlib.crc32(f"{seed}:{cell.id}".encode()))
     return report_of(outcomes, strict)
+
+
+@contextlib.contextmanager
+def _older_objects_frozen() -> Iterator[None]:
+    """Spares the garbage collector a walk through all of torch, a tenth of a small check's time."""
+    with contextlib.ExitStack() as undo:
+        if not gc.get_freeze_count():
+            gc.freeze()
+            undo.callback(gc.unfreeze)
+        yield
 
 
 def _backend(name: str) -> Backend:

@@ -167,7 +167,7 @@ def global_state():
         random.getstate(),
         repr(numpy.random.get_state()),
         list(warnings.filters),
-        gc.isenabled(),
+        (gc.isenabled(), bool(gc.get_freeze_count())),
         (torch.get_default_dtype(), torch.get_default_device(), torch.get_num_threads()),
         (torch.is_grad_enabled(), torch.is_inference_mode_enabled()),
         (torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")),
