@@ -1,6 +1,8 @@
 """`nox -s bench -- [TOPIC...]`: prints each figure beside its peer, as a Markdown table."""
 
 import importlib
+import multiprocessing
+import sys
 import tempfile
 from pathlib import Path
 
@@ -25,6 +27,14 @@ def row(figure):
     return f"| {' | '.join(cells)} |"
 
 
+def show(topic, scale, pytorch_tests):
+    click.echo(f"\n## {topic}\n\n| What | modtests | Peer | Target | |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(scratch), scale, pytorch_tests)
+        for figure in importlib.import_module(f"tests.benchmarks.{topic}").run(bench):
+            click.echo(row(figure))
+
+
 @click.command()
 @click.argument("topics", nargs=-1, type=click.Choice(TOPICS))
 @click.option("--scale", default=1.0, help="Run at this fraction of each size.")
@@ -35,11 +45,13 @@ def row(figure):
 )
 def main(topics, scale, pytorch_tests):
     for topic in topics or TOPICS:
-        click.echo(f"\n## {topic}\n\n| What | modtests | Peer | Target | |\n|---|---|---|---|---|")
-        with tempfile.TemporaryDirectory() as scratch:
-            bench = Bench(Path(scratch), scale, pytorch_tests)
-            for figure in importlib.import_module(f"tests.benchmarks.{topic}").run(bench):
-                click.echo(row(figure))
+        # A process each: a child's peak memory starts from its parent's, which a topic may swell.
+        fork = multiprocessing.get_context("fork")
+        process = fork.Process(target=show, args=(topic, scale, pytorch_tests))
+        process.start()
+        process.join()
+        if process.exitcode:
+            sys.exit(1)
 
 
 main()

@@ -22,8 +22,7 @@ REPEATS = 3
 def run(bench):
     tests = bench.size(200_000)
     files = _write_junit(bench.scratch / "junit", tests)
-    ours = _best(lambda: _merge(bench.scratch, files))
-    peer = _best(lambda: measure([*JUNITPARSER, *files, "peer.xml"], bench.scratch))
+    ours, peer = _with_peer(bench.scratch, files)
     yield _beside_peer(f"Merge {tests:,} testcases in {SHARDS} files", ours, peer)
     yield Figure(
         "Peak memory of that merge",
@@ -37,18 +36,20 @@ def run(bench):
 
     # With one file the peer does least: it counts everything again after each file.
     single = _write_junit(bench.scratch / "single", tests, shards=1)
-    yield _beside_peer(
-        "The same in one file",
-        _best(lambda: _merge(bench.scratch, single)),
-        _best(lambda: measure([*JUNITPARSER, *single, "peer.xml"], bench.scratch)),
-    )
+    yield _beside_peer("The same in one file", *_with_peer(bench.scratch, single))
     yield _matrix(bench, tests)
 
-    large = _merge(bench.scratch, _write_junit(bench.scratch / "large", 10 * tests))
-    ratio = large.wall / ours.wall
+    many = _write_junit(bench.scratch / "large", 10 * tests)
+    small, large = _best(lambda: _merge(bench.scratch, files), lambda: _merge(bench.scratch, many))
+    ratio = large.wall / small.wall
     yield Figure(f"Merge {10 * tests:,} testcases", "s", large.wall)
     yield Figure("Its time, over that for a tenth", "×", ratio, target="linear", met=ratio < 12)
     yield from _long_history(bench)
+
+
+def _with_peer(scratch, files):
+    peer = [*JUNITPARSER, *files, "peer.xml"]
+    return _best(lambda: _merge(scratch, files), lambda: measure(peer, scratch))
 
 
 def _beside_peer(what, ours, peer):
@@ -74,7 +75,7 @@ def _matrix(bench, tests):
     plan = make_plan({f"cpu-{n + 1}": ids[n::SHARDS] for n in range(SHARDS)}, axes)
     failing = {test: "FFF" for test in ids if "check_3-bfloat16" in test}
     folder = write_run(bench.scratch / "matrix", plan, failing)
-    ours = _best(lambda: _merge(bench.scratch, [folder]))
+    (ours,) = _best(lambda: _merge(bench.scratch, [folder]))
     peer = measure([*JUNITPARSER, "out/junit.xml", "peer.xml"], bench.scratch)
     return _beside_peer(f"Merge {tests:,} cells from {SHARDS} shard folders", ours, peer)
 
@@ -104,8 +105,9 @@ def _long_history(bench):
     size = history.stat().st_size / 1e6
     what = f"History of {runs} runs of {tests:,} tests"
     yield Figure(what, "MB", size, target="under 100", met=size < 100)
-    short = _best(lambda: _merge(bench.scratch, files))
-    long = _best(lambda: _merge(bench.scratch, files, history))
+    short, long = _best(
+        lambda: _merge(bench.scratch, files), lambda: _merge(bench.scratch, files, history)
+    )
     yield Figure(
         "A merge with that history",
         "s",
@@ -126,8 +128,10 @@ def _merge(scratch, paths, history=None):
     return measure([*MODTESTS, "merge", *paths, *options], scratch, exits=(0, 1))
 
 
-def _best(trial):
-    return min((trial() for _ in range(REPEATS)), key=lambda cost: cost.wall)
+def _best(*trials):
+    """The best of each. They take turns, so that a machine's changing speed favours none."""
+    rounds = [[trial() for trial in trials] for _ in range(REPEATS)]
+    return [min(costs, key=lambda cost: cost.wall) for costs in zip(*rounds, strict=True)]
 
 
 def _write_junit(folder, tests, shards=SHARDS):
