@@ -10,7 +10,7 @@ _SHAPES = "torch.fx.experimental.symbolic_shapes"
 HEAVY = ("numpy", "torch", _SHAPES, _DYNAMO)
 """Known to start no device and no thread pool that a fork would break, merely by import."""
 
-# Not imported by collection, but by each worker's first cell: it brings in SymPy.
+# Not imported by collection, but by the first cell of many a module: it brings in SymPy.
 _FORETOLD_BY = {_SHAPES: "modtests.collect"}
 
 _READ_AT_IMPORT = ("TORCH", "PYTORCH", "ATEN_", "OMP_", "MKL_", "KMP_", "OPENBLAS_", "NPY_")
