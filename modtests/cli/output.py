@@ -34,7 +34,7 @@ def make_printing_safe() -> None:
     """Neither a reader that has left, as `head` does, nor a narrow encoding may end a run."""
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
-        if not isinstance(stream, io.TextIOWrapper):
+        if stream is None or stream is not getattr(sys, f"__{name}__"):  # A caller has taken it.
             continue
         if not stream.isatty():
             pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
