@@ -10,6 +10,7 @@ from pathlib import Path
 
 MODTESTS = (sys.executable, "-m", "modtests")
 PYTEST = (sys.executable, "-m", "pytest")
+REPEATS = 3
 
 
 @dataclass(frozen=True)
@@ -68,3 +69,9 @@ def measure(command, cwd, *, env=None, exits=(0,)):
         raise RuntimeError(f"{command} exited {process.returncode}:\n{output[-4000:]}")
     unit = 1 if sys.platform == "darwin" else 1024
     return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e6, output)
+
+
+def best(*trials, key=lambda cost: cost.wall):
+    """The best of each. They take turns, so that a machine's changing speed favours none."""
+    rounds = [[trial() for trial in trials] for _ in range(REPEATS)]
+    return [min(costs, key=key) for costs in zip(*rounds, strict=True)]

@@ -11,12 +11,11 @@ import msgspec
 from modtests_ci.history import store
 from modtests_ci.history.run import Run
 from modtests_ci.merge import merge
-from tests.benchmarks.measure import MODTESTS, Figure, measure
+from tests.benchmarks.measure import MODTESTS, Figure, best, measure
 from tests.modtests_ci.merge.helpers import attempt, main, make_plan, write_run
 
 JUNITPARSER = (sys.executable, "-m", "junitparser", "merge")
 SHARDS = 4
-REPEATS = 3
 
 
 def run(bench):
@@ -40,7 +39,7 @@ def run(bench):
     yield _matrix(bench, tests)
 
     many = _write_junit(bench.scratch / "large", 10 * tests)
-    small, large = _best(lambda: _merge(bench.scratch, files), lambda: _merge(bench.scratch, many))
+    small, large = best(lambda: _merge(bench.scratch, files), lambda: _merge(bench.scratch, many))
     ratio = large.wall / small.wall
     yield Figure(f"Merge {10 * tests:,} testcases", "s", large.wall)
     yield Figure("Its time, over that for a tenth", "×", ratio, target="linear", met=ratio < 12)
@@ -49,7 +48,7 @@ def run(bench):
 
 def _with_peer(scratch, files):
     peer = [*JUNITPARSER, *files, "peer.xml"]
-    return _best(lambda: _merge(scratch, files), lambda: measure(peer, scratch))
+    return best(lambda: _merge(scratch, files), lambda: measure(peer, scratch))
 
 
 def _beside_peer(what, ours, peer):
@@ -75,7 +74,7 @@ def _matrix(bench, tests):
     plan = make_plan({f"cpu-{n + 1}": ids[n::SHARDS] for n in range(SHARDS)}, axes)
     failing = {test: "FFF" for test in ids if "check_3-bfloat16" in test}
     folder = write_run(bench.scratch / "matrix", plan, failing)
-    (ours,) = _best(lambda: _merge(bench.scratch, [folder]))
+    (ours,) = best(lambda: _merge(bench.scratch, [folder]))
     peer = measure([*JUNITPARSER, "out/junit.xml", "peer.xml"], bench.scratch)
     return _beside_peer(f"Merge {tests:,} cells from {SHARDS} shard folders", ours, peer)
 
@@ -105,7 +104,7 @@ def _long_history(bench):
     size = history.stat().st_size / 1e6
     what = f"History of {runs} runs of {tests:,} tests"
     yield Figure(what, "MB", size, target="under 100", met=size < 100)
-    short, long = _best(
+    short, long = best(
         lambda: _merge(bench.scratch, files), lambda: _merge(bench.scratch, files, history)
     )
     yield Figure(
@@ -126,12 +125,6 @@ def _merge(scratch, paths, history=None):
         shutil.copy(history, scratch / "history.db")
     options = "--out", "out", "--history", "history.db", "--commit", "head"
     return measure([*MODTESTS, "merge", *paths, *options], scratch, exits=(0, 1))
-
-
-def _best(*trials):
-    """The best of each. They take turns, so that a machine's changing speed favours none."""
-    rounds = [[trial() for trial in trials] for _ in range(REPEATS)]
-    return [min(costs, key=lambda cost: cost.wall) for costs in zip(*rounds, strict=True)]
 
 
 def _write_junit(folder, tests, shards=SHARDS):

@@ -7,7 +7,7 @@ import tracemalloc
 from pathlib import Path
 
 from modtests_ci.report import write_reports
-from tests.benchmarks.measure import Figure
+from tests.benchmarks.measure import Figure, best
 from tests.modtests_ci.report.browser import NO_BROWSER, find_browser, launch, open_report
 from tests.modtests_ci.report.helpers import matrix_summary
 
@@ -30,7 +30,12 @@ def run(bench):
 def writing(bench):
     """The time at the larger size has the smaller one's, multiplied, for its peer."""
     small = matrix_summary(bench.size(200_000 // CELLS_PER_MODULE))
-    seconds = statistics.median(cpu_seconds_to_write(small, bench) for _ in range(3))
+    large = matrix_summary(10 * small.counts.total // CELLS_PER_MODULE)
+    seconds, ours = best(
+        lambda: cpu_seconds_to_write(small, bench),
+        lambda: cpu_seconds_to_write(large, bench),
+        key=float,
+    )
     what = f"Write the four outputs of {small.counts.total:,} cells"
     yield Figure(what, "CPU-s", seconds)
 
@@ -40,8 +45,7 @@ def writing(bench):
     tracemalloc.stop()
     yield Figure(f"{what}: peak allocation beyond the summary", "MB", peak / 1e6)
 
-    large = matrix_summary(10 * small.counts.total // CELLS_PER_MODULE)
-    ours, linear = cpu_seconds_to_write(large, bench), 10 * seconds
+    linear = 10 * seconds
     what = f"Write the four outputs of {large.counts.total:,} cells"
     peer = "10 times the time for a tenth"
     yield Figure(what, "CPU-s", ours, linear, peer, "linear, within 25%", ours <= 1.25 * linear)
