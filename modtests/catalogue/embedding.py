@@ -135,7 +135,8 @@ def _bag_cases(bag: Case) -> Iterator[Case]:
     yield replace(edge(ragged, ids[:0]), kw_inputs={"offsets": torch.tensor([0, 0])})
     # While all rows are equally frequent, taking the count of the wrong one does no harm.
     yield edge(bag, torch.tensor([[0, 3, 1], [1, 0, 3]]), scale_grad_by_freq=True)
-    yield known_fault(edge(bag, IDS, scale_grad_by_freq=True), WRONG_COUNTS)
+    uneven = edge(bag, IDS, scale_grad_by_freq=True)
+    yield uneven if torch.__version__ >= "2.14" else known_fault(uneven, WRONG_COUNTS)
 
     yield refusal(bag, ValueError, "offsets has to be None", IDS, OFFSETS)
     yield refusal(bag, ValueError, "offsets has to be a 1D", ids)

@@ -200,7 +200,7 @@ def _adaptive_cases(dims: int) -> Iterator[Case]:
         yield case
         yield variant(case, output_size=1)
         yield from _unbatched_and_empty(case, dims)
-        yield refusal(case, (RuntimeError, ValueError), "dimension", SIZES[:dims])
+        yield refusal(case, (RuntimeError, ValueError), r"dimension|\dD tensor", SIZES[:dims])
     large = edge(average, uniform((1, 2, *SIZES[:dims]), 3e4, 6e4))
     yield replace(large, xfail=[HALF_SUM] if dims == 3 else [])
 

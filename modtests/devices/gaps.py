@@ -52,7 +52,7 @@ MISSING_KERNELS = (
     MissingKernel("cuda", ("CTCLoss",), HALVES),
     MissingKernel("cuda", ("GRU", "GRUCell", "LSTM", "LSTMCell"), COMPLEX),
     MissingKernel("mps", _NO_MPS_KERNEL, (*FLOATS, *COMPLEX), _NOT_ON_MPS),
-    MissingKernel("*", ("arange",), (*BOOL, *COMPLEX)),
+    MissingKernel("*", ("arange",), BOOL if torch.__version__ >= "2.16" else (*BOOL, *COMPLEX)),
     MissingKernel("*", ("linspace",), BOOL),
     MissingKernel("*", ("pdist", "cdist"), (*BOOL, *INTEGERS, *COMPLEX), "only supports floating"),
     MissingKernel("cpu", ("pdist", "cdist"), HALVES),
