@@ -41,7 +41,7 @@ jobs:
           - {python: "3.11", torch: 2.11.0}
           - {python: "3.12", torch: 2.12.0}
           - {python: "3.13", torch: 2.13.0}
-          - {python: "3.14", torch: 2.13.0}
+          - {python: "3.14", torch: 2.16.0}
     runs-on: ubuntu-latest
     timeout-minutes: 40
     permissions:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from modtests.case import Case, Xfail
 from modtests.catalogue._chance import assert_share
-from modtests.catalogue._variants import edge, refusal
+from modtests.catalogue._variants import FLOATS, WITH_COMPLEX, edge, refusal
 from modtests.catalogue.activations import SELU_ALPHA, SELU_SCALE
 from modtests.engine.state import State
 from modtests.inputs import Maker, positive, uniform
@@ -74,6 +74,7 @@ def cases() -> Iterator[Case]:
             inputs=[_readable((4, 24, *plane))],
             reference=partial(formula, dims),
             modes_differ=True,
+            dtypes=WITH_COMPLEX if torch.__version__ >= "2.15" else FLOATS,
         )
         yield replace(case, xfail=[NEVER_IN_PLACE] if formula is alpha_dropout else [])
         training = replace(case, modes=("train",))

@@ -145,7 +145,8 @@ def _multilabel_margin() -> Iterator[Case]:
     loss = loss_case(nn.MultiLabelMarginLoss, multilabel_margin, derivatives=1)
     # Labels after the first -1 do not count.
     labels = torch.tensor([[3, 0, -1, 1], [2, -1, -1, -1], [-1, 0, 1, 2], [1, 2, 0, -1]])
-    yield from each_reduction(replace(given(loss, (4, 4), labels), xfail=[COUNTS_PADDING]))
+    faults = [] if torch.__version__ >= "2.14" else [COUNTS_PADDING]
+    yield from each_reduction(replace(given(loss, (4, 4), labels), xfail=faults))
     yield edge(loss, normal((4, 4), std=300), labels, reduction="none")
     yield from _empty_batch(loss, ids(EMPTY, 4))
     yield unbatched(loss, (4,), labels[0], reduction="none")

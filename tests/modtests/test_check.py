@@ -242,7 +242,9 @@ def test_a_cell_is_the_same_alone_and_among_others():
 def test_the_default_checks_import_neither_sympy_nor_the_compiler():
     script = (
         "import sys, torch, modtests\n"
+        "torch.nn.Linear(4, 2, device='meta')\n"  # In torch 2.16, this imports SymPy by itself.
+        "heavy = {'sympy', 'torch._dynamo'} - sys.modules.keys()\n"
         "assert modtests.check(modtests.Case(torch.nn.Linear, (4, 2), inputs=[(3, 4)]))\n"
-        "print(sorted({'sympy', 'torch._dynamo'} & sys.modules.keys()))"
+        "print(sorted(heavy & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

@@ -221,6 +221,7 @@ def test_a_layer_that_wants_the_sequence_first_is_named():
     assert "attention has batch_first=False" in advisory
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="torch 2.16 removed torch.jit.script")
 @pytest.mark.parametrize("inside", [False, True])
 def test_what_torchscript_does_not_offer_is_no_fault(inside):
     def scripted():
