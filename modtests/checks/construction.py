@@ -41,6 +41,8 @@ def registered(trial: Trial) -> None:
     for moved in (trial, *(replace(trial, dtype=d) for d in trial.case.dtypes if d.itemsize == 2)):
         try:
             _runs_in_place(moved)
+        except (Advisory, Unchecked):
+            continue  # No failure, so there is nothing to blame an attribute for.
         except Exception as error:
             if fault := blame_strays(moved, _runs_in_place, as_fault(error)):
                 raise fault from error

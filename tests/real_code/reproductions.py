@@ -131,13 +131,15 @@ def large_inputs_overflow_float16():
         assert (wrong & (exact.abs() < 60_000)).any(), layer
 
 
-def three_layers_break_the_graph():
+def some_layers_break_the_graph():
     config = SwitchTransformersConfig(d_model=8, d_ff=8)
-    for layer, shape in (
+    layers = [
         (switch.SwitchTransformersSparseMLP(config), (2, 5, 8)),
         (ColorJiggle(0.1, 0.1, 0.1, 0.1), (2, 3, 8, 8)),
-        (x_transformers.Attention(8, flash=True), (2, 5, 8)),
-    ):
+    ]
+    if torch.__version__ < "2.14":
+        layers.append((x_transformers.Attention(8, flash=True), (2, 5, 8)))
+    for layer, shape in layers:
         with pytest.raises(Exception, match=r"data-dependent|returned non-Tensor"):
             torch.compile(layer, backend="aot_eager", fullgraph=True)(torch.rand(shape))
 

@@ -232,3 +232,16 @@ def test_what_torchscript_does_not_offer_is_no_fault(inside):
     report = check(Case(scripted, inputs=ROWS), checks=names, dtypes="float32", backends="cpu")
     assert report.ok and not report.advisories, report
     assert all("TorchScript" in skip.message for skip in report.skipped) and report.skipped
+
+
+@pytest.mark.parametrize("helper", [nn.Identity(), torch.ones(())], ids=["module", "tensor"])
+def test_a_harmless_attribute_is_not_blamed_for_a_deliberate_float32_output(helper):
+    def build():
+        module = Calls(lambda m, x, h: h.float())
+        module.helpers = {"spare": helper}
+        return module
+
+    case = Case(build, inputs=ROWS)
+    assert found(case, "registered") == [[], []]
+    failures, [advisory] = found(case, "forward")
+    assert not failures and "unless callers expect this" in advisory
