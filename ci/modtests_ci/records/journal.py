@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from modtests_ci.errors import UsageError
+from modtests_ci.records.finding import Finding
 from modtests_ci.records.formats import decode
 from modtests_ci.records.plan import Axes, Revision
 
@@ -38,6 +39,8 @@ class Attempt(Struct, frozen=True, omit_defaults=True, gc=False):
     """The entry of the visibility mask that the worker saw; empty without one."""
     started: float = 0.0
     """Seconds since the epoch."""
+    findings: tuple[Finding, ...] = ()
+    """None in a plain pass, a foreign JUnit file, or a journal of an earlier release."""
 
     @property
     def failed(self) -> bool:

@@ -1,0 +1,61 @@
+"""What a test found, as fields. It becomes text only in a report."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Kind = Literal["failure", "advisory", "known", "unchecked", "excused"]
+"""`known` is a failure that a known failure covers. `unchecked` is a case that could not be put to
+the test, and `excused` a miss that a rule let pass."""
+
+
+class Raised(Struct, frozen=True):
+    """An exception, as far as it can leave its process."""
+
+    types: tuple[str, ...]
+    """Its class and then that class's bases, each as `module.Name`; built-in ones bare."""
+    text: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.types[0].rpartition(".")[2]
+
+
+class Finding(Struct, frozen=True, omit_defaults=True):
+    kind: Kind
+    symptom: str = ""
+    """What was seen; or, before an exception, what was being done."""
+    raised: tuple[Raised, ...] = ()
+    """The exception of the code under test, and then those that it was raised from."""
+    line: str = ""
+    """Where it starts in the code under test, as `file:number: code`."""
+    cure: str = ""
+    check: str = ""
+    """Empty for a test that is no cell."""
+    case: str = ""
+    """As in `Linear(4, 2) on (3, 4)`."""
+    cause: str = ""
+    """A label for faults that look different and are one, such as `unregistered`."""
+    echoes: tuple[str, ...] = ()
+    """The checks whose failure in the same case would explain this one."""
+
+
+def type_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+
+
+def raised_from(error: BaseException | None) -> tuple[Raised, ...]:
+    """An exception and its causes."""
+    chain: list[Raised] = []
+    while error is not None and len(chain) < _MAX_CHAIN:
+        try:
+            text = str(error)[:_MAX_TEXT]
+        except Exception:
+            text = "(its str() fails)"
+        types = tuple(map(type_name, type(error).__mro__[:-1]))
+        chain.append(Raised(types, text.encode(errors="backslashreplace").decode()))
+        error = error.__cause__
+    return tuple(chain)
+
+
+_MAX_CHAIN, _MAX_TEXT = 8, 4000
