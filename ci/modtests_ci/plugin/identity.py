@@ -1,7 +1,6 @@
 """A test's id, axes and seed: the same on every machine, wherever the code lies."""
 
 import functools
-import hashlib
 import random
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from modtests_ci.records.plan import Axes
+from modtests_ci.seeds import derive_seed
 
 AXES_MARK = "mt_axes"
 
@@ -46,8 +46,7 @@ def group_of(item: pytest.Item) -> str | None:
 
 def seed_of(item: pytest.Item) -> int:
     """A 32-bit seed from the run's seed and the test's id, whatever the shard or order."""
-    key = f"{item.config.option.mt_seed or 0}:{id_of(item)}"
-    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=4).digest())
+    return derive_seed(item.config.option.mt_seed or 0, id_of(item))
 
 
 def seed_test(item: pytest.Item) -> None:

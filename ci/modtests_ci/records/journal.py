@@ -41,6 +41,10 @@ class Attempt(Struct, frozen=True, omit_defaults=True, gc=False):
     """Seconds since the epoch."""
     findings: tuple[Finding, ...] = ()
     """None in a plain pass, a foreign JUnit file, or a journal of an earlier release."""
+    properties: tuple[tuple[str, str], ...] = ()
+    """What the test gave to pytest's `record_property`, as names and values."""
+    suite_properties: tuple[tuple[str, str], ...] = ()
+    """The same of `record_testsuite_property`. JUnit has them under the `<testsuite>`."""
 
     @property
     def failed(self) -> bool:
