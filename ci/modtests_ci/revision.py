@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from modtests_ci.records.plan import Revision
-from modtests_ci.report.text import writable
+from modtests_ci.text import writable
 
 _COMMIT = ("GITHUB_SHA", "CI_COMMIT_SHA", "BUILDKITE_COMMIT")
 _BRANCH = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME", "BUILDKITE_BRANCH")

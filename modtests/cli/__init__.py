@@ -13,7 +13,7 @@ import click
 from modtests.cli.options import configured_defaults
 from modtests.cli.output import make_printing_safe, say
 from modtests_ci.errors import UsageError, suggest
-from modtests_ci.report.text import clip
+from modtests_ci.text import clip
 
 _COMMANDS = (
     *("run", "plan", "shard", "merge"),

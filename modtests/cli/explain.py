@@ -11,11 +11,11 @@ from modtests.cli.machine import examine_machine
 from modtests.cli.output import say
 from modtests_ci.config import load_config
 from modtests_ci.records.journal import Explanation
-from modtests_ci.report.text import inert
 from modtests_ci.rerun import lab
 from modtests_ci.rerun.choose import holding, in_shard
 from modtests_ci.rerun.record import differences, load_records
 from modtests_ci.revision import detect_revision
+from modtests_ci.text import inert
 
 
 @click.command(short_help="Find why a test of a run fails.")

@@ -12,7 +12,7 @@ from modtests_ci.errors import UsageError
 from modtests_ci.records.summary import EXIT_CODES, Summary
 from modtests_ci.report import print_summary, write_reports
 from modtests_ci.report.files import set_aside_namesakes
-from modtests_ci.report.text import inert
+from modtests_ci.text import inert
 
 
 class _Pipe(io.FileIO):

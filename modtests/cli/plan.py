@@ -18,9 +18,9 @@ from modtests_ci.plan.collect import collect
 from modtests_ci.plan.planner import Workload, make_plan
 from modtests_ci.records.plan import Plan, Revision, Selection
 from modtests_ci.records.summary import EXIT_CODES
-from modtests_ci.report.wording import duration, plural
 from modtests_ci.revision import detect_revision
 from modtests_ci.run.resources import Resources
+from modtests_ci.wording import duration, plural
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,12 +21,12 @@ from modtests_ci.merge import merge
 from modtests_ci.plan.collect import collect
 from modtests_ci.records.plan import Plan, read_plan
 from modtests_ci.records.summary import EXIT_CODES, Summary
-from modtests_ci.report.wording import listed
 from modtests_ci.rerun.choose import Choice, choose, distinct, in_shard, move, origin, plan_of
 from modtests_ci.rerun.record import Record, beyond_failed, differences, load_records
 from modtests_ci.revision import detect_revision
 from modtests_ci.run.replay import Replay
 from modtests_ci.run.shard import run_shard
+from modtests_ci.wording import listed
 
 _ASIDE = Path(".modtests", "reruns")
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from modtests_ci.merge.outcomes import TROUBLED
 from modtests_ci.merge.uploads import Lane, Upload
+from modtests_ci.records.outcome import TROUBLED
 from modtests_ci.records.summary import Result
-from modtests_ci.report.text import writable
+from modtests_ci.text import writable
 
 
 def with_commands(results: Sequence[Result], lanes: Sequence[Lane], out: Path) -> list[Result]:

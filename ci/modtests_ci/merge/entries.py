@@ -15,7 +15,7 @@ from modtests_ci.merge.findings import note
 from modtests_ci.patterns import matches_name
 from modtests_ci.records.plan import Plan
 from modtests_ci.records.summary import Note, Result
-from modtests_ci.report.wording import listed, plural
+from modtests_ci.wording import listed, plural
 
 PASSES_TO_RELEASE = 10
 FLAKY_RUNS_TO_PROPOSE = 3

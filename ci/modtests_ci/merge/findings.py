@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from modtests_ci.history.run import Run
 from modtests_ci.records.summary import Error, Note, ShardRun
-from modtests_ci.report.text import writable
+from modtests_ci.text import writable
 
 
 @dataclass(frozen=True, slots=True)

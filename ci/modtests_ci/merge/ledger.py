@@ -10,9 +10,10 @@ from modtests_ci.merge import outcomes, shards
 from modtests_ci.merge.findings import Findings, gap, note
 from modtests_ci.merge.uploads import Lane, Upload
 from modtests_ci.records.journal import Attempt, Collected, Explained, Problem, Ran
+from modtests_ci.records.outcome import decide
 from modtests_ci.records.plan import Axes, Revision, Shard
 from modtests_ci.records.summary import Error, Note, Result
-from modtests_ci.report.wording import listed, plural
+from modtests_ci.wording import listed, plural
 
 _NO_AXES: Axes = {}
 _NOT_COLLECTED = (
@@ -113,7 +114,7 @@ def _results(
         attempts = (*before, *now)
         # An earlier job's failure is never erased, and its pass does not stand in for a skip.
         failed_before = before and any(attempt.failed for attempt in before)
-        outcome = outcomes.decide(attempts if failed_before else now)
+        outcome = decide(attempts if failed_before else now)
         yield Result(test, *where, outcome, axes, attempts, explanation=explained.get(test))
 
 

@@ -14,9 +14,9 @@ from modtests_ci.history.run import Run, letter
 from modtests_ci.history.timeline import Timeline
 from modtests_ci.merge import places
 from modtests_ci.merge.findings import note
-from modtests_ci.merge.outcomes import TROUBLED
+from modtests_ci.records.outcome import TROUBLED
 from modtests_ci.records.summary import Note, Result
-from modtests_ci.report.wording import listed
+from modtests_ci.wording import listed
 
 
 def consult_and_record(

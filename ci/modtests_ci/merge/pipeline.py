@@ -21,7 +21,7 @@ from modtests_ci.merge.uploads import Lane, read_lanes
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.plan import Revision
 from modtests_ci.records.summary import Error, Summary
-from modtests_ci.report.wording import listed, plural
+from modtests_ci.wording import listed, plural
 
 _DEFAULTS = Config()
 _UNKNOWN = Revision()

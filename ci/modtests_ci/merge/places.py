@@ -2,18 +2,18 @@
 
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 from modtests_ci.history.run import Run, place
 from modtests_ci.history.timeline import Timeline
-from modtests_ci.merge import causes
 from modtests_ci.merge.findings import note
-from modtests_ci.merge.outcomes import TROUBLED
+from modtests_ci.merge.groups import by_fault
 from modtests_ci.records.journal import Attempt
+from modtests_ci.records.outcome import TROUBLED
 from modtests_ci.records.summary import Note, Result
-from modtests_ci.report.wording import plural
+from modtests_ci.wording import plural
 
 MIN_FAILURES = 3
 SIGNIFICANCE = 0.05
@@ -30,11 +30,9 @@ def within_run(run: Run) -> Iterator[Note]:
     spots = Counter(map(attrgetter("host", "device"), itertools.chain.from_iterable(ran)))
     if len(spots) < 2:
         return
-    by_cause = defaultdict(list)
-    for result in troubled:
-        by_cause[causes.cause(result)].append(result)
+    groups = by_fault(troubled, range(len(troubled)))
     flaky = [result for result in troubled if result.outcome == "flaky"]
-    suspects = [troubled, flaky, *by_cause.values()]
+    suspects = [troubled, flaky, *([troubled[at] for at in members] for members, _ in groups)]
     named: set[str] = set()
     for tests in (tests for tests in suspects if len(tests) >= MIN_FAILURES):
         failed = [attempt for test in tests for attempt in test.attempts if attempt.failed]

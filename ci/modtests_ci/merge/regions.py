@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from modtests_ci.merge.bitsets import Bitsets
 from modtests_ci.records.summary import Result
-from modtests_ci.report.wording import listed
+from modtests_ci.wording import listed
 
 _AXES = ("backend", "variant", "dtype", "module", "check", "mode", "device")
 """Of two descriptions that are equally short, the one with the earlier axes wins."""

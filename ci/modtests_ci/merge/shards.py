@@ -8,7 +8,7 @@ from modtests_ci.merge.uploads import Upload
 from modtests_ci.records import journal
 from modtests_ci.records.plan import Shard
 from modtests_ci.records.summary import Error, ShardRun
-from modtests_ci.report.wording import plural
+from modtests_ci.wording import plural
 
 E = TypeVar("E")
 

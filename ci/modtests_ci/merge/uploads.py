@@ -15,7 +15,7 @@ from modtests_ci.records.formats import decode
 from modtests_ci.records.journal import Journal, read_journal
 from modtests_ci.records.plan import PLAN_FILE, Plan, Revision, Shard
 from modtests_ci.records.summary import Error
-from modtests_ci.report.wording import listed
+from modtests_ci.wording import listed
 
 
 @dataclass(frozen=True, slots=True)

@@ -61,6 +61,12 @@ class Result(Struct, frozen=True, omit_defaults=True, gc=False):
     """For a failed, flaky or quarantined test, when there is a history."""
     explanation: Explanation | None = None
 
+    @property
+    def last_failure(self) -> Attempt:
+        """The attempt to show as evidence; a blank one if none failed."""
+        failed = (attempt for attempt in reversed(self.attempts) if attempt.failed)
+        return next(failed, None) or Attempt("failed", 0.0, "")
+
 
 class Group(Struct, frozen=True):
     """Failures of one cause."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from modtests_ci.report.wording import plural
+from modtests_ci.wording import plural
 
 
 class Span(NamedTuple):

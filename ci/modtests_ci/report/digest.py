@@ -6,16 +6,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from modtests_ci.records.journal import Attempt
 from modtests_ci.records.summary import Group, Outcome, Result, ShardRun, Summary
-from modtests_ci.report.wording import (
-    SIMULATED,
-    duration,
-    environment_label,
-    past_phrase,
-    plural,
-    short_commit,
-)
+from modtests_ci.report.phrases import SIMULATED, environment_label, past_phrase, short_commit
+from modtests_ci.wording import duration, plural
 
 _STATUSES = {
     "new": "new",
@@ -106,12 +99,6 @@ def digest_of(summary: Summary) -> Digest:
         grid=_grid(tallies),
         balance=_balance(summary.shards),
     )
-
-
-def last_failure(test: Result) -> Attempt:
-    """The attempt to show as evidence; a blank one if none failed."""
-    failed = (attempt for attempt in reversed(test.attempts) if attempt.failed)
-    return next(failed, None) or Attempt("failed", 0.0, "")
 
 
 def _context(summary: Summary) -> str:

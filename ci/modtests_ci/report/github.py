@@ -7,10 +7,10 @@ from pathlib import Path
 
 from modtests_ci.errors import UsageError
 from modtests_ci.records.summary import Result, Summary
-from modtests_ci.report.digest import Digest, digest_of, last_failure
+from modtests_ci.report.digest import Digest, digest_of
 from modtests_ci.report.markdown import SIZE_LIMIT, markdown
-from modtests_ci.report.text import clip, excerpt, inert, inert_command, one_line
-from modtests_ci.report.wording import place
+from modtests_ci.report.phrases import place
+from modtests_ci.text import clip, excerpt, inert, inert_command, one_line
 
 # GitHub shows 10 annotations of each severity for a step, and cuts each at 4,096 characters.
 _ANNOTATIONS = 10
@@ -74,7 +74,7 @@ def _evidence(test: Result, encoding: str) -> str:
     lines = [clip(one_line(test.id), 500) + place(test)]
     if test.command:
         lines.append(f"Reproduce: {inert_command(test.command, encoding)}")
-    return "\n".join([*lines, "", excerpt(last_failure(test).message, 2_000)])
+    return "\n".join([*lines, "", excerpt(test.last_failure.message, 2_000)])
 
 
 def _annotation(severity: str, title: str, message: str) -> str:

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.journal import Attempt
 from modtests_ci.records.summary import Error, Result, ShardRun, Summary
-from modtests_ci.report.text import clip, excerpt, one_line, printable
-from modtests_ci.report.wording import environment_name
+from modtests_ci.report.phrases import environment_name
+from modtests_ci.text import clip, excerpt, one_line, printable
 
 _CASES_PER_CHUNK = 1_000
 _MESSAGE_ATTRIBUTE_LIMIT = 1_000

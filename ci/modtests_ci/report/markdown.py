@@ -18,8 +18,8 @@ from modtests_ci.report.blocks import (
     bracketed,
 )
 from modtests_ci.report.digest import Digest, digest_of
-from modtests_ci.report.text import clip, inert_command, one_line, printable
-from modtests_ci.report.wording import plural
+from modtests_ci.text import clip, inert_command, one_line, printable
+from modtests_ci.wording import plural
 
 SIZE_LIMIT = 2**20 - 1024
 """In bytes. GitHub drops a step summary of more than 1 MiB, and does not fail the step."""

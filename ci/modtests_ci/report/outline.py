@@ -17,18 +17,17 @@ from modtests_ci.report.blocks import (
     Spans,
     Table,
 )
-from modtests_ci.report.digest import Digest, Failure, Gap, last_failure
-from modtests_ci.report.text import clip, excerpt
-from modtests_ci.report.wording import (
-    duration,
+from modtests_ci.report.digest import Digest, Failure, Gap
+from modtests_ci.report.phrases import (
     environment_label,
     explanation_phrase,
     flake_rate,
     past_phrase,
     place,
-    plural,
     tally,
 )
+from modtests_ci.text import clip, excerpt
+from modtests_ci.wording import duration, plural
 
 T = TypeVar("T")
 
@@ -129,7 +128,7 @@ def _named(test: Result, *remarks: str) -> Line:
 
 
 def _evidence(test: Result, title: str = "") -> Iterator[Block]:
-    failure = last_failure(test)
+    failure = test.last_failure
     if not title.endswith(failure.headline.strip()):
         yield _line(Span(failure.headline.strip(), "error"))
     if test.explanation:

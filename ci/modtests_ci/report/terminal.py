@@ -25,14 +25,9 @@ from modtests_ci.report.blocks import (
     bracketed,
 )
 from modtests_ci.report.digest import digest_of
-from modtests_ci.report.text import inert, inert_command, one_line, printable
-from modtests_ci.report.wording import (
-    RECENT_LEGEND,
-    duration,
-    environment_label,
-    flake_rate,
-    recent_marks,
-)
+from modtests_ci.report.phrases import RECENT_LEGEND, environment_label, flake_rate, recent_marks
+from modtests_ci.text import inert, inert_command, one_line, printable
+from modtests_ci.wording import duration
 
 if TYPE_CHECKING:
     from rich.console import Console

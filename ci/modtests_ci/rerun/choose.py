@@ -10,8 +10,8 @@ import msgspec
 from modtests_ci.errors import UsageError, suggest
 from modtests_ci.plan.events import Test
 from modtests_ci.records.plan import Axes, Plan, Revision, Selection, Shard
-from modtests_ci.report.wording import listed
 from modtests_ci.rerun.record import Record
+from modtests_ci.wording import listed
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from modtests_ci.errors import UsageError
 from modtests_ci.merge.uploads import read_run
 from modtests_ci.records.journal import Attempt, Collected, Environment, Journal, Problem, Ran
 from modtests_ci.records.plan import Axes, Plan, Shard
-from modtests_ci.report.wording import listed, plural
+from modtests_ci.wording import listed, plural
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ from modtests_ci.records.journal import (
     Problem,
     Ran,
 )
-from modtests_ci.report.text import excerpt
 from modtests_ci.run.job import Job
 from modtests_ci.run.ledger import Ledger
 from modtests_ci.run.messages import Found
 from modtests_ci.run.progress import Progress
 from modtests_ci.run.recorder import Recorder
 from modtests_ci.run.schedule.scheduler import FAILURE_BUDGET, Scheduler
+from modtests_ci.text import excerpt
 
 LONGEST_MESSAGE = 50_000
 """Characters. The middle of a longer one is left out."""

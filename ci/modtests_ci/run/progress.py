@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import TextIO
 
 from modtests_ci.records.journal import Attempt
-from modtests_ci.report.text import clip, inert, one_line
+from modtests_ci.text import clip, inert, one_line
 
 FIRST_LINE_AFTER = 5.0
 """Seconds. In a log the pauses between lines double from this, up to `LONGEST_PAUSE`."""

@@ -2,7 +2,6 @@ import itertools
 
 import pytest
 
-from modtests_ci.merge import causes
 from modtests_ci.merge.groups import group_failures
 from modtests_ci.records.summary import Result
 from tests.modtests_ci.merge.helpers import attempt
@@ -124,24 +123,3 @@ def test_five_hundred_failures_of_one_cause_are_one_group():
 def test_tests_without_axes_are_told_apart_by_backend():
     results = [result("a"), result("b"), result("a", "Boom", "cuda"), result("b", None, "cuda")]
     assert titles(results) == ["1 failure: 1 of the 2 tests on cuda; cpu passes"]
-
-
-@pytest.mark.parametrize(
-    ("one", "other"),
-    [
-        ("off by 1.5e-07 after 12ms", "off by -3 after 7.25ms"),
-        ("took 12345678.5", "took 1"),
-        ("shape (2, 3) is not [4]", "shape (5,) is not [1, 2, 3]"),
-        ("mat1 (2x3) tensor([1., 2.])", "mat1 (16x8x4) tensor([-0.5])"),
-        ("<Foo at 0x7f3a> Bar@1b6d3586", "<Foo at 0xDEAD> Bar@a4554617"),
-        ("worker 'gw0' lost /tmp/tmpab_x1yzq/f", "worker 'gw12' lost /tmp/tmpk3jd8wqp/f"),
-        ("job 437f8a75-ec69-48cf-9bda-e3f5045c2c28", "job 00000000-aaaa-bbbb-cccc-dddddddddddd"),
-    ],
-)
-def test_numbers_and_addresses_make_no_new_cause(one, other):
-    assert causes.without_numbers(one) == causes.without_numbers(other)
-
-
-def test_digits_within_names_stay():
-    line = "Conv2d has no float16 kernel in sha256 or utf8; defaced"
-    assert causes.without_numbers(line) == line

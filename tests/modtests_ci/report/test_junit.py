@@ -13,7 +13,7 @@ from modtests_ci.records.journal import Attempt
 from modtests_ci.records.summary import Error, Outcome
 from modtests_ci.report import write_junit
 from modtests_ci.report.junit import render_junit
-from modtests_ci.report.text import printable
+from modtests_ci.text import printable
 from tests.modtests_ci.report.helpers import (
     HOSTILE,
     TRACEBACK,

@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 
 from modtests_ci.records.summary import Error, Note
 from modtests_ci.report.markdown import render_markdown
-from modtests_ci.report.text import one_line
+from modtests_ci.text import one_line
 from tests.modtests_ci.report.helpers import (
     HOSTILE,
     hostile_summary,

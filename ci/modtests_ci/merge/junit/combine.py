@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Sequence
 import msgspec
 
 from modtests_ci.history.run import Run
-from modtests_ci.merge import outcomes
 from modtests_ci.merge.findings import Findings, gap, note
 from modtests_ci.merge.inputs import Found
 from modtests_ci.merge.junit import stream
@@ -20,9 +19,10 @@ from modtests_ci.merge.junit.document import (
     unreadable,
 )
 from modtests_ci.records.journal import Attempt
+from modtests_ci.records.outcome import decide
 from modtests_ci.records.plan import Axes, Revision
 from modtests_ci.records.summary import Result
-from modtests_ci.report.wording import listed, plural
+from modtests_ci.wording import listed, plural
 
 _NO_AXES: Axes = {}
 _GRAVITY = {"passed": 1, "flaky": 2, "quarantined": 3, "missing": 4, "failed": 5}
@@ -137,7 +137,7 @@ def _join_files(files: Sequence[dict[Class, Tests]]) -> tuple[dict[Class, Tests]
                 else:
                     later[key, name].append(attempts)
     for (key, name), parts in later.items():
-        ordered = sorted([joined[key][name], *parts], key=lambda p: outcomes.decide(p) == "failed")
+        ordered = sorted([joined[key][name], *parts], key=lambda p: decide(p) == "failed")
         joined[key][name] = tuple(attempt for part in ordered for attempt in part)
     return joined, len(later)
 
@@ -147,7 +147,7 @@ def _results(classes: dict[Class, Tests], backend: str, variant: str) -> list[Re
     for (suites, classname), tests in classes.items():
         prefix = _prefix(suites, classname)
         results += [
-            Result(prefix + name, backend, variant, "", outcomes.decide(each), _NO_AXES, each)
+            Result(prefix + name, backend, variant, "", decide(each), _NO_AXES, each)
             for name, each in tests.items()
         ]
     if len({result.id for result in results}) < len(results):

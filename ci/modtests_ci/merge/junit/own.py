@@ -9,8 +9,8 @@ import msgspec
 from modtests_ci.merge.findings import gap
 from modtests_ci.merge.junit.cases import read_attempts
 from modtests_ci.merge.junit.stream import BadFile, Element
-from modtests_ci.merge.outcomes import decide
 from modtests_ci.records.formats import FORMAT, NewerFormat
+from modtests_ci.records.outcome import decide
 from modtests_ci.records.summary import Error, Outcome, Result
 
 _PREFIX = "modtests."

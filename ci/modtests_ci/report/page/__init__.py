@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from modtests_ci.records.summary import Summary
-from modtests_ci.report import outline, wording
+from modtests_ci.report import outline
 from modtests_ci.report.digest import digest_of
 from modtests_ci.report.page.data import packed_records
-from modtests_ci.report.text import inert_command, printable
+from modtests_ci.report.phrases import tally
+from modtests_ci.text import inert_command, printable
+from modtests_ci.wording import plural
 
 _ASSETS = Path(__file__).with_name("assets")
 _ENTRIES = 100
@@ -43,12 +45,13 @@ def render_page(summary: Summary) -> Iterator[bytes]:
         lstrip_blocks=True,
     )
     templates.filters.update(inert_command=inert_command, kind=lambda block: type(block).__name__)
+    templates.globals.update(plural=plural)
     digest = digest_of(summary)
     style, script = _joined(_STYLES), _joined(_SCRIPTS)
     parts = templates.get_template("page.html").generate(
         summary=summary,
         digest=digest,
-        wording=wording,
+        tally=tally,
         preamble=outline.preamble(digest),
         findings=outline.findings(digest, _ENTRIES),
         shards=outline.shards(digest),

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 from modtests_ci.records.summary import Result
 from modtests_ci.report.digest import Digest
+from modtests_ci.report.phrases import OUTCOMES, explanation_phrase, past_phrase
 from modtests_ci.report.summary_json import to_json
-from modtests_ci.report.text import clip, inert_command
-from modtests_ci.report.wording import OUTCOMES, explanation_phrase, past_phrase
+from modtests_ci.text import clip, inert_command
 
 _SLICE = 2_000
 _HEADLINE_LIMIT = 200

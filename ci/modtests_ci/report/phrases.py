@@ -1,9 +1,10 @@
-"""The phrases that all outputs share."""
+"""The phrases that the outputs share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from modtests_ci.records.journal import Explanation
 from modtests_ci.records.summary import FlakyTest, Outcome, Past, Result
+from modtests_ci.wording import plural
 
 OUTCOMES: tuple[Outcome, ...] = (
     "failed",
@@ -35,29 +36,9 @@ def place(test: Result) -> str:
     return f" on {environment_label(test.backend, test.variant)}" if test.backend else ""
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(names: Sequence[str], limit: int = 5) -> str:
-    """As in `a, b and c`, or `a, b and 7 more`."""
-    if len(names) > limit:
-        names = [*names[: limit - 1], f"{len(names) - limit + 1:,} more"]
-    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
-
-
 def tally(counts: Mapping[str, int]) -> list[tuple[Outcome, str]]:
     """Each outcome that occurs, with its phrase, as in `3 failed`."""
     return [(name, f"{counts[name]:,} {name}") for name in OUTCOMES if counts.get(name)]
-
-
-def duration(seconds: float) -> str:
-    if seconds < 59.95:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
-    )
 
 
 def short_commit(commit: str) -> str:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modtests_ci.report.text import excerpt, inert, inert_command, one_line, printable
+from modtests_ci.text import excerpt, inert, inert_command, one_line, printable
 from tests.modtests_ci.report.helpers import HOSTILE, assert_inert
 
 PIECES = [

@@ -1,0 +1,161 @@
+"""Which findings are one fault. The summary and `modtests.check` both ask here.
+
+Each finding has a few keys, and findings that share a key are in one group.
+"""
+
+import functools
+import re
+from collections.abc import Hashable, Iterator, Sequence
+
+from modtests_ci.records.finding import Finding
+from modtests_ci.records.plan import Axes
+
+Located = tuple[Finding, Axes]
+
+WRONG_DTYPE = "dtype"
+"""The `cause` of an output in another dtype, which explains no fault of another check."""
+
+_MAX_LENGTH = 600
+_COMPARED_LENGTH = 200
+"""Far shorter, so that long lines agree wherever the width of their numbers had them cut."""
+_ERROR_START = 40
+"""Within one module, errors that begin alike are one: their ends name dtypes and shapes."""
+_NAMED_AXES = ("module", "dtype", "device", "mode")
+_NUMBER = re.compile(
+    r"""
+      \b0x[0-9a-fA-F]+\b                              # an address
+    | \b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b # a UUID
+    | \b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,}\b        # a hash, or Java's address
+    | (?<=\bgw)\d+ | (?<=[/\\]tmp)\w{8}\b             # an xdist worker; a temporary file
+    | (?<![^\W_])-?\d+(?:[.,]\d+)*(?:[eE][-+]?\d+)?   # a number that is no part of a word,
+      (?:\.(?=[,\])]))?                               # with the point of torch's `1.`
+    """,
+    re.VERBOSE,
+)
+_SEVERAL = re.compile(r"(?<=[(\[]) *N(?:(?:, *|x)N)*,?(?=[)\]])|\bN(?:x\d+)+")
+_WRAPPING = re.compile(r"^.*: (?=[\w.]*(?:Error|Exception): \S)")
+"""What a wrapper says before it quotes the error that it met."""
+_CALL = re.compile(r"(?<=<module>) on [^:]*(?=: )")
+"""The inputs of a cell, in a journal that has no findings."""
+_BARE_ASSERTION = re.compile(r"AssertionError(: assert .*)?")
+"""It has no words of its own, so only its line tells it from another."""
+
+
+def group_findings(located: Sequence[Located]) -> list[list[int]]:
+    """Indices into `located`. In a group, failures precede advisories, and echoes come last.
+
+    A failure that is known only as text is a finding with just a `symptom`.
+    """
+    ranked = sorted(range(len(located)), key=lambda index: located[index][0].kind != "failure")
+    sources = _sources(located, ranked)
+    keys = [list(_keys(*each)) for each in located]
+    leaders: dict[Hashable, Hashable] = {}
+
+    def leader(key: Hashable) -> Hashable:
+        while (above := leaders.setdefault(key, key)) != key:
+            leaders[key] = key = leaders[above]
+        return key
+
+    originals = [index for index in ranked if index not in sources]
+    for index in originals:
+        for key in keys[index]:
+            leaders[leader(key)] = leader(keys[index][0])
+    groups: dict[Hashable, list[int]] = {}
+    for index in (*originals, *sources):
+        # An echo joins two groups with each other no more than it founds one.
+        choices = (*keys[index], keys[sources.get(index, index)][0])
+        groups.setdefault(leader(next(k for k in choices if k in leaders)), []).append(index)
+    return list(groups.values())
+
+
+def headline(finding: Finding) -> str:
+    """The first line of its exception, or else of its symptom."""
+    if not finding.raised:
+        return _first_line(finding.symptom)
+    first = finding.raised[0]
+    return ": ".join(filter(None, (first.name, _first_line(first.text))))
+
+
+def shared_headline(located: Sequence[Located]) -> str:
+    """Leaves out only what differs within the group. If all of it differs, it is the first's."""
+    lines = {headline(finding) for finding, _ in located}
+    if len(lines) > 1:
+        lines = set(map(without_numbers, lines))
+    if len(lines) > 1:
+        lines = {without_numbers(_without_axes(*each)) for each in located}
+    return lines.pop() if len(lines) == 1 else headline(located[0][0])
+
+
+@functools.lru_cache(maxsize=1024)
+def without_numbers(line: str) -> str:
+    """Numbers become N, and a shape or list of any length one N. `float32` stays as it is."""
+    return _SEVERAL.sub("N", _NUMBER.sub("N", line))[:_COMPARED_LENGTH]
+
+
+def _keys(finding: Finding, axes: Axes) -> Iterator[Hashable]:
+    module = axes.get("module", "")
+    if finding.cause:
+        yield "cause", module, finding.cause
+    if finding.check and not finding.raised:
+        # Wrong numbers in two modules give no sign of being one fault.
+        if not finding.cause:
+            yield "check", module, finding.check
+        return
+    error = _without_axes(finding, axes)
+    bare = _BARE_ASSERTION.fullmatch(error)
+    yield "error", finding.line if bare or finding.check else "", without_numbers(error)
+    if finding.check:
+        yield "origin", module, finding.line or error[:_ERROR_START]
+        if not bare:  # At another line, it is the same error only word for word.
+            yield "error", "", error
+
+
+def _sources(located: Sequence[Located], ranked: Sequence[int]) -> dict[int, int]:
+    """For each echo, the finding in the same case of another check that explains it."""
+    first: dict[tuple[str | None, ...], int] = {}
+    for index in ranked:
+        finding, axes = located[index]
+        if finding.check and finding.cause != WRONG_DTYPE:
+            where = axes.get("module"), finding.case, finding.check
+            first.setdefault(where, index)
+            first.setdefault((*where, axes.get("dtype")), index)
+
+    def root(index: int, seen: tuple[int, ...]) -> int:
+        finding, axes = located[index]
+        fails = finding.kind == "failure"
+        for check in finding.echoes:
+            where = axes.get("module"), finding.case, check
+            # A fault in another dtype explains no advisory, and an advisory explains no failure.
+            for source in (first.get((*where, axes.get("dtype"))), first.get(where))[: 1 + fails]:
+                if source is None or source in seen:
+                    continue
+                if not fails or located[source][0].kind == "failure":
+                    return root(source, (*seen, source))
+        return index
+
+    sources: dict[int, int] = {}
+    for index in ranked:
+        if located[index][0].echoes and (source := root(index, (index,))) != index:
+            sources[index] = source
+    # Checks that echo each other explain nothing.
+    return {index: source for index, source in sources.items() if source not in sources}
+
+
+def _first_line(text: str) -> str:
+    return text.strip().partition("\n")[0].strip()[:_MAX_LENGTH]
+
+
+def _without_axes(finding: Finding, axes: Axes) -> str:
+    """Its headline without the test's own axis values, so that one fault of many tests is one."""
+    line = _WRAPPING.sub("", headline(finding), count=1)
+    for axis in _NAMED_AXES:
+        value = axes.get(axis)
+        if value and value in line:
+            line = _word(value, axis == "module").sub(f"<{axis}>", line)
+    return _CALL.sub("", line)
+
+
+@functools.lru_cache(maxsize=1024)
+def _word(value: str, with_arguments: bool) -> re.Pattern[str]:
+    arguments = r"(?:\((?:[^()]|\([^()]*\))*\))?" if with_arguments else ""
+    return re.compile(rf"(?<!\w){re.escape(value)}(?!\w){arguments}")

@@ -1,0 +1,38 @@
+"""The words that every stage shares: counts, lists, times, and the text of a finding."""
+
+from collections.abc import Sequence
+
+from modtests_ci.records.finding import Finding
+
+_ERROR_LINES, _ERROR_LENGTH = 6, 800
+
+
+def describe(finding: Finding) -> str:
+    """What was seen and raised, then where it starts, and the cure on the last line."""
+    error = ""
+    if finding.raised:
+        first = finding.raised[0]
+        text = "\n  ".join(first.text.strip().splitlines()[:_ERROR_LINES])[:_ERROR_LENGTH]
+        error = f"{first.name}: {text}" if text else first.name
+    seen = ": ".join(filter(None, (finding.symptom, error)))
+    return "\n".join(filter(None, (seen, finding.line and f"  at {finding.line}", finding.cure)))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], limit: int = 5) -> str:
+    """As in `a, b and c`, or `a, b and 7 more`."""
+    if len(names) > limit:
+        names = [*names[: limit - 1], f"{len(names) - limit + 1:,} more"]
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+    )
