@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from modtests_ci.namesakes import bears_mark, set_aside
 from modtests_ci.records.journal import JOURNAL_FILE
 from modtests_ci.records.plan import PLAN_FILE, Plan, write_plan
-from modtests_ci.report.files import bears_mark, delete_reports, set_aside
+from modtests_ci.report.files import delete_reports
 from modtests_ci.run.shard import LOG_FILE
 
 SHARD_JUNIT = "junit.xml"

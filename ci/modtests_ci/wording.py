@@ -36,3 +36,8 @@ def duration(seconds: float) -> str:
     return (
         f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
     )
+
+
+def target_name(backend: str, variant: str) -> str:
+    """A target is one backend and variant."""
+    return " ".join(filter(None, (backend, variant))) or "tests"

@@ -24,7 +24,9 @@ def flaky_tests(path: Path) -> list[FlakyTest]:
     """The costliest first; after them, the tests that are only suspected."""
     with reading(path) as history:
         tests = [
-            test for lane in history.lanes() for test in _flaky(*lane, history.timeline(*lane))
+            test
+            for target in history.targets()
+            for test in _flaky(*target, history.timeline(*target))
         ]
     return sorted(tests, key=lambda t: (t.suspect, -t.wasted_seconds, -t.flaky_runs, t.id))
 

@@ -1,4 +1,4 @@
-"""History's compact form: tests are numbered, and a run is one letter and one place a number.
+"""History's compact form: tests are numbered, and a run is a letter and its hardware for each.
 
 A row for each test and run would be 4,000,000 rows at 200 runs of 20,000 tests.
 """
@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from modtests_ci.history.run import FAILED, FLAKY, NOT_RUN, PASSED, Run, letter, place
+from modtests_ci.history.run import FAILED, FLAKY, NOT_RUN, PASSED, Run, hardware_of, letter
 from modtests_ci.records.plan import Revision
 
 MAX_PLACES = 256
@@ -40,6 +40,7 @@ class Row(Struct, frozen=True):
 
     letters: bytes
     places: list[str]
+    """Hosts and devices, in words."""
     first_places: bytes
     """For each test, the index in `places` of where its first attempt ran; 0 is unknown."""
     failed_seconds: dict[int, float]
@@ -84,7 +85,7 @@ def pack(run: Run, numbers: Sequence[int], width: int) -> Row:
         first = result.attempts[0]
         index = indices.get((first.host, first.device))
         if index is None:
-            index = indices[first.host, first.device] = _index(places, place(first))
+            index = indices[first.host, first.device] = _index(places, hardware_of(first))
         first_places[number] = index
         if mark in (FAILED, FLAKY):
             failed_seconds[number] = sum(each.seconds for each in result.attempts if each.failed)

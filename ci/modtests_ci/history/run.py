@@ -51,7 +51,7 @@ def letter(result: Result) -> str:
     return FLAKY if any(attempt.outcome == "passed" for attempt in attempts) else FAILED
 
 
-def place(attempt: Attempt) -> str:
+def hardware_of(attempt: Attempt) -> str:
     """Where it ran, in words; empty when unknown."""
     if attempt.device:
         return f"device {attempt.device} of {attempt.host or 'an unnamed host'}"

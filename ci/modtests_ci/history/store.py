@@ -37,7 +37,7 @@ _SCHEMA = (
         results BLOB NOT NULL   -- MessagePack, in zlib
     )""",
 )
-_OF_LANE = "backend = ? AND variant = ?"
+_OF_TARGET = "backend = ? AND variant = ?"
 
 
 class History:
@@ -46,12 +46,12 @@ class History:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
-    def lanes(self) -> list[tuple[str, str]]:
+    def targets(self) -> list[tuple[str, str]]:
         """Each backend and variant."""
         return self._database.execute("SELECT backend, variant FROM rosters").fetchall()
 
     def roster(self, backend: str, variant: str) -> Roster:
-        query = f"SELECT tests FROM rosters WHERE {_OF_LANE}"
+        query = f"SELECT tests FROM rosters WHERE {_OF_TARGET}"
         found = self._database.execute(query, (backend, variant)).fetchone()
         roster = msgspec.json.decode(found[0], type=Roster) if found else Roster()
         if not len(roster.ids) == len(roster.seconds) == len(roster.last_run):
@@ -68,15 +68,17 @@ class History:
         return Timeline(self.roster(backend, variant).ids, runs)
 
     def record(self, run: Run, today: datetime.date) -> None:
-        lane = run.backend, run.variant
-        headings = self._headings(*lane)
+        target = run.backend, run.variant
+        headings = self._headings(*target)
         earlier = {run_id: each for run_id, each in headings.items() if each.same_run(run)}
         known = rows.joint_sources(*(heading.sources for heading in earlier.values()))
         sources = rows.joint_sources(known, run.sources)
         if sources == known:
             return
         run_id = self._next_id()
-        roster, numbers = rows.enrol(self.roster(*lane), run, run_id, min(headings, default=run_id))
+        roster, numbers = rows.enrol(
+            self.roster(*target), run, run_id, min(headings, default=run_id)
+        )
         row = rows.pack(run, numbers, len(roster.ids))
         for earlier_id in reversed(earlier):
             row = rows.overlay(self._row(earlier_id), row)
@@ -86,7 +88,7 @@ class History:
             "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)",
             (
                 min(earlier, default=run_id),  # A re-run job of an old commit stays in its place.
-                *lane,
+                *target,
                 today.isoformat(),
                 on_trunk(run.revision),
                 msgspec.json.encode(heading),
@@ -94,7 +96,7 @@ class History:
             ),
         )
         self._database.execute(
-            "REPLACE INTO rosters VALUES (?, ?, ?)", (*lane, msgspec.json.encode(roster))
+            "REPLACE INTO rosters VALUES (?, ?, ?)", (*target, msgspec.json.encode(roster))
         )
         self._prune(today)
 
@@ -118,7 +120,7 @@ class History:
         return int(last or 0) + 1
 
     def _headings(self, backend: str, variant: str) -> dict[int, Heading]:
-        query = f"SELECT id, heading FROM runs WHERE {_OF_LANE} ORDER BY id"
+        query = f"SELECT id, heading FROM runs WHERE {_OF_TARGET} ORDER BY id"
         found = self._database.execute(query, (backend, variant))
         return {run_id: msgspec.json.decode(heading, type=Heading) for run_id, heading in found}
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from modtests_ci.history.rows import Heading, Row
 from modtests_ci.history.run import FAILED, FLAKY, NOT_RUN, PASSED, Run, on_trunk
 from modtests_ci.records.plan import Revision
-from modtests_ci.records.summary import Past
+from modtests_ci.records.summary import TrackRecord
 
 RECENT_RUNS = 30
 SUSPICIOUS_FLIPS = 4
@@ -58,7 +58,7 @@ class Timeline:
         number = self._numbers[test]
         return sum(self._rows[position].failed_seconds.get(number, 0.0) for position in positions)
 
-    def first_places(self, test: str) -> Iterator[tuple[str, bool]]:
+    def first_hardware(self, test: str) -> Iterator[tuple[str, bool]]:
         """For each run in which it passed or failed: where it began, and whether it failed."""
         for row, mark in zip(self._rows, self.strip(test), strict=True):
             if mark in (PASSED, FAILED, FLAKY):
@@ -72,7 +72,7 @@ class Timeline:
     def evidence(self, strip: str) -> Evidence:
         return _weigh(strip, self._codes, self._trunk)
 
-    def past(self, strip: str, mark: str, run: Run) -> Past:
+    def track_record(self, strip: str, mark: str, run: Run) -> TrackRecord:
         """How a test with this strip stands, now that it has `mark` in a further `run`."""
         whole, now = strip + mark, len(strip)
         trunk = [*self._trunk, now] if on_trunk(run.revision) else self._trunk
@@ -80,7 +80,7 @@ class Timeline:
         since = self._failing_since(strip, evidence)
         # A first flake is new. A failure on code where it has passed is known for a flake at once.
         known = evidence.flaky and (evidence.flaky != (now,) or mark == FAILED)
-        return Past(
+        return TrackRecord(
             status="already-failing" if since is not None else "known-flaky" if known else "new",
             since=since or "",
             runs=evidence.runs,

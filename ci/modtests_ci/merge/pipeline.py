@@ -6,22 +6,29 @@ import datetime
 import gc
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from modtests_ci.config import Config
 from modtests_ci.history.run import Run
-from modtests_ci.merge import entries, ledger, outcomes, past, places
-from modtests_ci.merge.commands import with_commands
-from modtests_ci.merge.findings import Findings, failure, gap
-from modtests_ci.merge.groups import group_failures
-from modtests_ci.merge.inputs import find_inputs
-from modtests_ci.merge.junit.combine import read_junit
-from modtests_ci.merge.uploads import Lane, read_lanes
+from modtests_ci.merge.analysis import config_entries, hardware, track_records
+from modtests_ci.merge.analysis.commands import with_commands
+from modtests_ci.merge.analysis.groups import group_failures
+from modtests_ci.merge.inputs.junit.combine import read_junit
+from modtests_ci.merge.inputs.search import find_inputs
+from modtests_ci.merge.inputs.uploads import read_planned_runs
+from modtests_ci.merge.ledger.results import settle
+from modtests_ci.merge.ledger.verdict import count, idleness, verdict
+from modtests_ci.merge.parts import Part, Scope, incomplete
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.plan import Revision
-from modtests_ci.records.summary import Error, Summary
+from modtests_ci.records.summary import Error, Note, ShardRun, Summary
+from modtests_ci.text import writable
 from modtests_ci.wording import listed, plural
+
+T = TypeVar("T")
+Remark = TypeVar("Remark", Error, Note)
 
 _DEFAULTS = Config()
 _UNKNOWN = Revision()
@@ -60,69 +67,71 @@ def merge(
     overrides what any result says. `problems` are losses that the files cannot show.
     """
     today = today or datetime.date.today()
-    lanes, found = _read(paths, only_shard, backend, variant, revision)
-    found = Findings(errors=tuple(map(gap, problems))) + found
-    if not found.runs and not found.errors:
-        found += Findings(errors=(_nothing_found(paths, only_shard),))
-    runs = [_at_commit(run, commit) for run in found.runs]
-    runs = [entries.apply_quarantine(run, config.quarantine, today) for run in runs]
+    inputs = find_inputs(paths)
+    planned_runs, refusals = read_planned_runs(inputs)
+    parts: list[Part] = [*map(incomplete, problems), *refusals]
+    for planned in planned_runs:
+        parts += settle(planned, only_shard)
+    targets = {(planned.backend, planned.plan.variant) for planned in planned_runs}
+    parts += (junit := list(read_junit(inputs.junit, backend, variant, revision, targets)))
+    if not _only(Scope, junit):
+        parts += [error for run in _only(Run, junit) for error in idleness(run)]
+    runs = [_at_commit(run, commit) for run in _only(Run, parts)]
+    errors, notes, scopes = _only(Error, parts), _only(Note, parts), _only(Scope, parts)
+    if not runs and not errors:
+        errors.append(_nothing_found(paths, only_shard))
 
-    timelines, notes = past.consult_and_record(history, runs, today) if history else ({}, [])
+    runs = [config_entries.apply_quarantine(run, config.quarantine, today) for run in runs]
+    timelines, faults = track_records.consult_and_record(history, runs, today)
+    notes += faults
     for index, run in enumerate(runs):
-        timeline = timelines.get((run.backend, run.variant))
-        if run.sources and timeline is not None and len(timeline) > 0:
-            runs[index] = past.with_past(run, timeline)
-            notes += past.history_notes(runs[index], timeline)
-        notes += places.within_run(run)
+        if run.sources and (timeline := timelines.get((run.backend, run.variant))):
+            runs[index] = track_records.with_track_records(run, timeline)
+            notes += track_records.history_notes(runs[index], timeline)
+        notes += hardware.within_run(run)
 
     results = [result for run in runs for result in run.results]
-    results = with_commands(results, lanes, Path(config.out or "test-results"))
-    counts = outcomes.count(results)
-    errors = list(dict.fromkeys(found.errors))
-    narrowed = any(entries.is_narrowed(lane.plan) for lane in lanes)
-    whole = not (errors or counts.missing or found.scopes or narrowed)
-    notes += entries.review_entries(config, runs, timelines, today, whole)
-    notes += entries.propose_quarantine(results, today)
+    results = with_commands(results, planned_runs, Path(config.out or "test-results"))
+    counts = count(results)
+    narrowed = any(config_entries.is_narrowed(planned.plan) for planned in planned_runs)
+    whole = not (errors or counts.missing or scopes or narrowed)
+    notes += config_entries.review_entries(config, runs, timelines, today, whole)
+    notes += config_entries.propose_quarantine(results, today)
     if fail_on_flaky and counts.flaky:
         flaky = plural(counts.flaky, "flaky test")
-        errors.append(failure(f"{flaky}, and that fails a rerun or a run with --fail-on-flaky."))
-    seeds = {lane.plan.seed for lane in lanes}
+        errors.append(Error("", f"{flaky}, and that fails a rerun or a run with --fail-on-flaky."))
+    seeds = {planned.plan.seed for planned in planned_runs}
     return Summary(
         format=FORMAT,
-        verdict=outcomes.verdict(counts, errors),
+        verdict=verdict(counts, errors),
         counts=counts,
         tests=tuple(results),
         groups=group_failures(results),
-        errors=tuple(errors),
-        notes=tuple(dict.fromkeys((*found.notes, *notes))),
-        shards=found.shards,
-        scope=listed(list(dict.fromkeys(found.scopes))),
+        errors=_distinct(errors),
+        notes=_distinct(notes),
+        shards=tuple(_only(ShardRun, parts)),
+        scope=listed([scope.text for scope in dict.fromkeys(scopes)]),
         revision=runs[0].revision if runs else revision,
         seed=seeds.pop() if len(seeds) == 1 else None,
     )
 
 
-def _read(
-    paths: Sequence[str | Path],
-    only_shard: str | None,
-    backend: str,
-    variant: str,
-    revision: Revision,
-) -> tuple[list[Lane], Findings]:
-    inputs = find_inputs(paths)
-    lanes, refusals = read_lanes(inputs)
-    found = sum((ledger.settle(lane, only_shard) for lane in lanes), inputs.findings + refusals)
-    planned = {(lane.backend, lane.plan.variant) for lane in lanes}
-    junit = read_junit(inputs.junit, backend, variant, revision, planned)
-    idle = [run for run in junit.runs if not junit.scopes and not outcomes.any_ran(run.results)]
-    found += junit + Findings(errors=tuple(map(ledger.ran_nothing, idle)))
-    return lanes, found
+def _only(kind: type[T], parts: Sequence[Part]) -> list[T]:
+    return [part for part in parts if isinstance(part, kind)]
+
+
+def _distinct(remarks: Sequence[Remark]) -> tuple[Remark, ...]:
+    """Their messages may name files, whose names need not be in any encoding."""
+    unique = dict.fromkeys(remarks)
+    return tuple(msgspec.structs.replace(each, message=writable(each.message)) for each in unique)
 
 
 def _nothing_found(paths: Sequence[str | Path], only_shard: str | None) -> Error:
     what = f"shard {only_shard}" if only_shard else "test"
     where = listed([str(path) for path in paths]) or "the input"
-    return gap(f"Found no {what} in {where}. Give the folders of a run's shards, or JUnit files.")
+    return incomplete(
+        f"Found no {what} in {where}. Give the folders of a run's shards, or JUnit files."
+    )
 
 
 def _at_commit(run: Run, commit: str) -> Run:

@@ -11,6 +11,7 @@ SUMMARY_FILE = "summary.json"
 
 Verdict = Literal["passed", "failed", "incomplete"]
 Outcome = Literal["passed", "failed", "flaky", "skipped", "xfailed", "quarantined", "missing"]
+ShardState = Literal["finished", "interrupted", "cut-off", "absent"]
 
 EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "incomplete": 3}
 
@@ -26,7 +27,7 @@ class Counts(Struct, frozen=True):
     missing: int = 0
 
 
-class Past(Struct, frozen=True, gc=False):
+class TrackRecord(Struct, frozen=True, gc=False):
     """How a test stands in history. The counts and `recent` include this run."""
 
     status: Literal["new", "already-failing", "known-flaky"]
@@ -57,7 +58,7 @@ class Result(Struct, frozen=True, omit_defaults=True, gc=False):
     """Why it is missing or quarantined."""
     command: str = ""
     """Reproduces it; for a failed, flaky or quarantined test of a planned run."""
-    past: Past | None = None
+    past: TrackRecord | None = None
     """For a failed, flaky or quarantined test, when there is a history."""
     explanation: Explanation | None = None
 
@@ -101,7 +102,7 @@ class ShardRun(Struct, frozen=True):
     id: str
     backend: str
     variant: str
-    state: Literal["finished", "interrupted", "cut-off", "absent"]
+    state: ShardState
     tests: int
     planned_seconds: float
     started: float = 0.0
@@ -139,6 +140,6 @@ class FlakyTest(Struct, frozen=True):
     wasted_seconds: float
     """What its failed attempts on code that also passed have cost."""
     recent: str
-    """As `Past.recent`."""
+    """As `TrackRecord.recent`."""
     suspect: bool = False
     """Listed apart: it only flips across commits."""

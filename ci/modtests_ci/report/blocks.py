@@ -55,7 +55,7 @@ class Folded(NamedTuple):
 Block = Line | Listing | Command | Table | Folded
 
 Entry = Sequence[Block]
-"""One finding, to be shown whole or not at all."""
+"""One item of a section, to be shown whole or not at all."""
 
 
 class Section(NamedTuple):

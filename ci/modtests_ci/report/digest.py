@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from modtests_ci.records.summary import Group, Outcome, Result, ShardRun, Summary
-from modtests_ci.report.phrases import SIMULATED, environment_label, past_phrase, short_commit
+from modtests_ci.report.phrases import SIMULATED, short_commit, target_label, track_record_phrase
 from modtests_ci.wording import duration, plural
 
 _STATUSES = {
@@ -25,7 +25,6 @@ class Failure:
     number: int
     """Its index in `Summary.groups`."""
     group: Group
-    members: Sequence[int]
     example: Result
     new: int
     history: str
@@ -45,12 +44,12 @@ class Gap:
 class Grid:
     """Counts by backend and dtype. A test without a dtype stands under the empty one."""
 
-    environments: Mapping[tuple[str, str], str]
+    targets: Mapping[tuple[str, str], str]
     """The label of each backend and variant."""
     dtypes: Mapping[str, str]
     """The label of each dtype."""
     cells: Mapping[tuple[str, str], Mapping[str, int]]
-    """By the environment's label and the dtype."""
+    """By the target's label and the dtype."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,14 +144,13 @@ def _novelty(failed: Sequence[Result]) -> str:
 
 
 def _failure(number: int, group: Group, tests: Sequence[Result]) -> Failure:
-    members = sorted(group.members, key=lambda index: _status(tests[index]) != "new")
-    example = tests[members[0]]
-    pasts = [tests[index].past for index in members]
+    example = tests[group.members[0]]
+    pasts = [tests[index].past for index in group.members]
     counts = Counter(past.status if past else "" for past in pasts)
     history = "" if set(counts) == {""} else _statuses(counts)
-    if example.past and len({past and past_phrase(past) for past in pasts}) == 1:
-        history = past_phrase(example.past)
-    return Failure(number, group, members, example, counts["new"], history)
+    if example.past and len({past and track_record_phrase(past) for past in pasts}) == 1:
+        history = track_record_phrase(example.past)
+    return Failure(number, group, example, counts["new"], history)
 
 
 def _gaps(missing: Sequence[Result]) -> list[Gap]:
@@ -161,7 +159,7 @@ def _gaps(missing: Sequence[Result]) -> list[Gap]:
         owed[test.shard or test.backend, test.variant, test.reason].append(test)
     gaps = [
         Gap(
-            f"{environment_label(shard, variant)}: {plural(len(tests), 'test')} without a result",
+            f"{target_label(shard, variant)}: {plural(len(tests), 'test')} without a result",
             reason,
             tests,
         )
@@ -173,11 +171,11 @@ def _gaps(missing: Sequence[Result]) -> list[Gap]:
 def _grid(tallies: Mapping[tuple[str, str, str, Outcome], int]) -> Grid:
     cells: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
     for (backend, variant, dtype, outcome), count in tallies.items():
-        cells[environment_label(backend, variant), dtype][outcome] = count
-    environments = sorted({(backend, variant) for backend, variant, *_ in tallies})
+        cells[target_label(backend, variant), dtype][outcome] = count
+    targets = sorted({(backend, variant) for backend, variant, *_ in tallies})
     dtypes = sorted({dtype for _, dtype in cells}, key=lambda dtype: (not dtype, dtype))
     return Grid(
-        environments={each: environment_label(*each) for each in environments},
+        targets={each: target_label(*each) for each in targets},
         dtypes={dtype: dtype or ("no dtype" if dtypes[0] else "all") for dtype in dtypes},
         cells=dict(cells),
     )
@@ -188,7 +186,7 @@ def _balance(shards: Sequence[ShardRun]) -> list[str]:
     finished: defaultdict[str, list[ShardRun]] = defaultdict(list)
     for shard in shards:
         if shard.state == "finished":
-            finished[environment_label(shard.backend, shard.variant)].append(shard)
+            finished[target_label(shard.backend, shard.variant)].append(shard)
     return [f"{name}: {_spread(peers)}." for name, peers in finished.items()]
 
 

@@ -1,13 +1,13 @@
 """The table of report files, and how one reaches the disk."""
 
 import contextlib
-import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from modtests_ci.errors import UsageError
+from modtests_ci.namesakes import bears_mark, set_aside
 from modtests_ci.records.summary import SUMMARY_FILE, Summary
 from modtests_ci.report.junit import render_junit
 from modtests_ci.report.markdown import render_markdown
@@ -49,26 +49,6 @@ def set_aside_namesakes(out: Path, say: Callable[[str], None]) -> None:
     """Rename other programs' files that a report would replace."""
     for name, format in _FORMATS.items():
         set_aside(out / name, format.mark, say)
-
-
-def set_aside(path: Path, mark: bytes, say: Callable[[str], None]) -> None:
-    """Rename the file at `path`, unless there is none or it is ours."""
-    if path.is_file() and not bears_mark(path, mark):
-        kept = path.rename(next(place for place in places_aside(path) if not place.exists()))
-        say(f"{path} is another program's, and is kept as {kept}. Use --out to avoid this.")
-
-
-def places_aside(path: Path) -> Iterator[Path]:
-    return (path.with_name(f"{path.name}.{n}.orig") for n in itertools.count(1))
-
-
-def bears_mark(path: Path, mark: bytes) -> bool:
-    """Whether `path` is a file of ours. An empty one may be, from a full disk, and is no loss."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        start = file.read(1024)
-    return mark in start or not start
 
 
 def write_junit(summary: Summary, path: Path) -> None:

@@ -9,7 +9,7 @@ from modtests_ci.errors import UsageError
 from modtests_ci.records.summary import Result, Summary
 from modtests_ci.report.digest import Digest, digest_of
 from modtests_ci.report.markdown import SIZE_LIMIT, markdown
-from modtests_ci.report.phrases import place
+from modtests_ci.report.phrases import on_target
 from modtests_ci.text import clip, excerpt, inert, inert_command, one_line
 
 # GitHub shows 10 annotations of each severity for a step, and cuts each at 4,096 characters.
@@ -71,7 +71,7 @@ def _annotations(digest: Digest, encoding: str) -> Iterator[str]:
 
 
 def _evidence(test: Result, encoding: str) -> str:
-    lines = [clip(one_line(test.id), 500) + place(test)]
+    lines = [clip(one_line(test.id), 500) + on_target(test)]
     if test.command:
         lines.append(f"Reproduce: {inert_command(test.command, encoding)}")
     return "\n".join([*lines, "", excerpt(test.last_failure.message, 2_000)])

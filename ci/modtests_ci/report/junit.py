@@ -13,8 +13,8 @@ from typing import NamedTuple
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.journal import Attempt
 from modtests_ci.records.summary import Error, Result, ShardRun, Summary
-from modtests_ci.report.phrases import environment_name
 from modtests_ci.text import clip, excerpt, one_line, printable
+from modtests_ci.wording import target_name
 
 _CASES_PER_CHUNK = 1_000
 _MESSAGE_ATTRIBUTE_LIMIT = 1_000
@@ -45,13 +45,13 @@ def render_junit(summary: Summary) -> Iterator[bytes]:
     yield f'<testsuites name="modtests"{_counted(*totals.values(), error_totals)}>\n'.encode()
     for key, tests in suites.items():
         backend, variant, shard = key
-        name = environment_name(shard or backend, variant)
+        name = target_name(shard or backend, variant)
         details = _counted(totals[key]) + _origin(shards.get(key))
         yield _open_suite(
             name, details, backend=backend, variant=variant, shard=shard, scope=summary.scope
         )
         # Other tools know a test by classname and name, so the classname tells backends apart.
-        classname = _attribute(environment_name(backend, variant))
+        classname = _attribute(target_name(backend, variant))
         for start in range(0, len(tests), _CASES_PER_CHUNK):
             chunk = tests[start : start + _CASES_PER_CHUNK]
             yield "".join([_testcase(test, classname) for test in chunk]).encode()

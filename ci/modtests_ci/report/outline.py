@@ -19,12 +19,12 @@ from modtests_ci.report.blocks import (
 )
 from modtests_ci.report.digest import Digest, Failure, Gap
 from modtests_ci.report.phrases import (
-    environment_label,
     explanation_phrase,
     flake_rate,
-    past_phrase,
-    place,
+    on_target,
     tally,
+    target_label,
+    track_record_phrase,
 )
 from modtests_ci.text import clip, excerpt
 from modtests_ci.wording import duration, plural
@@ -56,10 +56,10 @@ def preamble(digest: Digest) -> Iterator[Line]:
 
 
 def sections(digest: Digest, limit: int) -> list[Section]:
-    return [*findings(digest, limit), *_results(digest), *shards(digest)]
+    return [*topics(digest, limit), *_results(digest), *shards(digest)]
 
 
-def findings(digest: Digest, limit: int) -> list[Section]:
+def topics(digest: Digest, limit: int) -> list[Section]:
     """The sections that have something to say, most urgent first, with up to `limit` entries."""
     summary = digest.summary
 
@@ -83,7 +83,7 @@ def shards(digest: Digest) -> Iterator[Section]:
         return
     entries: list[Entry] = [[_line(Span(sentence))] for sentence in digest.balance[:_SHARD_LINES]]
     for state in ("absent", "cut-off", "interrupted"):
-        if names := [environment_label(run.id, run.variant) for run in runs if run.state == state]:
+        if names := [target_label(run.id, run.variant) for run in runs if run.state == state]:
             label = Span(f"{state.capitalize()}:", "incomplete")
             entries.append([_line(label, Span(f" {', '.join(names)}."))])
     header = ["Shard", "State", "Tests", "Planned", "Took", "Workers", "Ran on"]
@@ -93,13 +93,13 @@ def shards(digest: Digest) -> Iterator[Section]:
 
 def _results(digest: Digest) -> Iterator[Section]:
     grid = digest.grid
-    environments = list(grid.environments.values())
+    targets = list(grid.targets.values())
     rows = [
-        [[Span(name)], *(_tally(grid.cells.get((each, dtype), {})) for each in environments)]
+        [[Span(name)], *(_tally(grid.cells.get((each, dtype), {})) for each in targets)]
         for dtype, name in grid.dtypes.items()
     ]
-    if any(grid.dtypes) or len(environments) > 1:
-        header = ["dtype" if any(grid.dtypes) else "", *environments]
+    if any(grid.dtypes) or len(targets) > 1:
+        header = ["dtype" if any(grid.dtypes) else "", *targets]
         yield Section("Results", [[Table(header, rows)]], 1, "table")
 
 
@@ -117,11 +117,11 @@ def _tally(counts: Mapping[str, int]) -> Spans:
 
 
 def _named(test: Result, *remarks: str) -> Line:
-    link = _link(test=test.id, on=environment_label(test.backend, test.variant))
+    link = _link(test=test.id, on=target_label(test.backend, test.variant))
     remark = "; ".join(filter(None, remarks))
     return _line(
         Span(test.id, "code", link),
-        Span(place(test), "quiet"),
+        Span(on_target(test), "quiet"),
         Span(remark and f": {remark}"),
         recent=test.past.recent if test.past else "",
     )
@@ -140,7 +140,7 @@ def _evidence(test: Result, title: str = "") -> Iterator[Block]:
 
 
 def _members(first: Sequence[Result], total: int, link: str) -> Folded:
-    lines = [_named(test, past_phrase(test.past) if test.past else "") for test in first]
+    lines = [_named(test, track_record_phrase(test.past) if test.past else "") for test in first]
     if total > len(first):
         lines.append(_line(Span(f"... and {total - len(first):,} more.")))
     return Folded(f"The {total:,} tests", lines, link)
@@ -153,9 +153,9 @@ def _failure(failure: Failure, tests: Sequence[Result]) -> Entry:
         _named(failure.example, failure.example.reason),
         *_evidence(failure.example, failure.group.title),
     ]
-    if len(failure.members) > 1:
-        first = [tests[index] for index in failure.members[:_MEMBERS]]
-        blocks.append(_members(first, len(failure.members), _link(group=failure.number)))
+    if len(failure.group.members) > 1:
+        first = [tests[index] for index in failure.group.members[:_MEMBERS]]
+        blocks.append(_members(first, len(failure.group.members), _link(group=failure.number)))
     return blocks
 
 
@@ -179,7 +179,7 @@ def _gap(gap: Gap) -> Entry:
     line = _line(Span(gap.title, "strong"), Span(gap.reason and f" ({gap.reason.rstrip('.')})"))
     if count == 1:
         return [line, _named(first)]
-    environment = environment_label(first.backend, first.variant)
+    environment = target_label(first.backend, first.variant)
     link = _link(outcome="missing", environment=environment, shard=first.shard)
     return [line, _members(gap.tests[:_MEMBERS], count, link)]
 
@@ -200,7 +200,7 @@ def _shard_row(shard: ShardRun) -> list[Spans]:
     machine = shard.environment
     torch = machine.torch and f"torch {machine.torch}"
     cells = [
-        environment_label(shard.id, shard.variant),
+        target_label(shard.id, shard.variant),
         shard.state + (f" in job attempt {shard.job_attempt}" if shard.job_attempt > 1 else ""),
         f"{shard.tests:,}",
         duration(shard.planned_seconds) if shard.planned_seconds else "",

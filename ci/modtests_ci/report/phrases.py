@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from modtests_ci.records.journal import Explanation
-from modtests_ci.records.summary import FlakyTest, Outcome, Past, Result
-from modtests_ci.wording import plural
+from modtests_ci.records.summary import FlakyTest, Outcome, Result, TrackRecord
+from modtests_ci.wording import plural, target_name
 
 OUTCOMES: tuple[Outcome, ...] = (
     "failed",
@@ -22,18 +22,14 @@ _RECENT_MARKS = str.maketrans("pFks-", ".X~s ")
 RECENT_LEGEND = "oldest first: . passed, X failed, ~ flaky, s skipped"
 
 
-def environment_name(backend: str, variant: str) -> str:
-    return " ".join(filter(None, (backend, variant))) or "tests"
-
-
-def environment_label(backend: str, variant: str) -> str:
+def target_label(backend: str, variant: str) -> str:
     """For people, who must not take the simulated device for hardware."""
-    return environment_name(f"{backend} (simulated)" if backend == SIMULATED else backend, variant)
+    return target_name(f"{backend} (simulated)" if backend == SIMULATED else backend, variant)
 
 
-def place(test: Result) -> str:
+def on_target(test: Result) -> str:
     """What follows a test's id. Foreign JUnit may name no backend."""
-    return f" on {environment_label(test.backend, test.variant)}" if test.backend else ""
+    return f" on {target_label(test.backend, test.variant)}" if test.backend else ""
 
 
 def tally(counts: Mapping[str, int]) -> list[tuple[Outcome, str]]:
@@ -49,12 +45,12 @@ def recent_marks(recent: str) -> str:
     return recent.translate(_RECENT_MARKS)
 
 
-def flake_rate(record: Past | FlakyTest) -> str:
+def flake_rate(record: TrackRecord | FlakyTest) -> str:
     low, high = record.interval
     return f"{record.flaky_runs:,} of {plural(record.runs, 'run')} ({low:.0%} to {high:.0%})"
 
 
-def past_phrase(past: Past) -> str:
+def track_record_phrase(past: TrackRecord) -> str:
     if past.status == "known-flaky":
         return f"known to be flaky, in {flake_rate(past)}"
     phrase = "new"

@@ -25,7 +25,7 @@ from modtests_ci.report.blocks import (
     bracketed,
 )
 from modtests_ci.report.digest import digest_of
-from modtests_ci.report.phrases import RECENT_LEGEND, environment_label, flake_rate, recent_marks
+from modtests_ci.report.phrases import RECENT_LEGEND, flake_rate, recent_marks, target_label
 from modtests_ci.text import inert, inert_command, one_line, printable
 from modtests_ci.wording import duration
 
@@ -91,7 +91,7 @@ def _flaky_rows(rows: Sequence[FlakyTest]) -> list[Spans]:
             [Span(duration(row.wasted_seconds))],
             [Span(flake_rate(row))],
             [Span(recent_marks(row.recent), "flaky")],
-            [Span(environment_label(row.backend, row.variant))],
+            [Span(target_label(row.backend, row.variant))],
             [Span(row.id, "strong")],
         ]
         for row in rows

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modtests_ci.errors import UsageError
-from modtests_ci.merge.uploads import read_run
+from modtests_ci.merge.inputs.uploads import read_run
 from modtests_ci.records.journal import Attempt, Collected, Environment, Journal, Problem, Ran
 from modtests_ci.records.plan import Axes, Plan, Shard
 from modtests_ci.wording import listed, plural
@@ -92,24 +92,24 @@ class Record:
 
 def load_records(folder: Path, variant: str | None, say: Callable[[str], None]) -> list[Record]:
     """Every shard of the run in `folder`, whether or not its results are there."""
-    lanes, findings = read_run(folder)
-    causes = [error.message for error in findings.errors]
-    if not lanes:
+    planned_runs, errors = read_run(folder)
+    causes = [error.message for error in errors]
+    if not planned_runs:
         cause = " ".join(causes) or f"There is no plan.json under {folder}."
         raise UsageError(f"{cause} --from names the folder of a run.")
     for cause in causes:
         say(cause)
-    variants = {lane.plan.variant for lane in lanes}
+    variants = {planned.plan.variant for planned in planned_runs}
     if variant not in variants and (variant is not None or len(variants) > 1):
         names = ", ".join(map(repr, sorted(variants)))
         raise UsageError(f"Choose one of the variants in {folder} with --variant: {names}.")
     records = []
-    for lane in lanes:
-        uploads = (*lane.older, *lane.newest.values())
-        for shard in lane.plan.shards:
-            if shard.backend == lane.backend and variant in (None, lane.plan.variant):
+    for planned in planned_runs:
+        uploads = (*planned.older, *planned.newest.values())
+        for shard in planned.plan.shards:
+            if shard.backend == planned.backend and variant in (None, planned.plan.variant):
                 journals = tuple(each.journal for each in uploads if each.shard.id == shard.id)
-                records.append(Record(lane.plan, shard, journals))
+                records.append(Record(planned.plan, shard, journals))
     return records
 
 

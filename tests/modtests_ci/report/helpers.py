@@ -7,7 +7,16 @@ from shlex import quote
 
 from modtests_ci.records.journal import Attempt, Environment, Explanation
 from modtests_ci.records.plan import Revision
-from modtests_ci.records.summary import Counts, Error, Group, Note, Past, Result, ShardRun, Summary
+from modtests_ci.records.summary import (
+    Counts,
+    Error,
+    Group,
+    Note,
+    Result,
+    ShardRun,
+    Summary,
+    TrackRecord,
+)
 
 START = 1_800_000_000.0
 TRACEBACK = 'AssertionError: off by 0.31\n  File "conv.py", line 7, in forward\n    return x * w'
@@ -87,7 +96,7 @@ def hostile_summary(text):
             outcome,
             reason=text,
             command=f"modtests rerun --test {quote(text)}",
-            past=Past("already-failing", since=text, recent="pF"),
+            past=TrackRecord("already-failing", since=text, recent="pF"),
             explanation=Explanation("order", polluter=text, evidence=text),
             **shared,
         )
@@ -157,10 +166,10 @@ def _extras(id, outcome, module):
         return {"reason": "the shard was cut off"}
     if outcome not in ("failed", "flaky", "quarantined"):
         return {}
-    past = Past("new", runs=8, recent="pppppppp")
+    past = TrackRecord("new", runs=8, recent="pppppppp")
     if module == "LSTM":
-        past = Past("already-failing", "fedcba9876543210", 8, recent="pppppFFF")
+        past = TrackRecord("already-failing", "fedcba9876543210", 8, recent="pppppFFF")
     if outcome != "failed":
-        past = Past("known-flaky", "", 8, 2, (0.07, 0.59), "ppkpp-kp")
+        past = TrackRecord("known-flaky", "", 8, 2, (0.07, 0.59), "ppkpp-kp")
     reason = "races on the first allocation" if outcome == "quarantined" else ""
     return {"command": f"modtests rerun --test '{id}'", "past": past, "reason": reason}

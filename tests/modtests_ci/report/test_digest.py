@@ -1,12 +1,12 @@
 import pytest
 
-from modtests_ci.records.summary import Past, ShardRun
+from modtests_ci.records.summary import ShardRun, TrackRecord
 from modtests_ci.report.digest import digest_of
 from tests.modtests_ci.report.helpers import result, summary_of
 
-NEW = Past("new")
-OLD = Past("already-failing", since="abcdef0123456789")
-FLAKY = Past("known-flaky", runs=4, flaky_runs=1, interval=(0.05, 0.7))
+NEW = TrackRecord("new")
+OLD = TrackRecord("already-failing", since="abcdef0123456789")
+FLAKY = TrackRecord("known-flaky", runs=4, flaky_runs=1, interval=(0.05, 0.7))
 
 
 def failing(*pasts, message="E"):
@@ -36,9 +36,12 @@ def test_is_it_my_change(pasts, answer):
     [
         ([None, None], ""),
         ([OLD, OLD], "already failing on the default branch since abcdef0123"),
-        ([OLD, Past("already-failing", since="1234")], "2 already failing on the default branch"),
+        (
+            [OLD, TrackRecord("already-failing", since="1234")],
+            "2 already failing on the default branch",
+        ),
         ([FLAKY], "known to be flaky, in 1 of 4 runs (5% to 70%)"),
-        ([Past("new", suspect=True)], "new; it often flips between commits"),
+        ([TrackRecord("new", suspect=True)], "new; it often flips between commits"),
     ],
 )
 def test_a_group_claims_only_what_holds_for_all_its_tests(pasts, history):

@@ -192,7 +192,7 @@ def test_hostile_text_stays_text(page, visit, text):
     visit(hostile_summary(text))
     page.locator("#heatmap button").click()
     matches(page, "7 of 7")
-    page.locator("#findings a.code").first.click()
+    page.locator("#topics a.code").first.click()
     expect(page.locator("#detail h2")).to_contain_text(text[:40])
     assert page.locator("img, b, a:not([href^='#'])").count() == 0
     assert page.evaluate("window.pwned") is None

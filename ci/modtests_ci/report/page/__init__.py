@@ -19,7 +19,7 @@ from modtests_ci.wording import plural
 
 _ASSETS = Path(__file__).with_name("assets")
 _ENTRIES = 100
-_STYLES = ("theme.css", "layout.css", "findings.css", "heatmap.css", "tests.css", "timeline.css")
+_STYLES = ("theme.css", "layout.css", "topics.css", "heatmap.css", "tests.css", "timeline.css")
 # They share one scope, so each may use what those before it declare.
 _SCRIPTS = (
     "dom.js",
@@ -53,7 +53,7 @@ def render_page(summary: Summary) -> Iterator[bytes]:
         digest=digest,
         tally=tally,
         preamble=outline.preamble(digest),
-        findings=outline.findings(digest, _ENTRIES),
+        topics=outline.topics(digest, _ENTRIES),
         shards=outline.shards(digest),
         records=packed_records(digest),
         style=style,

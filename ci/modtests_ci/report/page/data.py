@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from modtests_ci.records.summary import Result
 from modtests_ci.report.digest import Digest
-from modtests_ci.report.phrases import OUTCOMES, explanation_phrase, past_phrase
+from modtests_ci.report.phrases import OUTCOMES, explanation_phrase, track_record_phrase
 from modtests_ci.report.summary_json import to_json
 from modtests_ci.text import clip, inert_command
 
@@ -26,7 +26,7 @@ def packed_records(digest: Digest) -> Iterator[tuple[str, str]]:
     run = {
         "slice": _SLICE,
         "outcomes": OUTCOMES,
-        "environments": [(*key, label) for key, label in digest.grid.environments.items()],
+        "environments": [(*key, label) for key, label in digest.grid.targets.items()],
         "dtypes": list(digest.grid.dtypes.items()),
         "groups": [{"title": group.title, "members": group.members} for group in summary.groups],
         "shards": summary.shards,
@@ -67,7 +67,7 @@ def _details(test: Result) -> dict[str, object]:
     return {
         "attempts": test.attempts,
         "command": inert_command(test.command),
-        "history": test.past and past_phrase(test.past),
+        "history": test.past and track_record_phrase(test.past),
         "cause": cause and f"It {explanation_phrase(cause)}. {cause.evidence}",
     }
 

@@ -6,22 +6,14 @@ from collections.abc import Collection, Iterator, Sequence
 import msgspec
 
 from modtests_ci.history.run import Run
-from modtests_ci.merge.findings import Findings, gap, note
-from modtests_ci.merge.inputs import Found
-from modtests_ci.merge.junit import stream
-from modtests_ci.merge.junit.document import (
-    FAULTS,
-    NAMELESS,
-    Class,
-    Document,
-    Tests,
-    read_document,
-    unreadable,
-)
+from modtests_ci.merge.inputs.junit import stream
+from modtests_ci.merge.inputs.junit.document import NAMELESS, Class, Document, Tests, read_document
+from modtests_ci.merge.inputs.search import InputFile
+from modtests_ci.merge.parts import Part, Scope, incomplete
 from modtests_ci.records.journal import Attempt
 from modtests_ci.records.outcome import decide
 from modtests_ci.records.plan import Axes, Revision
-from modtests_ci.records.summary import Result
+from modtests_ci.records.summary import Note, Result
 from modtests_ci.wording import listed, plural
 
 _NO_AXES: Axes = {}
@@ -29,88 +21,70 @@ _GRAVITY = {"passed": 1, "flaky": 2, "quarantined": 3, "missing": 4, "failed": 5
 
 
 def read_junit(
-    files: Sequence[Found],
+    files: Sequence[InputFile],
     backend: str,
     variant: str,
     revision: Revision,
     planned: Collection[tuple[str, str]],
-) -> Findings:
+) -> Iterator[Part]:
     """Our own files add nothing for a backend and variant that is `planned`."""
-    distinct, findings = _distinct(files)
+    seen, others = set(), []
     foreign, ours = {}, []
-    for digest, found in distinct.items():
-        document = read_document(found.path)
-        lanes = {(result.backend, result.variant) for result in document.results}
-        if lanes and lanes <= set(planned):
-            continue
-        findings += _review(found, document)
-        if document.classes:
-            foreign[digest] = document.classes
-        ours += document.results
-    runs = []
-    if foreign:
-        classes, shared = _join_files(list(foreign.values()))
-        results = _results(classes, backend, variant)
-        if ours:
-            results, ours = _without_copies(results, ours)
-        runs.append(Run(backend, variant, results, revision, "", dict.fromkeys(foreign, 0)))
-        findings += _repeats(results, shared)
-    return findings + Findings(runs=(*_own_runs(ours, planned), *runs))
-
-
-def _distinct(files: Sequence[Found]) -> tuple[dict[str, Found], Findings]:
-    """By digest, so that a file which was uploaded twice is read once."""
-    distinct: dict[str, Found] = {}
-    errors, others = [], []
     for found in files:
         try:
-            distinct.setdefault(stream.digest(found.path), found)
-        except FAULTS as fault:
+            digest = stream.digest(found.path)
+        except stream.FAULTS as fault:
             if found.under and isinstance(fault, stream.OtherKind):
                 others.append(str(found.path))
             else:
-                errors.append(unreadable(found.path, fault))
-    notes = (note(f"Not read, since it is not JUnit XML: {listed(others)}."),) if others else ()
-    return distinct, Findings(errors=tuple(errors), notes=notes)
+                yield incomplete(stream.unreadable(found.path, fault))
+            continue
+        if digest in seen:  # It was uploaded twice.
+            continue
+        seen.add(digest)
+        document = read_document(found.path)
+        unplanned = [r for r in document.results if (r.backend, r.variant) not in planned]
+        if unplanned or not document.results:
+            yield from _review(found, document)
+            ours += unplanned
+            if document.classes:
+                foreign[digest] = document.classes
+    if others:
+        yield Note(f"Not read, since it is not JUnit XML: {listed(others)}.")
+    own = _by_target(ours)
+    classes, shared = _join_files(list(foreign.values()))
+    results = _results(classes, backend, variant)
+    # A glob may match both another producer's file and our earlier merge of it.
+    if copies := own.get((backend, variant)):
+        results = [_graver(each, copies.pop(each.id, each)) for each in results]
+    for target, tests in own.items():
+        if tests:  # They are not recorded: history had them when they were first merged.
+            yield Run(*target, list(tests.values()), Revision(), "", {})
+    if foreign:
+        yield Run(backend, variant, results, revision, "", dict.fromkeys(foreign, 0))
+        yield from _repeats(results, shared)
 
 
-def _review(found: Found, document: Document) -> Findings:
-    errors = tuple(document.errors)
+def _review(found: InputFile, document: Document) -> Iterator[Part]:
+    yield from document.errors
     if document.scope and found.under:
         message = f"{found.path} covers {document.scope}, and its plan is not here."
-        return Findings(errors=(*errors, gap(f"{message} Copy each shard's whole folder.")))
-    if not (errors or document.classes or document.results):
-        return Findings(notes=(note(f"{found.path} has no test."),))
-    return Findings(errors=errors, scopes=(document.scope,) if document.scope else ())
+        yield incomplete(f"{message} Copy each shard's whole folder.")
+    elif not (document.errors or document.classes or document.results):
+        yield Note(f"{found.path} has no test.")
+    elif document.scope:
+        yield Scope(document.scope)
 
 
-def _own_runs(results: Sequence[Result], planned: Collection[tuple[str, str]]) -> Iterator[Run]:
-    """They are not recorded: history had them when they were first merged."""
-    lanes: dict[tuple[str, str], dict[str, Result]] = defaultdict(dict)
+def _by_target(results: Sequence[Result]) -> dict[tuple[str, str], dict[str, Result]]:
+    targets: dict[tuple[str, str], dict[str, Result]] = defaultdict(dict)
     for result in results:
-        tests = lanes[result.backend, result.variant]
+        tests = targets[result.backend, result.variant]
         other = tests.setdefault(result.id, result)
         if other is not result:
-            graver = _graver(other, result)
             attempts = other.attempts + result.attempts
-            tests[result.id] = msgspec.structs.replace(graver, attempts=attempts)
-    for lane, tests in lanes.items():
-        if lane not in planned:
-            yield Run(*lane, list(tests.values()), Revision(), "", {})
-
-
-def _without_copies(
-    foreign: Sequence[Result], ours: Sequence[Result]
-) -> tuple[list[Result], list[Result]]:
-    """A glob may match both another producer's file and our earlier merge of it."""
-    tests = {(each.backend, each.variant, each.id): each for each in foreign}
-    others = []
-    for result in ours:
-        if (key := (result.backend, result.variant, result.id)) in tests:
-            tests[key] = _graver(tests[key], result)
-        else:
-            others.append(result)
-    return list(tests.values()), others
+            tests[result.id] = msgspec.structs.replace(_graver(other, result), attempts=attempts)
+    return targets
 
 
 def _graver(first: Result, second: Result) -> Result:
@@ -173,16 +147,14 @@ def _told_apart(results: Sequence[Result]) -> Iterator[Result]:
         yield msgspec.structs.replace(result, id=unique)
 
 
-def _repeats(results: Sequence[Result], shared: int) -> Findings:
+def _repeats(results: Sequence[Result], shared: int) -> Iterator[Note]:
     if shared:
-        message = (
+        yield Note(
             f"{plural(shared, 'test')} stood in more than one file. Each is counted once, "
             "and fails if it failed in any of them."
         )
-        return Findings(notes=(note(message),))
-    quiet = [each.id for each in results if len(each.attempts) > 1 and each.outcome == "passed"]
-    message = (
-        f"Repeated without a failure, and counted once as passed: {listed(quiet, 3)}. "
-        "pytest-rerunfailures writes a flaky test that way."
-    )
-    return Findings(notes=(note(message),) if quiet else ())
+    elif quiet := [r.id for r in results if len(r.attempts) > 1 and r.outcome == "passed"]:
+        yield Note(
+            f"Repeated without a failure, and counted once as passed: {listed(quiet, 3)}. "
+            "pytest-rerunfailures writes a flaky test that way."
+        )

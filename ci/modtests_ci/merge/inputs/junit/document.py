@@ -4,17 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from junitparser import junitparser
-from lxml import etree
 
-from modtests_ci.errors import UsageError
-from modtests_ci.merge.findings import failure, gap
-from modtests_ci.merge.junit import cases, own, stream
-from modtests_ci.merge.junit.stream import BadFile, Element
+from modtests_ci.merge.inputs.junit import cases, own, stream
+from modtests_ci.merge.inputs.junit.stream import Element
+from modtests_ci.merge.parts import incomplete
 from modtests_ci.records.journal import Attempt
 from modtests_ci.records.summary import Error, Result
 
 NAMELESS = "nameless test "
-FAULTS = (BadFile, UsageError, OSError, etree.XMLSyntaxError)
 
 Class = tuple[tuple[str, ...], str]
 """The names of the enclosing suites, and the classname."""
@@ -36,22 +33,10 @@ def read_document(path: Path) -> Document:
     reader = _Reader(path)
     try:
         reader.read()
-    except FAULTS as fault:
-        reader.document.errors.append(unreadable(path, fault))
+    except stream.FAULTS as fault:
+        reader.document.errors.append(incomplete(stream.unreadable(path, fault)))
     reader.join_repeats()
     return reader.document
-
-
-def unreadable(path: Path, fault: Exception) -> Error:
-    if isinstance(fault, UsageError):
-        return gap(str(fault))
-    if isinstance(fault, OSError):
-        return gap(f"Cannot read {path}: {fault.strerror or fault}.")
-    if isinstance(fault, etree.XMLSyntaxError):
-        if "Excessive depth" in fault.msg:  # libxml2's own limit, met before any element ended
-            return gap(f"{path} {stream.TOO_DEEP}")
-        return gap(f"{path} is cut off, or is not XML ({fault.msg}). Write or copy it again.")
-    return gap(f"{path} {fault}")
 
 
 class _Reader:
@@ -107,7 +92,11 @@ class _Reader:
 
     def _add(self, case: Element) -> None:
         if self._labels is not None:
-            self._add_own(own.read_case(case, self._labels))
+            match own.read_case(case, self._labels):
+                case Error() as error:
+                    self.document.errors.append(error)
+                case result:
+                    self.document.results.append(result)
             return
         name = case.get("name") or self._name_for(case)
         if name is None:
@@ -122,17 +111,11 @@ class _Reader:
         else:
             tests[name] = attempts
 
-    def _add_own(self, read: Result | Error) -> None:
-        if isinstance(read, Error):
-            self.document.errors.append(read)
-        else:
-            self.document.results.append(read)
-
     def _name_for(self, case: Element) -> str | None:
         """A nameless testcase counts alone, unless it is what pytest leaves when interrupted."""
         if case.keys() == ["time"] and not len(case):
             message = f"{self._path} is of a run that was interrupted. Run it to its end."
-            self.document.errors.append(gap(message))
+            self.document.errors.append(incomplete(message))
             return None
         self._nameless += 1
         return f"{NAMELESS}{self._nameless}"
@@ -142,7 +125,7 @@ class _Reader:
         name = "::".join(_suite_names(chain))
         where = f"Suite {name} in {self._path}" if name else str(self._path)
         faults = [
-            failure(f"{where} failed outside its tests: {cases.describe(error)}")
+            Error("", f"{where} failed outside its tests: {cases.describe(error)}")
             for error in map(
                 junitparser.Error.fromelem, suite.iterchildren("{*}error", "{*}failure")
             )
@@ -168,7 +151,7 @@ def _unbacked_claims(suite: Element, where: str) -> list[Error]:
         return sum(int(text[:18]) for text in texts if text.isdecimal())
 
     if claimed("failures", "errors"):
-        return [failure(f"{where} claims failures, and has no testcase.")]
+        return [Error("", f"{where} claims failures, and has no testcase.")]
     if claimed("tests") > claimed("skipped", "skips", "disabled", "ignored"):
-        return [gap(f"{where} claims tests, and has no testcase. Write it again.")]
+        return [incomplete(f"{where} claims tests, and has no testcase. Write it again.")]
     return []

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from modtests_ci.merge import merge
-from modtests_ci.merge.junit import cases, stream
+from modtests_ci.merge.inputs.junit import cases, stream
 from tests.modtests_ci.merge.helpers import case, errors, notes, outcomes, write_junit
 
 FAILURE = '<failure message="boom">trace</failure>'

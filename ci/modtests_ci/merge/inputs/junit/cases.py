@@ -7,11 +7,13 @@ from typing import Any
 
 from junitparser import junitparser, xunit2
 
-from modtests_ci.merge.junit.stream import Element, local_name
+from modtests_ci.merge.inputs.junit.stream import Element, local_name
 from modtests_ci.records.journal import Attempt, AttemptOutcome
+from modtests_ci.text import excerpt
 
 MAX_MESSAGE = 64_000
 """Characters kept of one attempt's message and output: its start and its end."""
+_clip = functools.partial(excerpt, limit=MAX_MESSAGE - 100)
 
 _STATUSES: dict[str, AttemptOutcome] = {
     **dict.fromkeys(("notrun", "disabled", "skipped", "ignored", "pending"), "skipped"),
@@ -124,10 +126,3 @@ def _failure_kind(result: junitparser.Result) -> AttemptOutcome:
         return "crashed" if result.type == "crashed" else "timeout"
     errors = junitparser.Error | xunit2.FlakyError | xunit2.RerunError
     return "error" if isinstance(result, errors) else "failed"
-
-
-def _clip(text: str) -> str:
-    if len(text) <= MAX_MESSAGE:
-        return text
-    half = MAX_MESSAGE // 2 - 50
-    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

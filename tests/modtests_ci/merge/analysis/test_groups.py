@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from modtests_ci.merge.groups import group_failures
+from modtests_ci.merge.analysis.groups import group_failures
 from modtests_ci.records.summary import Result
 from tests.modtests_ci.merge.helpers import attempt
 

@@ -7,7 +7,7 @@ import pytest
 
 from modtests_ci.merge import merge
 
-FOLDER = Path(__file__).parents[4].parent / "shared" / "junit"
+FOLDER = Path(__file__).parents[5].parent / "shared" / "junit"
 TABLE = FOLDER / "expected.tsv"
 ROWS = list(
     csv.DictReader(TABLE.read_text("utf-8").splitlines(), delimiter="\t") if TABLE.exists() else ()

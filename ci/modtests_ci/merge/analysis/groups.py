@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from modtests_ci.grouping import Located, group_findings, shared_headline
-from modtests_ci.merge.regions import Regions
+from modtests_ci.merge.analysis.regions import Regions
 from modtests_ci.records.finding import Finding
 from modtests_ci.records.summary import Group, Result
 from modtests_ci.wording import plural

@@ -12,6 +12,8 @@ from typing import IO, Any
 
 from lxml import etree
 
+from modtests_ci.errors import UsageError
+
 Element = etree._Element
 
 MAX_BYTES = 2 * 2**30
@@ -42,6 +44,22 @@ class OtherKind(BadFile):
     """Known to be no report of tests. An unknown kind may be an error page in place of one."""
 
 
+FAULTS = (BadFile, UsageError, OSError, etree.XMLSyntaxError)
+
+
+def unreadable(path: Path, fault: Exception) -> str:
+    """The message for one of `FAULTS`."""
+    if isinstance(fault, UsageError):
+        return str(fault)
+    if isinstance(fault, OSError):
+        return f"Cannot read {path}: {fault.strerror or fault}."
+    if isinstance(fault, etree.XMLSyntaxError):
+        if "Excessive depth" in fault.msg:  # libxml2's own limit, met before any element ended
+            return f"{path} {TOO_DEEP}"
+        return f"{path} is cut off, or is not XML ({fault.msg}). Write or copy it again."
+    return f"{path} {fault}"
+
+
 def digest(path: Path) -> str:
     """Of the file's bytes. Raises `BadFile` unless it is a JUnit file within the limits."""
     _root(path)
@@ -52,7 +70,7 @@ def digest(path: Path) -> str:
 def is_ours(path: Path) -> bool:
     try:
         return _root(path).get("name") == "modtests"
-    except (BadFile, OSError, etree.XMLSyntaxError):
+    except FAULTS:
         return False
 
 

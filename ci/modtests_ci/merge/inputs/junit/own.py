@@ -6,9 +6,9 @@ from typing import get_args
 
 import msgspec
 
-from modtests_ci.merge.findings import gap
-from modtests_ci.merge.junit.cases import read_attempts
-from modtests_ci.merge.junit.stream import BadFile, Element
+from modtests_ci.merge.inputs.junit.cases import read_attempts
+from modtests_ci.merge.inputs.junit.stream import BadFile, Element
+from modtests_ci.merge.parts import incomplete
 from modtests_ci.records.formats import FORMAT, NewerFormat
 from modtests_ci.records.outcome import decide
 from modtests_ci.records.summary import Error, Outcome, Result
@@ -37,7 +37,7 @@ def read_case(case: Element, suite: Mapping[str, str]) -> Result | Error:
     if stated == "error-failed":
         return Error(labels.get("shard", ""), attempts[-1].message)
     if stated == "error-incomplete":
-        return gap(attempts[-1].message, labels.get("shard", ""))
+        return incomplete(attempts[-1].message, labels.get("shard", ""))
     outcome = _OUTCOMES.get(stated) or decide(attempts)
     return Result(
         id=_id(case, labels),

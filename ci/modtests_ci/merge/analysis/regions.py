@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from modtests_ci.merge.bitsets import Bitsets
+from modtests_ci.merge.analysis.bitsets import Bitsets
 from modtests_ci.records.summary import Result
 from modtests_ci.wording import listed
 

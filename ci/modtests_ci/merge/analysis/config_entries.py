@@ -11,7 +11,6 @@ import msgspec
 from modtests_ci.config import Config, Entry, Quarantine, Xfail
 from modtests_ci.history.run import FAILED, FLAKY, PASSED, Run
 from modtests_ci.history.timeline import Timeline
-from modtests_ci.merge.findings import note
 from modtests_ci.patterns import matches_name
 from modtests_ci.records.plan import Plan
 from modtests_ci.records.summary import Note, Result
@@ -72,7 +71,7 @@ def review_entries(
         else:
             advice = _never_raised(entry, tests)
         if advice:
-            yield note(f"{_name(entry)} {advice}")
+            yield Note(f"{_name(entry)} {advice}")
 
 
 def propose_quarantine(results: Sequence[Result], today: datetime.date) -> Iterator[Note]:
@@ -95,7 +94,7 @@ def propose_quarantine(results: Sequence[Result], today: datetime.date) -> Itera
             f"until = {today + datetime.timedelta(days=PROPOSED_DAYS)}",
         )
         advice = "To keep it from failing runs while it is fixed, add this to pyproject.toml."
-        yield note(f"{result.id} was {rate}. {advice}", "\n".join(lines))
+        yield Note(f"{result.id} was {rate}. {advice}", "\n".join(lines))
 
 
 def _selected(entry: Entry, run: Run) -> list[int]:

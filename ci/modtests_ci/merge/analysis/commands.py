@@ -7,22 +7,24 @@ from pathlib import Path
 
 import msgspec
 
-from modtests_ci.merge.uploads import Lane, Upload
+from modtests_ci.merge.inputs.uploads import PlannedRun, Upload
 from modtests_ci.records.outcome import TROUBLED
 from modtests_ci.records.summary import Result
 from modtests_ci.text import writable
 
 
-def with_commands(results: Sequence[Result], lanes: Sequence[Lane], out: Path) -> list[Result]:
+def with_commands(
+    results: Sequence[Result], planned_runs: Sequence[PlannedRun], out: Path
+) -> list[Result]:
     """`out` is where `modtests rerun` looks when it is not told."""
     uploads = {
-        (lane.plan.variant, shard): upload
-        for lane in lanes
-        for shard, upload in lane.newest.items()
+        (planned.plan.variant, shard): upload
+        for planned in planned_runs
+        for shard, upload in planned.newest.items()
     }
     troubled = {result.id for result in results if result.outcome in TROUBLED}
     backends = Counter((each.id, each.variant) for each in results if each.id in troubled)
-    several_variants = len({lane.plan.variant for lane in lanes}) > 1
+    several_variants = len({planned.plan.variant for planned in planned_runs}) > 1
 
     def completed(result: Result) -> Result:
         upload = uploads.get((result.variant, result.shard))
@@ -39,7 +41,7 @@ def with_commands(results: Sequence[Result], lanes: Sequence[Lane], out: Path) -
 
 
 def _source(upload: Upload, out: Path) -> list[str]:
-    folder = upload.found.under or upload.found.path.parent
+    folder = upload.file.under or upload.file.path.parent
     if folder.is_absolute() and folder.is_relative_to(Path.cwd()):
         folder = folder.relative_to(Path.cwd())
     return [] if folder == out else ["--from", writable(folder.as_posix())]

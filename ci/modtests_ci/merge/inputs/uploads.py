@@ -9,8 +9,8 @@ import msgspec
 
 from modtests_ci.errors import UsageError
 from modtests_ci.history.run import label
-from modtests_ci.merge.findings import Findings, gap
-from modtests_ci.merge.inputs import Found, Inputs, find_inputs
+from modtests_ci.merge.inputs.search import InputFile, Inputs, find_inputs
+from modtests_ci.merge.parts import incomplete
 from modtests_ci.records.formats import decode
 from modtests_ci.records.journal import Journal, read_journal
 from modtests_ci.records.plan import PLAN_FILE, Plan, Revision, Shard
@@ -22,7 +22,7 @@ from modtests_ci.wording import listed
 class Upload:
     """One execution of one shard."""
 
-    found: Found
+    file: InputFile
     journal: Journal
     plan: Plan
     shard: Shard
@@ -43,7 +43,7 @@ class Upload:
 
 
 @dataclass(frozen=True, slots=True)
-class Lane:
+class PlannedRun:
     """One backend and variant: the plan that it follows, and what its shards sent."""
 
     backend: str
@@ -54,32 +54,30 @@ class Lane:
     """Those that a later execution replaced, oldest first."""
 
 
-def read_lanes(inputs: Inputs) -> tuple[list[Lane], Findings]:
-    errors: list[Error] = []
+def read_planned_runs(inputs: Inputs) -> tuple[list[PlannedRun], list[Error]]:
+    errors = list(inputs.errors)
     plans, paths = _read_plans(inputs.plans, errors)
     uploads = _read_uploads(inputs.journals, plans, errors)
     rivals: dict[tuple[str, str], dict[str, Plan]] = defaultdict(dict)
     for plan in plans.values():
         for backend in [s.backend for s in plan.shards] + [e.backend for e in plan.errors]:
             rivals[backend, plan.variant][plan.id] = plan
-    lanes = []
+    planned_runs = []
     for (backend, variant), candidates in rivals.items():
         sent = [u for u in uploads if u.shard.backend == backend and u.plan.variant == variant]
-        lane, refused = _choose_plan(backend, candidates.values(), sent)
-        lanes.append(lane)
-        errors += (_refusal(lane, plan, paths[plan.id], sent) for plan in refused)
-    return lanes, Findings(errors=tuple(errors))
+        planned, refused = _choose_plan(backend, candidates.values(), sent)
+        planned_runs.append(planned)
+        errors += (_refusal(planned, plan, paths[plan.id], sent) for plan in refused)
+    return planned_runs, errors
 
 
-def read_run(path: Path) -> tuple[list[Lane], Findings]:
+def read_run(path: Path) -> tuple[list[PlannedRun], list[Error]]:
     """The plans and journals under one folder, as a merge of it would see them."""
-    inputs = find_inputs([path])
-    lanes, findings = read_lanes(inputs)
-    return lanes, inputs.findings + findings
+    return read_planned_runs(find_inputs([path]))
 
 
 def _read_plans(
-    files: Sequence[Found], errors: list[Error]
+    files: Sequence[InputFile], errors: list[Error]
 ) -> tuple[dict[str, Plan], dict[str, Path]]:
     """By id, each plan and the first file that holds it."""
     plans: dict[str, Plan] = {}
@@ -92,15 +90,15 @@ def _read_plans(
                 continue
             plan = decode(data, Plan, found.path)
         except OSError as error:
-            errors.append(gap(f"Cannot read {found.path}: {error.strerror}. Copy it again."))
+            errors.append(incomplete(f"Cannot read {found.path}: {error.strerror}. Copy it again."))
         except UsageError as error:
-            errors.append(gap(str(error)))
+            errors.append(incomplete(str(error)))
         else:
             decoded.append(data)
             first, first_path = plans.get(plan.id, plan), paths.setdefault(plan.id, found.path)
             if first is not plan and _contents(first) != _contents(plan):
                 message = f"{found.path} and {first_path} differ. Copy the damaged one again."
-                errors.append(gap(message))
+                errors.append(incomplete(message))
             met_anywhere = tuple(dict.fromkeys(first.errors + plan.errors))
             plans[plan.id] = msgspec.structs.replace(first, errors=met_anywhere)
     return plans, paths
@@ -112,7 +110,7 @@ def _contents(plan: Plan) -> dict[str, set[str]]:
 
 
 def _read_uploads(
-    files: Sequence[Found], plans: dict[str, Plan], errors: list[Error]
+    files: Sequence[InputFile], plans: dict[str, Plan], errors: list[Error]
 ) -> list[Upload]:
     """Oldest first. Of several copies of one execution, the fullest."""
     copies: dict[tuple[str, str, str], list[Upload]] = defaultdict(list)
@@ -120,7 +118,7 @@ def _read_uploads(
         try:
             upload = _read_upload(found, plans)
         except UsageError as error:
-            errors.append(gap(str(error)))
+            errors.append(incomplete(str(error)))
         else:
             started = upload.journal.started
             copies[started.plan, started.shard, started.execution].append(upload)
@@ -131,7 +129,7 @@ def _read_uploads(
     return sorted(fullest, key=lambda upload: upload.rank)
 
 
-def _read_upload(found: Found, plans: dict[str, Plan]) -> Upload:
+def _read_upload(found: InputFile, plans: dict[str, Plan]) -> Upload:
     journal = read_journal(found.path)
     started = journal.started
     plan = plans.get(started.plan)
@@ -146,7 +144,7 @@ def _read_upload(found: Found, plans: dict[str, Plan]) -> Upload:
 
 def _choose_plan(
     backend: str, candidates: Iterable[Plan], sent: Sequence[Upload]
-) -> tuple[Lane, list[Plan]]:
+) -> tuple[PlannedRun, list[Plan]]:
     """Follows the plan of the newest upload, and refuses the others.
 
     But when a whole workflow is re-run it plans anew, and then the old plan is only the past.
@@ -164,15 +162,15 @@ def _choose_plan(
         or (upload.plan is plan and upload is not newest[upload.shard.id])
     )
     refused = [each for each in plans if each is not plan and each.id not in replaced]
-    return Lane(backend, plan, newest, older), refused
+    return PlannedRun(backend, plan, newest, older), refused
 
 
-def _refusal(lane: Lane, plan: Plan, path: Path, sent: Sequence[Upload]) -> Error:
-    strays = [upload for upload in sent if upload.plan is plan]
-    names = [f"{upload.shard.id} in {upload.found.path.parent}" for upload in strays]
-    return gap(
+def _refusal(kept: PlannedRun, plan: Plan, path: Path, sent: Sequence[Upload]) -> Error:
+    others = [upload for upload in sent if upload.plan is plan]
+    names = [f"{upload.shard.id} in {upload.file.path.parent}" for upload in others]
+    return incomplete(
         f"Refused {listed(names or [str(path)])}: of a different plan ({plan.id}) than the other "
-        f"results for {label(lane.backend, plan.variant)} ({lane.plan.id}). Run all shards from "
+        f"results for {label(kept.backend, plan.variant)} ({kept.plan.id}). Run all shards from "
         "one plan, or tell separate runs apart with --variant.",
-        strays[0].shard.id if strays else "",
+        others[0].shard.id if others else "",
     )

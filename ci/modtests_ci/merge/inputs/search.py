@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from modtests_ci.merge.findings import Findings, gap
-from modtests_ci.merge.junit.stream import is_ours
+from modtests_ci.merge.inputs.junit.stream import is_ours
+from modtests_ci.merge.parts import incomplete
+from modtests_ci.namesakes import places_aside
 from modtests_ci.records.journal import JOURNAL_FILE
 from modtests_ci.records.plan import PLAN_FILE
 from modtests_ci.records.summary import SUMMARY_FILE, Error
-from modtests_ci.report.files import places_aside
 
 _PRIVATE_FOLDER = ".modtests"
 """Holds history, and reruns with plans of their own."""
@@ -20,7 +20,7 @@ _RECORDS = (PLAN_FILE, JOURNAL_FILE)
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class InputFile:
     path: Path
     under: Path | None = None
     """The given folder in which it was found; `None` for a file that was named itself."""
@@ -28,22 +28,26 @@ class Found:
 
 @dataclass(frozen=True, slots=True)
 class Inputs:
-    plans: tuple[Found, ...]
-    journals: tuple[Found, ...]
-    junit: tuple[Found, ...]
-    findings: Findings
+    plans: tuple[InputFile, ...]
+    journals: tuple[InputFile, ...]
+    junit: tuple[InputFile, ...]
+    errors: tuple[Error, ...]
 
 
 def find_inputs(paths: Sequence[str | Path]) -> Inputs:
     errors: list[Error] = []
-    files: dict[str, Found] = {}
+    files: dict[str, InputFile] = {}
     for given in paths:
         matches = _expand(given)
         if not matches:
-            errors.append(gap(f"There is nothing at {given}. Check the path, and the download."))
+            errors.append(
+                incomplete(f"There is nothing at {given}. Check the path, and the download.")
+            )
         for path in matches:
             if path.suffix.casefold() == ".zip" and not os.path.isdir(path):  # noqa: PTH112
-                errors.append(gap(f"{path} is a zip archive. Unpack it, and name that folder."))
+                errors.append(
+                    incomplete(f"{path} is a zip archive. Unpack it, and name that folder.")
+                )
                 continue
             for found in _search(path, errors) if os.path.isdir(path) else _named(path):  # noqa: PTH112
                 files.setdefault(os.path.realpath(found.path), found)
@@ -52,7 +56,7 @@ def find_inputs(paths: Sequence[str | Path]) -> Inputs:
         _placed(found, plans) for found in files.values() if found.path.name == JOURNAL_FILE
     )
     junit = tuple(found for found in files.values() if found.path.name not in _RECORDS)
-    return Inputs(plans, journals, junit, Findings(errors=tuple(errors)))
+    return Inputs(plans, journals, junit, tuple(errors))
 
 
 def _expand(given: str | Path) -> list[Path]:
@@ -62,25 +66,25 @@ def _expand(given: str | Path) -> list[Path]:
     return [Path(match) for match in sorted(glob.glob(str(given), recursive=True))]  # noqa: PTH207
 
 
-def _named(path: Path) -> Iterator[Found]:
-    yield Found(path)
+def _named(path: Path) -> Iterator[InputFile]:
+    yield InputFile(path)
     plan = path.with_name(PLAN_FILE)
     if path.name == JOURNAL_FILE and plan.exists():
-        yield Found(plan)
+        yield InputFile(plan)
 
 
-def _placed(journal: Found, plans: Sequence[Found]) -> Found:
+def _placed(journal: InputFile, plans: Sequence[InputFile]) -> InputFile:
     """A journal that was named itself belongs to the outermost plan given around it."""
     if journal.under:
         return journal
     folders = {plan.path.parent for plan in plans}
     around = (folder for folder in reversed(journal.path.parents) if folder in folders)
-    return Found(journal.path, next(around, None))
+    return InputFile(journal.path, next(around, None))
 
 
-def _search(top: Path, errors: list[Error]) -> Iterator[Found]:
+def _search(top: Path, errors: list[Error]) -> Iterator[InputFile]:
     def unreadable(error: OSError) -> None:
-        errors.append(gap(f"Cannot read the folder {error.filename}: {error.strerror}."))
+        errors.append(incomplete(f"Cannot read the folder {error.filename}: {error.strerror}."))
 
     seen = set()
     for folder, subfolders, names in os.walk(top, onerror=unreadable, followlinks=True):
@@ -96,9 +100,9 @@ def _search(top: Path, errors: list[Error]) -> Iterator[Found]:
             path = Path(folder, name)
             is_xml = name.casefold().endswith(".xml") and not name.startswith("._")  # macOS's
             if name in _RECORDS or (is_xml and not (has_records and is_ours(path))):
-                yield Found(path, top)
+                yield InputFile(path, top)
             elif is_xml and (displaced := _displaced_by(path)):
-                yield Found(displaced, top)
+                yield InputFile(displaced, top)
 
 
 def _displaced_by(ours: Path) -> Path | None:

@@ -6,7 +6,8 @@ import msgspec
 import pytest
 
 from modtests_ci.config import Config, Quarantine, Xfail
-from modtests_ci.merge import entries, merge
+from modtests_ci.merge import merge
+from modtests_ci.merge.analysis import config_entries
 from modtests_ci.records.plan import Selection
 from tests.modtests_ci.merge.helpers import main, make_plan, notes, outcomes, write_run
 
@@ -88,7 +89,7 @@ def test_a_partial_run_calls_no_entry_unmatched(run):
 def test_an_entry_whose_test_has_long_been_passing_is_named(run):
     config = quarantine(test="t[a]")
     run({"t[a]": "Fp"}, config)
-    for _ in range(entries.PASSES_TO_RELEASE - 1):
+    for _ in range(config_entries.PASSES_TO_RELEASE - 1):
         assert "stale" not in notes(run({}, config))
     assert "has been passing for 10 runs" in notes(run({}, config))
 
@@ -101,7 +102,7 @@ def test_an_xfail_entry_is_stale_once_nothing_raises_its_error(run):
 
 def test_a_ready_entry_is_printed_and_never_applied(run):
     odd = 't.py::test["é\\ \x7f\x1b\n𝛑]'
-    for _ in range(entries.FLAKY_RUNS_TO_PROPOSE - 1):
+    for _ in range(config_entries.FLAKY_RUNS_TO_PROPOSE - 1):
         assert not any(note.snippet for note in run({odd: "Fp"}, Config()).notes)
     run({odd: "Fp"}, Config())
     summary = run({odd: "FFF"}, Config())

@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
-from modtests_ci.history.run import Run, place
+from modtests_ci.history.run import Run, hardware_of
 from modtests_ci.history.timeline import Timeline
-from modtests_ci.merge.findings import note
-from modtests_ci.merge.groups import by_fault
+from modtests_ci.merge.analysis.groups import by_fault
 from modtests_ci.records.journal import Attempt
 from modtests_ci.records.outcome import TROUBLED
 from modtests_ci.records.summary import Note, Result
@@ -27,8 +26,8 @@ def within_run(run: Run) -> Iterator[Note]:
     if len(troubled) < MIN_FAILURES:
         return
     ran = (result.attempts for result in run.results if result.outcome != "skipped")
-    spots = Counter(map(attrgetter("host", "device"), itertools.chain.from_iterable(ran)))
-    if len(spots) < 2:
+    devices = Counter(map(attrgetter("host", "device"), itertools.chain.from_iterable(ran)))
+    if len(devices) < 2:
         return
     groups = by_fault(troubled, range(len(troubled)))
     flaky = [result for result in troubled if result.outcome == "flaky"]
@@ -36,10 +35,10 @@ def within_run(run: Run) -> Iterator[Note]:
     named: set[str] = set()
     for tests in (tests for tests in suspects if len(tests) >= MIN_FAILURES):
         failed = [attempt for test in tests for attempt in test.attempts if attempt.failed]
-        where, share = _common_place(failed, spots)
-        if where not in named and _unlikely(len(tests), share, spots.total(), len(spots)):
+        where, share = _common_hardware(failed, devices)
+        if where not in named and _unlikely(len(tests), share, devices.total(), len(devices)):
             named.add(where)
-            yield _run_note(run, tests, where, share / spots.total())
+            yield _run_note(run, tests, where, share / devices.total())
 
 
 def across_runs(run: Run, timeline: Timeline) -> Iterator[Note]:
@@ -51,25 +50,27 @@ def across_runs(run: Run, timeline: Timeline) -> Iterator[Note]:
     ]
     repeaters.sort(key=lambda result: -result.past.flaky_runs if result.past else 0)
     for result in repeaters[:MAX_TRACED]:
-        seen = [*timeline.first_places(result.id), (place(result.attempts[0]), True)]
+        seen = [*timeline.first_hardware(result.id), (hardware_of(result.attempts[0]), True)]
         tried = Counter(where for where, _ in seen)
         failures = Counter(where for where, failed in seen if failed)
         where, count = failures.most_common(1)[0]
         if where and len(failures) == 1 and _unlikely(count, tried[where], len(seen), len(tried)):
-            yield note(
+            yield Note(
                 f"{result.id} has failed in {count} runs, all on {where}, and passed all "
                 f"{len(seen) - tried[where]} times that it began elsewhere. Suspect the hardware."
             )
 
 
-def _common_place(failed: Sequence[Attempt], spots: Counter[tuple[str, str]]) -> tuple[str, int]:
+def _common_hardware(
+    failed: Sequence[Attempt], devices: Counter[tuple[str, str]]
+) -> tuple[str, int]:
     """The device, or else the host, of all these attempts, and how many attempts ran there."""
     if len({attempt.host for attempt in failed}) != 1:
         return "", 0
     first = failed[0]
     if all(attempt.device == first.device for attempt in failed):
-        return place(first), spots[first.host, first.device]
-    return f"host {first.host}", sum(n for (host, _), n in spots.items() if host == first.host)
+        return hardware_of(first), devices[first.host, first.device]
+    return f"host {first.host}", sum(n for (host, _), n in devices.items() if host == first.host)
 
 
 def _unlikely(failures: int, here: int, trials: int, places: int) -> bool:
@@ -82,7 +83,10 @@ def _unlikely(failures: int, here: int, trials: int, places: int) -> bool:
 
 def _run_note(run: Run, tests: Sequence[Result], where: str, share: float) -> Note:
     moved = sum(
-        any(a.outcome == "passed" and place(a) != place(test.attempts[0]) for a in test.attempts)
+        any(
+            a.outcome == "passed" and hardware_of(a) != hardware_of(test.attempts[0])
+            for a in test.attempts
+        )
         for test in tests
     )
     hint = (
@@ -90,7 +94,7 @@ def _run_note(run: Run, tests: Sequence[Result], where: str, share: float) -> No
         if moved
         else "None of them passed elsewhere, so the cause may be the place or the tests."
     )
-    return note(
+    return Note(
         f"On {run.label}, {plural(len(tests), 'test')} such as {tests[0].id} failed only on "
         f"{where or 'an unnamed host'}, which ran {share:.0%} of all attempts. {hint}"
     )

@@ -12,17 +12,18 @@ from modtests_ci.errors import UsageError
 from modtests_ci.history import store
 from modtests_ci.history.run import Run, letter
 from modtests_ci.history.timeline import Timeline
-from modtests_ci.merge import places
-from modtests_ci.merge.findings import note
+from modtests_ci.merge.analysis import hardware
 from modtests_ci.records.outcome import TROUBLED
 from modtests_ci.records.summary import Note, Result
 from modtests_ci.wording import listed
 
 
 def consult_and_record(
-    path: Path, runs: Sequence[Run], today: datetime.date
+    path: Path | None, runs: Sequence[Run], today: datetime.date
 ) -> tuple[dict[tuple[str, str], Timeline], list[Note]]:
     """What came before these runs. A fault of the file becomes a note, and the merge goes on."""
+    if path is None:
+        return {}, []
     runs = [run for run in runs if run.sources and run.results]
     timelines = {}
     try:
@@ -34,13 +35,13 @@ def consult_and_record(
         if runs:
             store.record(path, runs, today)
     except UsageError as error:
-        return timelines, [note(f"{error} This run was not recorded.")]
+        return timelines, [Note(f"{error} This run was not recorded.")]
     return timelines, []
 
 
-def with_past(run: Run, timeline: Timeline) -> Run:
+def with_track_records(run: Run, timeline: Timeline) -> Run:
     # Tests that broke together share a strip.
-    judge = functools.cache(functools.partial(timeline.past, run=run))
+    judge = functools.cache(functools.partial(timeline.track_record, run=run))
 
     def marked(result: Result) -> Result:
         past = judge(timeline.strip(result.id), letter(result))
@@ -56,8 +57,8 @@ def history_notes(run: Run, timeline: Timeline) -> Iterator[Note]:
             each.id for each in run.results if each.id in failed and each.outcome == "passed"
         ]
         if recovered:
-            yield note(
+            yield Note(
                 f"Flaky across runs on {run.label}, having failed on this same code before and "
                 f"passed now: {listed(recovered, 3)}. See `modtests flaky`."
             )
-    yield from places.across_runs(run, timeline)
+    yield from hardware.across_runs(run, timeline)

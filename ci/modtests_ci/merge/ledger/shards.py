@@ -1,13 +1,13 @@
 """How a shard ended, and what it reported beside its tests."""
 
 from collections.abc import Iterator
-from typing import Literal, TypeVar
+from typing import TypeVar
 
-from modtests_ci.merge.findings import Findings, gap, note
-from modtests_ci.merge.uploads import Upload
+from modtests_ci.merge.inputs.uploads import Upload
+from modtests_ci.merge.parts import Part, incomplete
 from modtests_ci.records import journal
 from modtests_ci.records.plan import Shard
-from modtests_ci.records.summary import Error, ShardRun
+from modtests_ci.records.summary import Error, Note, ShardRun, ShardState
 from modtests_ci.wording import plural
 
 E = TypeVar("E")
@@ -20,12 +20,26 @@ _ENDINGS = {
 }
 
 
-def review(shard: Shard, variant: str, upload: Upload | None, tests: int) -> Findings:
-    return Findings(
-        shards=(_shard_run(shard, variant, upload, tests),),
-        errors=tuple(_errors(shard, variant, upload)),
-        notes=tuple(note(f"{shard.id}: {each.message}") for each in events(upload, journal.Note)),
-    )
+def review(shard: Shard, variant: str, upload: Upload | None, tests: int) -> Iterator[Part]:
+    yield _shard_run(shard, variant, upload, tests)
+    state = _state(upload)
+    if state != "finished":
+        name = f"{shard.id} of {variant}" if variant else shard.id
+        cure = (
+            "Check that its job ran, and that its folder was uploaded."
+            if upload is None
+            else f"Run its job again, or finish it with `modtests shard {shard.id} --resume`."
+        )
+        yield incomplete(f"Shard {name} {_ENDINGS[state]}. {cure}", shard.id)
+    if upload and upload.journal.damaged_lines:
+        lines = plural(upload.journal.damaged_lines, "unreadable line")
+        yield incomplete(
+            f"{upload.file.path} has {lines}. Copy it again, or run the shard.", shard.id
+        )
+    for problem in events(upload, journal.Problem):
+        yield Error(shard.id, problem.message)
+    for note in events(upload, journal.Note):
+        yield Note(f"{shard.id}: {note.message}")
 
 
 def events(upload: Upload | None, kind: type[E]) -> list[E]:
@@ -36,30 +50,13 @@ def why_missing(shard: Shard, upload: Upload | None) -> str:
     return f"Shard {shard.id} {_ENDINGS[_state(upload)]}."
 
 
-def _state(upload: Upload | None) -> Literal["finished", "interrupted", "cut-off", "absent"]:
+def _state(upload: Upload | None) -> ShardState:
     if upload is None:
         return "absent"
     finished = upload.journal.finished
     if finished is None:
         return "cut-off"
     return "interrupted" if finished.interrupted else "finished"
-
-
-def _errors(shard: Shard, variant: str, upload: Upload | None) -> Iterator[Error]:
-    state = _state(upload)
-    if state != "finished":
-        name = f"{shard.id} of {variant}" if variant else shard.id
-        cure = (
-            "Check that its job ran, and that its folder was uploaded."
-            if upload is None
-            else f"Run its job again, or finish it with `modtests shard {shard.id} --resume`."
-        )
-        yield gap(f"Shard {name} {_ENDINGS[state]}. {cure}", shard.id)
-    if upload and upload.journal.damaged_lines:
-        lines = plural(upload.journal.damaged_lines, "unreadable line")
-        yield gap(f"{upload.found.path} has {lines}. Copy it again, or run the shard.", shard.id)
-    for problem in events(upload, journal.Problem):
-        yield Error(shard.id, problem.message)
 
 
 def _shard_run(shard: Shard, variant: str, upload: Upload | None, tests: int) -> ShardRun:

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import msgspec
 
 from modtests_ci.history.run import Run, label
-from modtests_ci.merge import outcomes, shards
-from modtests_ci.merge.findings import Findings, gap, note
-from modtests_ci.merge.uploads import Lane, Upload
+from modtests_ci.merge.inputs.uploads import PlannedRun, Upload
+from modtests_ci.merge.ledger import shards
+from modtests_ci.merge.ledger.verdict import idleness
+from modtests_ci.merge.parts import Part, Scope, incomplete
 from modtests_ci.records.journal import Attempt, Collected, Explained, Problem, Ran
 from modtests_ci.records.outcome import decide
 from modtests_ci.records.plan import Axes, Revision, Shard
@@ -24,46 +25,42 @@ _NOT_COLLECTED = (
 Attempts = Mapping[str, Sequence[Attempt]]
 
 
-def settle(lane: Lane, only_shard: str | None) -> Findings:
-    plan = lane.plan
-    planned = [shard for shard in plan.shards if shard.backend == lane.backend]
-    chosen = [shard for shard in planned if only_shard in (None, shard.id)]
+def settle(planned: PlannedRun, only_shard: str | None) -> Iterator[Part]:
+    plan = planned.plan
+    its_shards = [shard for shard in plan.shards if shard.backend == planned.backend]
+    chosen = [shard for shard in its_shards if only_shard in (None, shard.id)]
     if only_shard and not chosen:
-        return Findings()
-    uploads = [lane.newest[shard.id] for shard in chosen if shard.id in lane.newest]
-    comparable = [old for old in lane.older if all(_same_code(old, new) for new in uploads)]
+        return
+    uploads = [planned.newest[shard.id] for shard in chosen if shard.id in planned.newest]
+    comparable = [old for old in planned.older if all(_same_code(old, new) for new in uploads)]
     earlier = _attempts(comparable)
     ran = {upload.shard.id: _attempts([upload]) for upload in uploads}
-    owed = _owed(lane, planned, ran)
+    owed = _owed(planned, its_shards, ran)
 
+    yield from (Error("", each.message) for each in plan.errors if each.backend == planned.backend)
+    yield from _notes(planned, comparable, its_shards, owed)
     results: list[Result] = []
-    errors = [Error("", each.message) for each in plan.errors if each.backend == lane.backend]
-    findings = Findings(notes=tuple(_notes(lane, comparable, planned, owed)))
     for shard in chosen:
-        upload, attempts = lane.newest.get(shard.id), ran.get(shard.id, {})
-        results += _results(lane, shard, owed[shard.id], attempts, earlier)
-        errors += _trespasses(shard, owed[shard.id], attempts)
-        findings += shards.review(shard, plan.variant, upload, len(owed[shard.id]))
-    errors += _mixed_commits(uploads)
+        attempts = ran.get(shard.id, {})
+        results += _results(planned, shard, owed[shard.id], attempts, earlier)
+        yield from _trespasses(shard, owed[shard.id], attempts)
+    yield from _mixed_commits(uploads)
 
     sources = {u.journal.started.execution: _size(u) for u in (*comparable, *uploads)}
     torch = ", ".join(sorted({upload.torch for upload in uploads}))
-    run = Run(lane.backend, plan.variant, results, _revision(lane, uploads), torch, sources)
-    whole = len(results) == sum(map(len, owed.values()))
-    if whole and not outcomes.any_ran(results):
-        errors.append(ran_nothing(run))
-    scopes = (f"shard {only_shard} of {len(plan.shards)} alone",) if only_shard else ()
-    return Findings(runs=(run,), errors=tuple(errors), scopes=scopes) + findings
-
-
-def ran_nothing(run: Run) -> Error:
-    counts = outcomes.count(run.results)
-    if not counts.total:
-        return gap(f"No test ran on {run.label}: none was collected. Check the paths and filters.")
-    return gap(
-        f"No test ran on {run.label}: {counts.skipped:,} skipped, {counts.missing:,} missing. "
-        "A backend must really run at least one."
+    yield (
+        run := Run(
+            planned.backend, plan.variant, results, _revision(planned, uploads), torch, sources
+        )
     )
+    if len(results) == sum(map(len, owed.values())):
+        yield from idleness(run)
+    if only_shard:
+        yield Scope(f"shard {only_shard} of {len(plan.shards)} alone")
+    for shard in chosen:
+        yield from shards.review(
+            shard, plan.variant, planned.newest.get(shard.id), len(owed[shard.id])
+        )
 
 
 def _attempts(uploads: Iterable[Upload]) -> dict[str, list[Attempt]]:
@@ -76,19 +73,19 @@ def _attempts(uploads: Iterable[Upload]) -> dict[str, list[Attempt]]:
 
 
 def _owed(
-    lane: Lane, planned: Sequence[Shard], ran: Mapping[str, Attempts]
+    planned: PlannedRun, its_shards: Sequence[Shard], ran: Mapping[str, Attempts]
 ) -> dict[str, dict[str, Axes]]:
     """By shard, the tests that it answers for, with their axes. No test stands twice."""
     owed: dict[str, dict[str, Axes]] = {}
     taken: set[str] = set()
-    for shard in planned:
+    for shard in its_shards:
         axes = shard.axes
         owed[shard.id] = {t: axes.get(t, _NO_AXES) for t in shard.tests if t not in taken}
         taken.update(shard.tests)
-    for upload in lane.newest.values():
+    for upload in planned.newest.values():
         for event in shards.events(upload, Collected):
             for test in sorted(event.unplanned.keys() - taken):
-                owed[lane.plan.adopter(test, lane.backend).id][test] = event.unplanned[test]
+                owed[planned.plan.adopter(test, planned.backend).id][test] = event.unplanned[test]
             taken.update(event.unplanned)
     for shard_id, attempts in ran.items():
         unannounced = sorted(attempts.keys() - taken)
@@ -98,12 +95,12 @@ def _owed(
 
 
 def _results(
-    lane: Lane, shard: Shard, owed: Mapping[str, Axes], ran: Attempts, earlier: Attempts
+    planned: PlannedRun, shard: Shard, owed: Mapping[str, Axes], ran: Attempts, earlier: Attempts
 ) -> Iterator[Result]:
-    upload = lane.newest.get(shard.id)
+    upload = planned.newest.get(shard.id)
     absent = {test for event in shards.events(upload, Collected) for test in event.absent}
     explained = {event.test: event.explanation for event in shards.events(upload, Explained)}
-    where = lane.backend, lane.plan.variant, shard.id
+    where = planned.backend, planned.plan.variant, shard.id
     unreached = shards.why_missing(shard, upload)
     for test, axes in owed.items():
         before, now = earlier.get(test, ()), ran.get(test)
@@ -119,12 +116,12 @@ def _results(
 
 
 def _trespasses(shard: Shard, owed: Mapping[str, Axes], ran: Attempts) -> Iterator[Error]:
-    if strays := sorted(ran.keys() - owed.keys()):
+    if others := sorted(ran.keys() - owed.keys()):
         message = (
-            f"Shard {shard.id} ran {listed(strays)}, which the plan gives to another shard. "
+            f"Shard {shard.id} ran {listed(others)}, which the plan gives to another shard. "
             "Run the shard again from this plan."
         )
-        yield gap(message, shard.id)
+        yield incomplete(message, shard.id)
 
 
 def _same_code(old: Upload, new: Upload) -> bool:
@@ -138,13 +135,13 @@ def _mixed_commits(uploads: Sequence[Upload]) -> Iterator[Error]:
     commits = {u.revision.commit: u.shard.id for u in uploads if u.revision.commit}
     if len(commits) > 1:
         sides = [f"{shard} on {commit[:12]}" for commit, shard in commits.items()]
-        yield gap(f"Shards ran different commits: {listed(sides)}. Run them all on one.")
+        yield incomplete(f"Shards ran different commits: {listed(sides)}. Run them all on one.")
 
 
-def _revision(lane: Lane, uploads: Sequence[Upload]) -> Revision:
+def _revision(planned: PlannedRun, uploads: Sequence[Upload]) -> Revision:
     known = [upload.revision for upload in uploads if upload.revision.commit]
     if not known:
-        return uploads[0].revision if uploads else lane.plan.revision
+        return uploads[0].revision if uploads else planned.plan.revision
     changes = "+".join(sorted({revision.changes for revision in known}))
     return msgspec.structs.replace(known[0], changes=changes)
 
@@ -154,23 +151,25 @@ def _size(upload: Upload) -> int:
 
 
 def _notes(
-    lane: Lane,
+    planned: PlannedRun,
     comparable: Sequence[Upload],
-    planned: Sequence[Shard],
+    its_shards: Sequence[Shard],
     owed: Mapping[str, Mapping[str, Axes]],
 ) -> Iterator[Note]:
-    for old in lane.older:
+    for old in planned.older:
         if not any(old is each for each in comparable):
-            yield note(
-                f"Left out {old.found.path.parent}: an earlier execution of {old.shard.id}, "
+            yield Note(
+                f"Left out {old.file.path.parent}: an earlier execution of {old.shard.id}, "
                 "on other code or another torch version."
             )
     for old in comparable:
         for problem in shards.events(old, Problem):
-            yield note(f"An earlier attempt of {old.shard.id} failed: {problem.message}")
-    adopted = [test for each in planned for test in sorted(owed[each.id].keys() - set(each.tests))]
+            yield Note(f"An earlier attempt of {old.shard.id} failed: {problem.message}")
+    adopted = [
+        test for each in its_shards for test in sorted(owed[each.id].keys() - set(each.tests))
+    ]
     if adopted:
-        yield note(
-            f"The runners of {label(lane.backend, lane.plan.variant)} collected "
+        yield Note(
+            f"The runners of {label(planned.backend, planned.plan.variant)} collected "
             f"{plural(len(adopted), 'test')} that the planner did not: {listed(adopted, 3)}."
         )

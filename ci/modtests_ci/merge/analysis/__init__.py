@@ -1,0 +1,1 @@
+"""What the results mean: their groups, history, quarantine, and commands to reproduce them."""

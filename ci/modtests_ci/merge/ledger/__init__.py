@@ -1,0 +1,1 @@
+"""Holding results against the plan: each test's `results`, the `shards`, and the `verdict`."""

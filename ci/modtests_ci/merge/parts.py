@@ -1,0 +1,20 @@
+"""What the steps of a merge yield, and the pipeline sorts into a summary."""
+
+from typing import NamedTuple
+
+from modtests_ci.history.run import Run
+from modtests_ci.records.summary import Error, Note, ShardRun
+
+
+class Scope(NamedTuple):
+    """What the verdict is limited to."""
+
+    text: str
+
+
+Part = Run | ShardRun | Error | Note | Scope
+
+
+def incomplete(message: str, shard: str = "") -> Error:
+    """Something is absent or unreadable, so the run cannot be green."""
+    return Error(shard, message, "incomplete")
