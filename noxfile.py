@@ -19,14 +19,32 @@ nox.needs_version = ">=2025.2.9"
 # The tests start Python thousands of times, and each would compile what it imports anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+NIGHTLY_TORCH = "https://download.pytorch.org/whl/nightly/cpu"
+
 add_sessions()
 
 
 @register
 def tests(session: nox.Session) -> None:
     """Test modtests itself, with pytest."""
-    python = prepare(session, Needs(groups=["tests"]))
-    run_python(session, python, "-m", "pytest", "-n2", "--ignore=tests/workflows", *session.posargs)
+    _pytest(session, prepare(session, Needs(groups=["tests"])))
+
+
+@register
+def quick(session: nox.Session) -> None:
+    """Run the tests that need no browser and few processes, in about a minute."""
+    _pytest(session, prepare(session, Needs(groups=["tests"])), "-m", "not slow")
+
+
+@register
+def newest(session: nox.Session) -> None:
+    """Run the tests on the newest pre-releases of pytest, xdist, execnet and torch."""
+    python = prepare(session, Needs(torch=None, groups=["tests"]))
+    # Named on their own, packages pass the caps in pyproject.toml: pip only warns of those.
+    upgrade = (python, "-m", "pip", "install", "--upgrade", "--pre")
+    session.run_install(*upgrade, "pytest", "pytest-xdist", "execnet")
+    session.run_install(*upgrade, "torch", "--index-url", NIGHTLY_TORCH)
+    _pytest(session, python)
 
 
 @register
@@ -55,6 +73,11 @@ def act(session: nox.Session) -> None:
     packages = ["build", "editables", "hatchling", "hypothesis", "nox"]
     python = prepare(session, Needs(torch=None, install=packages))
     run_python(session, python, "-m", "pytest", "-n2", "tests/workflows", *session.posargs)
+
+
+def _pytest(session: nox.Session, python: str, *options: str) -> None:
+    arguments = ("-n2", "--dist=worksteal", "--ignore=tests/workflows", *options, *session.posargs)
+    run_python(session, python, "-m", "pytest", *arguments)
 
 
 def _program(session: nox.Session, name: str) -> str:

@@ -20,6 +20,14 @@ with contextlib.suppress(ModuleNotFoundError):
 
 _OUTSIDE = ("GITHUB_", "CI_", "BUILDKITE", "PYTEST_", "MODTESTS_", "COV_", "GIT_", "FORCE_COLOR")
 
+_SLOW_FIXTURES = {"project", "browser", "pytester"}
+
+
+def pytest_itemcollected(item):
+    """`nox -s quick` leaves out what is marked slow, by hand or for a fixture that it uses."""
+    if not _SLOW_FIXTURES.isdisjoint(getattr(item, "fixturenames", ())):
+        item.add_marker("slow")
+
 
 @dataclass
 class Project:

@@ -75,7 +75,7 @@ def summary_of(*tests, **fields):
             f"{len(members)} failures: {cause.partition(':')[0]}",
             tuple(tests[i].id for i in members),
             cause,
-            (*members,),
+            tuple(sorted(members, key=lambda i: getattr(tests[i].past, "status", "") != "new")),
         )
         for cause, members in sorted(causes.items(), key=lambda item: -len(item[1]))
     )

@@ -1,0 +1,16 @@
+# `pre-commit install` makes each commit run ruff, as `ci/nox -s lint` does.
+repos:
+  - repo: local
+    hooks:
+      - id: ruff-check
+        name: ruff check
+        entry: ruff check --fix --force-exclude
+        language: python
+        additional_dependencies: [ruff]
+        types: [python]
+      - id: ruff-format
+        name: ruff format
+        entry: ruff format --force-exclude
+        language: python
+        additional_dependencies: [ruff]
+        types: [python]
