@@ -50,6 +50,11 @@ def writable(text: str) -> str:
     """A name that is not in the system's encoding holds surrogates, which UTF-8 cannot."""
     with contextlib.suppress(UnicodeError):  # In an ASCII locale, they stand for good UTF-8.
         return text.encode(errors="surrogateescape").decode()
+    return escaped(text)
+
+
+def escaped(text: str) -> str:
+    """With lone surrogates spelled out: they cannot be written as UTF-8."""
     return text.encode(errors="backslashreplace").decode()
 
 

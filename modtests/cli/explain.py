@@ -11,9 +11,9 @@ from modtests.cli.machine import examine_machine
 from modtests.cli.output import say
 from modtests_ci.config import load_config
 from modtests_ci.records.journal import Explanation
-from modtests_ci.rerun import lab
+from modtests_ci.rerun import experiments
 from modtests_ci.rerun.choose import holding, in_shard
-from modtests_ci.rerun.record import differences, load_records
+from modtests_ci.rerun.recorded import differences, load_records
 from modtests_ci.revision import detect_revision
 from modtests_ci.text import inert
 
@@ -27,9 +27,9 @@ from modtests_ci.text import inert
     "--budget",
     cls=options.Bounded,
     type=click.FloatRange(min=0),
-    default=lab.BUDGET,
+    default=experiments.BUDGET,
     metavar="SECONDS",
-    help=f"Start no experiment that would end later (default {lab.BUDGET:g}).",
+    help=f"Start no experiment that would end later (default {experiments.BUDGET:g}).",
 )
 @options.as_json
 @options.devices
@@ -59,7 +59,7 @@ def explain(
         say(line)
     if not as_json:
         say(f"Experimenting on {backend.name} for up to {budget:g} s")
-    found = lab.explain(record, id, machine.resources, budget)
+    found = experiments.explain(record, id, machine.resources, budget)
     if as_json:
         click.echo(msgspec.json.encode(found))
     else:

@@ -22,7 +22,7 @@ from modtests_ci.plan.collect import collect
 from modtests_ci.records.plan import Plan, read_plan
 from modtests_ci.records.summary import EXIT_CODES, Summary
 from modtests_ci.rerun.choose import Choice, choose, distinct, in_shard, move, origin, plan_of
-from modtests_ci.rerun.record import Record, beyond_failed, differences, load_records
+from modtests_ci.rerun.recorded import RecordedShard, beyond_failed, differences, load_records
 from modtests_ci.revision import detect_revision
 from modtests_ci.run.replay import Replay
 from modtests_ci.run.shard import run_shard
@@ -123,8 +123,8 @@ def rerun(
     return status
 
 
-def _no_failure(records: Sequence[Record]) -> str:
-    flaky = [test for record in records for test in record.flaky()]
+def _no_failure(records: Sequence[RecordedShard]) -> str:
+    flaky = [test for record in records for test in record.having("flaky")]
     hint = f" --test replays a flaky one: {listed(flaky, 3)}." if flaky else ""
     return f"There is nothing to replay: no test failed.{hint}"
 

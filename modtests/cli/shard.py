@@ -16,7 +16,7 @@ from modtests_ci.records.journal import JOURNAL_FILE
 from modtests_ci.records.plan import Plan, read_plan
 from modtests_ci.records.summary import EXIT_CODES, Summary
 from modtests_ci.report import write_junit
-from modtests_ci.rerun.lab import explain_flaky
+from modtests_ci.rerun.experiments import explain_flaky
 from modtests_ci.revision import detect_revision, job_attempt
 from modtests_ci.run.shard import run_shard
 

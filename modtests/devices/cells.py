@@ -12,6 +12,7 @@ import pytest
 
 from modtests.devices.presence import DeviceAbsent, is_present
 from modtests.devices.selection import backends_for
+from modtests_ci.adapters.pytest_internals import skip_at_test
 from modtests_ci.backends import Backend
 from modtests_ci.errors import UsageError
 from modtests_ci.plugin.identity import AXES_MARK, axes_of, seed_test
@@ -102,7 +103,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         # Only now: a planner has no such device, and torch may not even know its type.
         item.callspec.params["device"] = in_use.enter_context(use(item.stash[_BACKEND]))
     except DeviceAbsent as absence:
-        raise _skip(str(absence)) from None
+        raise skip_at_test(str(absence)) from None
     seed_test(item)
 
 
@@ -125,10 +126,10 @@ def _refuse_unittest(item: pytest.Item) -> None:
 def _skip_if_kept_out(item: pytest.Item) -> None:
     for mark in item.iter_markers(ONLY_ON_MARK):
         if not _named(item, mark) & _runs_on(item):
-            raise _skip(f"runs only on {', '.join(mark.args)}")
+            raise skip_at_test(f"runs only on {', '.join(mark.args)}")
     for mark in item.iter_markers(NOT_ON_MARK):
         if _named(item, mark) & _runs_on(item):
-            raise _skip(mark.kwargs.get("reason", f"not on {', '.join(mark.args)}"))
+            raise skip_at_test(mark.kwargs.get("reason", f"not on {', '.join(mark.args)}"))
 
 
 def _runs_on(item: pytest.Item) -> set[Backend]:
@@ -147,8 +148,3 @@ def _find(item: pytest.Item, name: str) -> Backend:
         return project(item.config).find_backend(name)
     except UsageError as error:
         raise pytest.fail.Exception(f"{item.name}: {error}", pytrace=False) from None
-
-
-def _skip(reason: str) -> BaseException:
-    """A skip that is reported at the test, not here."""
-    return pytest.skip.Exception(reason, _use_item_location=True)

@@ -1,7 +1,6 @@
 """Asks pytest, in a subprocess, which tests there are. No import can kill or hang the planner."""
 
 import contextlib
-import itertools
 import os
 import subprocess
 import sys
@@ -14,10 +13,10 @@ import msgspec
 
 from modtests_ci.backends import Backend
 from modtests_ci.errors import UsageError
-from modtests_ci.plan.events import EVENTS_VARIABLE, Event, Failed, Found, Importing, Test
 from modtests_ci.plugin.arguments import hash_seed, pytest_arguments
 from modtests_ci.processes import describe_exit, end_group, end_tree
 from modtests_ci.records.plan import Selection
+from modtests_ci.run.protocol.messages import SETTINGS_VARIABLE, Busy, Fault, Found, Message, Test
 
 MOST_LEFT_OUT = 5
 """Each file that kills or hangs collection costs one more collection."""
@@ -31,7 +30,7 @@ _USAGE_ERROR = 4
 @dataclass(frozen=True, slots=True)
 class Collection:
     tests: tuple[Test, ...]
-    errors: tuple[str, ...]
+    errors: tuple[Fault, ...]
     left_out: tuple[str, ...]
     preload: tuple[str, ...] = ()
 
@@ -41,11 +40,11 @@ def collect(selection: Selection, backend: Backend, seed: int, timeout: float) -
     if mask := backend.visible_devices:
         # As a worker does, see one device: some suites make a test for each.
         env[mask] = env.get(mask, "0").partition(",")[0]
-    errors: list[str] = []
+    errors: list[Fault] = []
     while True:
         arguments = pytest_arguments(selection, backend.name, seed)
         events, status, output = _run_pytest(arguments, env, max(timeout, LEAST_TIMEOUT))
-        failures = [event.message for event in events if isinstance(event, Failed)]
+        failures = [event for event in events if isinstance(event, Fault)]
         found = next((event for event in events if isinstance(event, Found)), None)
         if status == _USAGE_ERROR and "while loading conftest" not in output:
             if not errors and not failures:
@@ -54,14 +53,16 @@ def collect(selection: Selection, backend: Backend, seed: int, timeout: float) -
             return Collection((), (*errors, *failures), selection.left_out)
         if found is not None:
             if not failures and status not in (0, 5):
-                failures = [f"pytest failed after collection: {_ending(status)}.\n\n{output}"]
+                failures = [
+                    Fault(f"pytest failed after collection: {_ending(status)}.\n\n{output}")
+                ]
             tests = tuple({test.id: test for test in found.tests}.values())
-            errors += failures + _repeats(found.tests, len(tests))
+            errors += [*failures, *map(Fault, found.repeats())]
             return Collection(tests, tuple(errors), selection.left_out, found.preload)
-        files = [event.file for event in events if isinstance(event, Importing)]
+        files = [event.file for event in events if isinstance(event, Busy)]
         file = files[-1] if files else None
         doing = f"importing {file}" if file else "loading conftest.py, plugins or hooks"
-        errors.append(f"Collection ended while {doing}: {_ending(status)}.\n\n{output}")
+        errors.append(Fault(f"Collection ended while {doing}: {_ending(status)}.\n\n{output}"))
         if not file or file in selection.left_out or len(selection.left_out) >= MOST_LEFT_OUT:
             return Collection((), (*errors, *failures), selection.left_out)
         selection = msgspec.structs.replace(selection, left_out=(*selection.left_out, file))
@@ -69,7 +70,7 @@ def collect(selection: Selection, backend: Backend, seed: int, timeout: float) -
 
 def _run_pytest(
     arguments: list[str], env: dict[str, str], timeout: float
-) -> tuple[list[Event], int | None, str]:
+) -> tuple[list[Message], int | None, str]:
     """The collector's events, the exit status (`None` after a hang) and the end of the output."""
     plugin = "modtests_ci.plan.collector"
     with tempfile.TemporaryDirectory(prefix="modtests-") as folder:
@@ -78,7 +79,7 @@ def _run_pytest(
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [sys.executable, "-m", "pytest", "-p", plugin, "--collect-only", *arguments],
-                env={**env, EVENTS_VARIABLE: str(events)},
+                env={**env, SETTINGS_VARIABLE: str(events)},
                 start_new_session=True,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -90,7 +91,7 @@ def _run_pytest(
             _end(process)
         whole_lines = events.read_bytes().rpartition(b"\n")[0]
         return (
-            msgspec.json.Decoder(Event).decode_lines(whole_lines),
+            msgspec.json.Decoder(Message).decode_lines(whole_lines),
             status,
             log.read_text(encoding="utf-8", errors="replace")[-8000:].strip(),
         )
@@ -128,14 +129,3 @@ def _complaint(output: str) -> str:
     if message.startswith("usage:"):
         message = "pytest says: " + message.partition("error: ")[2].partition("\n  inifile")[0]
     return message.partition("\n\n")[0]
-
-
-def _repeats(tests: list[Test], distinct: int) -> list[str]:
-    if distinct == len(tests):
-        return []
-    ids = sorted(test.id for test in tests)
-    twice = next(this for this, following in itertools.pairwise(ids) if this == following)
-    return [
-        f"Several tests have the id {twice}, so only one of them can be run and counted. "
-        "Give each its own name, or name each path once."
-    ]

@@ -11,19 +11,21 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from modtests_ci.plan.events import EVENTS_VARIABLE, Event, Failed, Found, Importing, Test
-from modtests_ci.plugin.collection import describe_failure
-from modtests_ci.plugin.identity import axes_of, group_of, id_of
 from modtests_ci.processes import die_with_parent
 from modtests_ci.run.preload import preloadable
+from modtests_ci.run.protocol.messages import SETTINGS_VARIABLE, Found, Message
+from modtests_ci.run.pytest_side.collecting import Collecting, describe
 
-_EVENTS = Path(os.environ.pop(EVENTS_VARIABLE))
+_EVENTS = Path(os.environ.pop(SETTINGS_VARIABLE))
 _FIRST_ENVIRONMENT = dict(os.environ)
 
 
-def _tell(event: Event) -> None:
+def _tell(event: Message) -> None:
     with _EVENTS.open("ab") as file:
         file.write(msgspec.json.encode(event) + b"\n")
+
+
+_COLLECTING = Collecting(_tell)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -34,7 +36,6 @@ def pytest_load_initial_conftests() -> Generator[None]:
     faulthandler.enable(stderr)
     if sys.platform != "win32":
         faulthandler.register(signal.SIGTERM, stderr)
-    _tell(Importing(None))
     return (yield)
 
 
@@ -44,26 +45,14 @@ def pytest_configure(config: pytest.Config) -> None:
     config.option.maxfail = 0
     config.option.verbose = -2
     config.option.xmlpath = None
-
-
-def pytest_collectstart(collector: pytest.Collector) -> None:
-    if isinstance(collector, pytest.File | pytest.Directory):
-        _tell(Importing(id_of(collector)))
-
-
-def pytest_collectreport(report: pytest.CollectReport) -> None:
-    if report.failed:
-        _tell(Failed(describe_failure(report)))
-
-
-def pytest_collection_modifyitems() -> None:
-    _tell(Importing(None))
+    config.pluginmanager.register(_COLLECTING)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection(session: pytest.Session) -> Generator[None, object, object]:
     result = yield  # Raises if collection is abandoned, whereas pytest_collection_finish is called.
-    tests = [Test(id_of(item), axes_of(item), group_of(item)) for item in session.items]
-    _tell(Found(tests, preloadable(_FIRST_ENVIRONMENT, os.environ, sys.modules)))
+    tests = describe(session.items, session.config.getoption("dist", "no"))
+    preload = preloadable(_FIRST_ENVIRONMENT, os.environ, sys.modules)
+    _tell(Found(tests, _COLLECTING.skipped_files, preload=preload))
     gc.freeze()
     return result

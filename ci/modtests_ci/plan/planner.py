@@ -10,9 +10,9 @@ import msgspec
 from modtests_ci.errors import UsageError
 from modtests_ci.plan.balance import balance, shards_for
 from modtests_ci.plan.collect import Collection
-from modtests_ci.plan.events import Test
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.plan import Plan, PlanError, Revision, Selection, Shard
+from modtests_ci.run.protocol.messages import Test
 
 MOST_SHARDS = 256
 """GitHub's limit on the jobs of a matrix."""
@@ -71,9 +71,9 @@ def make_plan(
         timeout=timeout,
         revision=revision,
         errors=tuple(
-            PlanError(workload.backend, message)
+            PlanError(workload.backend, fault.message, fault.file)
             for workload in workloads
-            for message in workload.collection.errors
+            for fault in workload.collection.errors
         ),
         preload=tuple(dict.fromkeys(m for each in workloads for m in each.collection.preload)),
     )

@@ -5,8 +5,7 @@ import pytest
 from modtests_ci.config import find_project
 from modtests_ci.errors import UsageError
 from modtests_ci.plugin import filters, hookspecs, options
-from modtests_ci.plugin.collection import LeaveOut
-from modtests_ci.plugin.identity import AXES_MARK, axes_of, seed_test
+from modtests_ci.plugin.identity import AXES_MARK, axes_of, id_of, seed_test
 from modtests_ci.plugin.xfail import KnownFailures
 
 DEVICES_MARK = "mt_devices"
@@ -40,8 +39,6 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     if config.option.mt_seed is not None:
         config.pluginmanager.register(_Seeding())
-    if config.option.mt_leave_out:
-        config.pluginmanager.register(LeaveOut(config.option.mt_leave_out))
     path = find_project(config.invocation_params.dir)
     if path and b"tool.modtests" in path.read_bytes() and options.project(config).xfail:
         named = options.requested_backends(config)
@@ -59,6 +56,19 @@ def pytest_sessionstart(session: pytest.Session) -> None:
             config.hook.pytest_modtests_require(backend=backend)
         except UsageError as error:
             raise pytest.UsageError(str(error)) from None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_make_collect_report(collector: pytest.Collector) -> pytest.CollectReport | None:
+    """Does not import the files that killed or hung a collection, so that the others can run."""
+    fatal = collector.config.option.mt_leave_out
+    if (
+        fatal
+        and isinstance(collector, pytest.File | pytest.Directory)
+        and id_of(collector) in fatal
+    ):
+        return pytest.CollectReport(collector.nodeid, "passed", None, [])
+    return None
 
 
 @pytest.hookimpl(tryfirst=True)

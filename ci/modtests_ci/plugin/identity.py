@@ -9,6 +9,7 @@ import pytest
 
 from modtests_ci.records.plan import Axes
 from modtests_ci.seeds import derive_seed
+from modtests_ci.text import escaped
 
 AXES_MARK = "mt_axes"
 
@@ -21,8 +22,7 @@ def id_of(item: pytest.Item | pytest.Collector) -> str:
     """
     path, separator, rest = item.nodeid.partition("::")
     path = _installed_path(item.path, item.config.rootpath) or path
-    # A lone surrogate, as from an undecodable file name, cannot be written as UTF-8.
-    return (path + separator + rest).encode(errors="backslashreplace").decode()
+    return escaped(path + separator + rest)
 
 
 def axes_of(item: pytest.Item) -> Axes:
@@ -33,15 +33,14 @@ def axes_of(item: pytest.Item) -> Axes:
     return axes
 
 
-def group_of(item: pytest.Item) -> str | None:
+def group_of(item: pytest.Item, mode: str) -> str | None:
     """Tests of one group share a worker: by `xdist_group`, or `--dist loadfile` or `loadscope`."""
-    mode = item.config.getoption("dist", "no")
     if mode in ("loadfile", "loadscope"):
         kinds = (pytest.Class, pytest.File) if mode == "loadscope" else pytest.File
         return id_of(next((node for node in item.iter_parents() if isinstance(node, kinds)), item))
     marks = item.iter_markers("xdist_group")
     names = {str(m.args[0] if m.args else m.kwargs.get("name", "default")) for m in marks}
-    return "_".join(sorted(names)) if names else None
+    return escaped("_".join(sorted(names))) if names else None
 
 
 def seed_of(item: pytest.Item) -> int:

@@ -21,7 +21,7 @@ JOURNAL_FILE = "results.jsonl"
 AttemptOutcome = Literal["passed", "failed", "error", "crashed", "timeout", "skipped", "xfailed"]
 FAILURES = frozenset({"failed", "error", "crashed", "timeout"})
 
-Cause = Literal["deterministic", "seed", "order", "random", "not-reproduced"]
+Answer = Literal["deterministic", "seed", "order", "random", "not-reproduced"]
 
 
 class Attempt(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -68,7 +68,7 @@ class Environment(Struct, frozen=True):
 class Explanation(Struct, frozen=True):
     """Why a test fails, as far as experiments showed."""
 
-    cause: Cause
+    cause: Answer
     polluter: str | None = None
     failing_seed: int | None = None
     passing_seed: int | None = None

@@ -57,6 +57,8 @@ class PlanError(Struct, frozen=True):
 
     backend: str
     message: str
+    file: str | None = None
+    """What cannot be collected, if it is one file, folder or class."""
 
 
 class Plan(Struct, frozen=True):

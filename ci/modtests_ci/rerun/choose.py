@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import msgspec
 
 from modtests_ci.errors import UsageError, suggest
-from modtests_ci.plan.events import Test
 from modtests_ci.records.plan import Axes, Plan, Revision, Selection, Shard
-from modtests_ci.rerun.record import Record
+from modtests_ci.rerun.recorded import RecordedShard
+from modtests_ci.run.protocol.messages import Test
 from modtests_ci.wording import listed
 
 
@@ -18,7 +18,7 @@ from modtests_ci.wording import listed
 class Choice:
     """What to replay of one shard."""
 
-    record: Record
+    record: RecordedShard
     backend: str
     orders: tuple[tuple[str, ...], ...]
     """Each is run by a fresh worker."""
@@ -29,7 +29,7 @@ class Choice:
         return tuple(dict.fromkeys(test for order in self.orders for test in order))
 
 
-def in_shard(records: Sequence[Record], id: str | None) -> list[Record]:
+def in_shard(records: Sequence[RecordedShard], id: str | None) -> list[RecordedShard]:
     chosen = [each for each in records if id is None or each.shard.id == id.casefold()]
     if id is not None and not chosen:
         ids = [each.shard.id for each in records]
@@ -37,7 +37,7 @@ def in_shard(records: Sequence[Record], id: str | None) -> list[Record]:
     return chosen
 
 
-def holding(records: Sequence[Record], test: str) -> list[Record]:
+def holding(records: Sequence[RecordedShard], test: str) -> list[RecordedShard]:
     """The shards with this test: one for each backend that has it."""
     holders = [record for record in records if test in record.tests]
     if not holders:
@@ -46,14 +46,14 @@ def holding(records: Sequence[Record], test: str) -> list[Record]:
     return holders
 
 
-def choose(records: Sequence[Record], tests: Sequence[str], failed: bool) -> list[Choice]:
+def choose(records: Sequence[RecordedShard], tests: Sequence[str], failed: bool) -> list[Choice]:
     """Named and failed tests each run alone; otherwise a shard runs in its recorded order."""
     for test in tests:
         holding(records, test)
     choices = []
     for record in records:
         named = [test for test in tests if test in record.tests]
-        alone = dict.fromkeys(named + (record.failed() if failed else []))
+        alone = dict.fromkeys(named + (record.having("failed") if failed else []))
         orders = [(test,) for test in alone] if tests or failed else record.orders()
         if orders:
             choices.append(Choice(record, record.shard.backend, tuple(orders), record.tests))

@@ -1,7 +1,7 @@
 """Runs one shard of a plan on pytest-xdist workers, and journals what happens.
 
     supervisor          the caller's process: schedule, deadlines, journal; no code of the suite
-      launcher          one for each visibility mask: imports once, forks, reaps and kills
+      fork server       one for each visibility mask: imports once, forks, reaps and kills
         controller      xdist's controller, for the suite's hooks and for plugins such as pytest-cov
         gw0, gw1, ...   xdist's workers
 

@@ -17,15 +17,15 @@ from modtests_ci.plugin.arguments import hash_seed
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.journal import JOURNAL_FILE, Environment, Finished, Started
 from modtests_ci.records.plan import Plan
-from modtests_ci.run.books import Books
-from modtests_ci.run.job import Job
-from modtests_ci.run.launchers import CAN_FORK, Launchers, Orders
 from modtests_ci.run.preload import safe_for
-from modtests_ci.run.recorder import Recorder
+from modtests_ci.run.protocol.sockets import Hub
 from modtests_ci.run.replay import Replay
 from modtests_ci.run.resources import Resources
-from modtests_ci.run.supervisor import Supervisor
-from modtests_ci.run.wire import Hub
+from modtests_ci.run.supervisor.job import Job
+from modtests_ci.run.supervisor.journal_writer import JournalWriter
+from modtests_ci.run.supervisor.loop import Supervisor
+from modtests_ci.run.supervisor.results import Results
+from modtests_ci.run.supervisor.spawner import CAN_FORK, ServerSettings, Spawner
 
 LOG_FILE = "pytest.log"
 
@@ -59,18 +59,20 @@ def run_shard(
         folder.mkdir(parents=True, exist_ok=True)
         with (
             _interruptions() as signals,
-            contextlib.closing(Recorder(folder / JOURNAL_FILE, started, resume=resume)) as recorder,
+            contextlib.closing(
+                JournalWriter(folder / JOURNAL_FILE, started, resume=resume)
+            ) as journal,
         ):
-            books = Books(job, recorder, sys.stderr if progress else None)
+            results = Results(job, journal, sys.stderr if progress else None)
             cut_short = True
             try:
-                _supervise(job, books, resources, signals)
+                _supervise(job, results, resources, signals)
                 cut_short = bool(signals)
             except UsageError as error:
-                books.note(str(error))
+                results.note(str(error))
                 raise
             finally:
-                recorder.write(Finished(time.time(), cut_short))
+                journal.write(Finished(time.time(), cut_short))
     except OSError as error:
         raise UsageError(
             f"Cannot run shard {shard.id} into {folder}: {error}. Make room or fix the "
@@ -79,7 +81,7 @@ def run_shard(
     return cut_short
 
 
-def _supervise(job: Job, books: Books, resources: Resources, signals: Sequence[int]) -> None:
+def _supervise(job: Job, results: Results, resources: Resources, signals: Sequence[int]) -> None:
     if not job.resume:
         job.log.write_bytes(b"")
     # A run inside another suite's xdist worker is not itself one.
@@ -89,16 +91,18 @@ def _supervise(job: Job, books: Books, resources: Resources, signals: Sequence[i
     with tempfile.TemporaryDirectory(prefix="modtests-", ignore_cleanup_errors=True) as scratch:
         hub = Hub(Path(scratch, "supervisor"))
         cold = resources.cold or not CAN_FORK
-        orders = Orders(hub.address, scratch, cold, safe_for(resources.backend, job.plan.preload))
-        launchers = Launchers(hub, orders, environ, resources.backend.visible_devices, job.log)
+        settings = ServerSettings(
+            hub.address, scratch, cold, safe_for(resources.backend, job.plan.preload)
+        )
+        spawner = Spawner(hub, settings, environ, resources.backend.visible_devices, job.log)
         try:
-            Supervisor(job, books, hub, launchers, Path(scratch)).run(signals)
+            Supervisor(job, results, hub, spawner, Path(scratch)).run(signals)
         finally:
             hub.close()
-            launchers.close()
-            books.progress.close()
+            spawner.close()
+            results.progress.close()
     with job.log.open("a", encoding="utf-8") as log:
-        log.write(f"\n{books.progress.line()}\n")
+        log.write(f"\n{results.progress.line()}\n")
 
 
 @contextlib.contextmanager

@@ -39,7 +39,7 @@ def test_a_file_that_cannot_be_imported_is_named_and_costs_no_other(project, col
     found = collect()
     assert ids(found) == ["test_good.py::test_good"]
     (error,) = found.errors
-    assert words in error.partition("\n")[0]
+    assert words in error.message.partition("\n")[0]
 
 
 def test_a_hung_import_is_ended_with_its_children_and_its_stack(project, collect, monkeypatch):
@@ -54,8 +54,8 @@ def test_a_hung_import_is_ended_with_its_children_and_its_stack(project, collect
     )
     found = collect(timeout=8)
     assert ids(found) == ["test_good.py::test_good"]
-    assert "importing test_bad.py: hung (timeout)" in found.errors[0]
-    assert 'test_bad.py", line 4' in found.errors[0]
+    assert "importing test_bad.py: hung (timeout)" in found.errors[0].message
+    assert 'test_bad.py", line 4' in found.errors[0].message
     child = int((project.path / "child").read_text())
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
 
@@ -70,7 +70,7 @@ def test_collection_is_repeated_only_so_often(project, collect, monkeypatch):
 
 def test_a_broken_conftest_fails_the_run_and_is_no_usage_error(project, collect):
     project.write("conftest.py", "import no_such_module")
-    assert "no_such_module" in collect().errors[0]
+    assert "no_such_module" in collect().errors[0].message
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_pytests_complaint_is_passed_on(collect, argument, words):
 def test_two_tests_with_one_id_are_an_error(collect):
     found = collect("--keep-duplicates", "test_good.py", "test_good.py")
     assert ids(found) == ["test_good.py::test_good"]
-    assert "Several tests have the id test_good.py::test_good" in found.errors[0]
+    assert "2 tests with the id test_good.py::test_good" in found.errors[0].message
 
 
 def test_the_users_options_neither_cut_collection_short_nor_write_reports(project, collect):
@@ -115,4 +115,4 @@ def test_the_planner_sees_one_device_as_a_worker_does(project, collect, monkeypa
 def test_naming_a_test_in_a_broken_file_is_a_failure_and_no_usage_error(project, collect, body):
     project.write("test_bad.py", body)
     (error,) = collect("test_bad.py::test_it").errors
-    assert "test_bad.py" in error
+    assert "test_bad.py" in error.message

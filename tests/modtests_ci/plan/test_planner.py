@@ -3,17 +3,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from modtests_ci.errors import UsageError
-from modtests_ci.plan import events
 from modtests_ci.plan.balance import balance
 from modtests_ci.plan.collect import Collection
 from modtests_ci.plan.planner import Workload, make_plan
 from modtests_ci.records.plan import Revision, Selection
+from modtests_ci.run.protocol import messages
 
 suites = st.dictionaries(st.text(min_size=1, max_size=4), st.floats(0.001, 100), max_size=60)
 
 
 def workload(ids, durations=None, *, backend="cpu", workers=1, **spread):
-    collection = Collection(tuple(events.Test(test, {}, None) for test in ids), (), ())
+    collection = Collection(tuple(messages.Test(test, {}, None) for test in ids), (), ())
     return Workload(backend, collection, durations or {}, workers, **spread)
 
 

@@ -18,11 +18,11 @@ from modtests_ci.records.journal import (
     read_journal,
 )
 from modtests_ci.records.plan import Plan, Selection, Shard
-from modtests_ci.run import watch
-from modtests_ci.run.launchers import Launchers
 from modtests_ci.run.replay import Replay, replay_index
 from modtests_ci.run.resources import Resources
 from modtests_ci.run.shard import run_shard
+from modtests_ci.run.supervisor import watchdog
+from modtests_ci.run.supervisor.spawner import Spawner
 from tests.modtests_ci.run.helpers import is_gone, suite, traces
 
 
@@ -36,7 +36,7 @@ def plan_of(names, **fields):
 
 def limit(monkeypatch, is_stuck):
     """A short deadline for what hangs, and a long one for all else, which a busy machine needs."""
-    monkeypatch.setattr(watch.Watch, "limit", property(lambda it: 2 if is_stuck(it) else 120))
+    monkeypatch.setattr(watchdog.Watchdog, "limit", property(lambda it: 2 if is_stuck(it) else 120))
 
 
 @pytest.fixture
@@ -97,8 +97,8 @@ def test_the_timeout_covers_collection(project, run, monkeypatch):
 
 def test_a_worker_that_no_kill_ends_is_given_up_and_the_rest_run(project, run, monkeypatch):
     """As one that is stuck in a driver."""
-    monkeypatch.setattr(Launchers, "kill", lambda *_: None)
-    monkeypatch.setattr(watch, "KILL_SECONDS", 0.1)
+    monkeypatch.setattr(Spawner, "kill", lambda *_: None)
+    monkeypatch.setattr(watchdog, "KILL_SECONDS", 0.1)
     limit(monkeypatch, lambda it: it.test in ids("a"))
     suite(project, "def test_a(): time.sleep(600)\ndef test_b(): pass")
     events = run(plan_of("ab", retries=0))
@@ -106,7 +106,7 @@ def test_a_worker_that_no_kill_ends_is_given_up_and_the_rest_run(project, run, m
 
 
 def test_a_worker_that_waits_at_exit_for_a_tests_child_is_ended_with_it(project, run, monkeypatch):
-    limit(monkeypatch, lambda it: it.doing == watch.EXITING and it.stack_file.name == "gw0")
+    limit(monkeypatch, lambda it: it.doing == watchdog.EXITING and it.stack_file.name == "gw0")
     suite(
         project,
         """

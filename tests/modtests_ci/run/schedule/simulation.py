@@ -7,21 +7,22 @@ import random
 from collections import Counter
 from dataclasses import dataclass, field
 
+from modtests_ci.records.finding import Finding, raised_from
 from modtests_ci.records.journal import Attempt
 from modtests_ci.run.schedule.scheduler import Scheduler
 
-MESSAGES = {
-    "passed": "",
-    "failed": "ValueError: wrong",
-    "hungry": "OutOfMemoryError: CUDA out of memory",
-    "crashed": "Worker crashed: killed by SIGSEGV",
+FINDINGS = {
+    "passed": (),
+    "failed": (Finding("failure", raised=raised_from(ValueError("wrong"))),),
+    "hungry": (Finding("failure", raised=raised_from(RuntimeError("CUDA out of memory"))),),
+    "crashed": (Finding("failure", "Worker crashed"),),
 }
 
 
 @dataclass
 class World:
     fates: dict
-    """For each test, what its attempts come to, as keys of `MESSAGES`. After those it passes."""
+    """For each test, what its attempts come to, as keys of `FINDINGS`. After those it passes."""
     workers: int = 2
     devices: tuple = ()
     retries: int = 2
@@ -57,7 +58,10 @@ class Step:
     @property
     def attempt(self):
         outcome = "failed" if self.fate == "hungry" else self.fate
-        return Attempt(outcome, 0.0, MESSAGES[self.fate], device=",".join(self.worker.devices))
+        device = ",".join(self.worker.devices)
+        return Attempt(
+            outcome, 0.0, "", self.worker.name, device=device, findings=FINDINGS[self.fate]
+        )
 
 
 class Simulation:
@@ -87,11 +91,11 @@ class Simulation:
     def _play(self):
         lives, order = [], itertools.count()
         for _ in range(100_000):
-            for seat in self.scheduler.hire():
-                self.workers.append(Worker(seat.name, seat.devices, self.now))
+            for slot in self.scheduler.fill_slots():
+                self.workers.append(Worker(slot.name, slot.devices, self.now))
                 heapq.heappush(lives, (self.now, next(order), self._live(self.workers[-1])))
             if not lives:
-                assert not self.scheduler.seats
+                assert not self.scheduler.slots
                 return
             self.now, _, life = heapq.heappop(lives)
             if (pause := next(life, None)) is not None:

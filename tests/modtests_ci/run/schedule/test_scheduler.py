@@ -147,11 +147,11 @@ def test_a_retry_moves_to_other_devices_where_there_are_enough(world):
 @given(st.integers(1, 6), st.integers(1, 4), st.data())
 def test_a_replacement_gets_the_device_that_its_predecessor_left(workers, devices, data):
     scheduler = Scheduler(workers=workers, devices="abcd"[:devices], retries=0, seed=0, expected=99)
-    scheduler.hire()
+    scheduler.fill_slots()
     for _ in range(10):
-        seat = scheduler.seats[data.draw(st.sampled_from(sorted(scheduler.seats)))]
-        scheduler.leave(seat.name)
-        assert [each.devices for each in scheduler.hire()] == [seat.devices]
+        slot = scheduler.slots[data.draw(st.sampled_from(sorted(scheduler.slots)))]
+        scheduler.leave(slot.name)
+        assert [each.devices for each in scheduler.fill_slots()] == [slot.devices]
 
 
 @often
@@ -168,6 +168,6 @@ def test_each_replay_runs_as_given_on_workers_of_its_own(world, data):
 def test_workers_that_cannot_start_are_given_up():
     scheduler = Scheduler(workers=1, devices=(), retries=0, seed=0, expected=5)
     for _ in range(MOST_FAILED_STARTS):
-        (seat,) = scheduler.hire()
-        scheduler.leave(seat.name, failed_to_start=True)
-    assert scheduler.hire() == []
+        (slot,) = scheduler.fill_slots()
+        scheduler.leave(slot.name, failed_to_start=True)
+    assert scheduler.fill_slots() == []

@@ -1,0 +1,1 @@
+"""What passes between the supervisor and the pytest side: messages, sockets and stack files."""

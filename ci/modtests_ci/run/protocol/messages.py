@@ -1,0 +1,184 @@
+"""What the processes of a shard tell each other."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from modtests_ci.records.journal import Attempt
+from modtests_ci.records.plan import Axes
+
+CONTROLLER = "controller"
+
+OUT_OF_MEMORY = "out-of-memory"
+"""The `Finding.cause` of a worker that the system has killed."""
+
+SETTINGS_VARIABLE = "MODTESTS_SETTINGS"
+"""Holds the first message for a process that is started as a new interpreter."""
+
+
+class _Message(Struct, frozen=True, tag=True, array_like=True, gc=False):
+    pass
+
+
+# Between the supervisor and a fork server.
+
+
+class ServerSettings(_Message, frozen=True):
+    address: str
+    scratch: str
+    cold: bool
+    preload: tuple[str, ...]
+    name: str = ""
+
+
+class Start(_Message, frozen=True):
+    name: str
+    address: str
+    """Where the process reports first: the controller to the supervisor, a worker to xdist."""
+    stack_file: str
+
+
+class Kill(_Message, frozen=True):
+    """End a process, if it still lives, and whatever it started. Its stack is written first."""
+
+    name: str
+
+
+class Exited(_Message, frozen=True):
+    name: str
+    status: int
+
+
+# From the supervisor to a pytest process.
+
+
+class Settings(_Message, frozen=True):
+    """The answer to a pytest process's greeting."""
+
+    arguments: list[str]
+    workers: int
+    timeout: float
+    describe: bool
+    """Whether `Found` is to hold more than ids."""
+    replaying: bool
+    resuming: bool
+
+
+class Run(_Message, frozen=True):
+    test: str
+    following: str | None
+    """The likely next test, whose fixtures stay set up. `None`: there will be none."""
+    seed: int
+    retire_on_failure: bool
+    mass_failure: bool
+
+
+class Stop(_Message, frozen=True):
+    pass
+
+
+class Lost(_Message, frozen=True):
+    """For the controller's plugins: a test that took its worker with it."""
+
+    test: str
+    message: str
+
+
+# From a pytest process to the supervisor, or to the planner.
+
+
+class Listening(_Message, frozen=True):
+    """The controller is ready for workers."""
+
+    address: str
+    ignored_options: list[str]
+
+
+class Busy(_Message, frozen=True):
+    """Starts a new deadline, for work that belongs to no test."""
+
+    doing: str | None
+    """As in `importing tests/test_net.py`. `None`: on to the test that was given."""
+    file: str | None = None
+    """The file to leave out of later collections, should this work be fatal."""
+
+
+class Test(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    id: str
+    axes: Axes = {}
+    group: str | None = None
+    devices: int = 1
+
+
+class Found(_Message, frozen=True):
+    """A collection. A worker now waits for its first test."""
+
+    tests: list[Test]
+    skipped_files: dict[str, str]
+    """With the reason."""
+    capture_files: tuple[str, ...] = ()
+    """Opened now, they still hold a test's output after it has killed the worker."""
+    preload: tuple[str, ...] = ()
+
+    def repeats(self) -> list[str]:
+        """The error, if tests share an id."""
+        return [
+            f"There are {times} tests with the id {test}, and only one of them can be run and "
+            "counted. Give each its own name, or name each path once."
+            for test, times in Counter(test.id for test in self.tests).most_common(1)
+            if times > 1
+        ]
+
+
+class Failing(_Message, frozen=True):
+    """The test has failed. Sent at once, in case the process does not survive the teardown."""
+
+    headline: str
+
+
+class Result(_Message, frozen=True):
+    attempts: list[Attempt]
+    """None for a test that this worker did not collect; several under pytest-rerunfailures."""
+    retiring: bool = False
+
+
+class Fault(_Message, frozen=True):
+    """A failure outside the tests."""
+
+    message: str
+    fatal: bool = False
+    """No further test is to start."""
+    file: str | None = None
+    """What cannot be collected, if that is the failure."""
+
+
+class Refused(_Message, frozen=True):
+    """pytest's usage error."""
+
+    message: str
+
+
+class Ended(_Message, frozen=True):
+    """pytest has returned. A process that exits without saying so has crashed."""
+
+    failed_by_hook: bool
+    """A plugin or a session hook turned the exit status into a failure."""
+
+
+Message = (
+    Start
+    | Kill
+    | Exited
+    | Settings
+    | Run
+    | Stop
+    | Lost
+    | Listening
+    | Busy
+    | Found
+    | Failing
+    | Result
+    | Fault
+    | Refused
+    | Ended
+)

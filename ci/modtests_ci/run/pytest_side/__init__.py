@@ -1,0 +1,1 @@
+"""The processes that the supervisor starts: fork servers, the controller and the workers."""

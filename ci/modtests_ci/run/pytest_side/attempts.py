@@ -1,0 +1,127 @@
+"""Reduces what pytest reports of one test to the attempts that the journal keeps."""
+
+import traceback
+from collections.abc import Generator
+from dataclasses import dataclass, field
+
+import pytest
+
+from modtests_ci.adapters.pytest_internals import error_text
+from modtests_ci.plugin.findings import FINDINGS
+from modtests_ci.records.finding import Finding, raised_from
+from modtests_ci.records.journal import Attempt, AttemptOutcome
+from modtests_ci.run.protocol.stacks import source_line, without_machinery
+from modtests_ci.text import escaped
+
+_RERUN = "rerun"
+"""The outcome that pytest-rerunfailures gives to a failure which it tries again."""
+
+_Step = tuple[pytest.TestReport, Finding | None]
+"""A report, and the exception behind it."""
+
+
+@dataclass(slots=True)
+class _Execution:
+    phases: dict[str, _Step] = field(default_factory=dict)
+    subtests: list[_Step] = field(default_factory=list)
+    findings: tuple[Finding, ...] = ()
+    """Those that a cell handed over."""
+
+
+class Attempts:
+    """Sees each report when it is made: a plugin that runs a test again may log it late, or not."""
+
+    def __init__(self) -> None:
+        self._executions = [_Execution()]
+
+    def take(self) -> list[Attempt]:
+        """Those since the last call: one, unless a plugin ran the test several times."""
+        executions, self._executions = self._executions, [_Execution()]
+        return [_attempt(each) for each in executions]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if call.when == "setup" and self._executions[-1].phases:
+            self._executions.append(_Execution())
+        execution = self._executions[-1]
+        execution.phases[call.when] = report, call.excinfo and finding_of(call.excinfo.value)
+        if call.when == "teardown" and FINDINGS in item.stash:
+            execution.findings = item.stash[FINDINGS]
+            del item.stash[FINDINGS]
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """A subtest's report is logged as a copy, and pytest-forked makes its own elsewhere."""
+        execution, when = self._executions[-1], str(report.when)
+        _, finding = execution.phases.get(when, (None, None))
+        if isinstance(report, pytest.SubtestReport):
+            execution.phases.pop(when, None)
+            execution.subtests.append((report, finding))
+        else:
+            execution.phases[when] = report, finding
+
+
+def has_failed(report: pytest.TestReport) -> bool:
+    return report.failed or str(report.outcome) == _RERUN
+
+
+def headline(report: pytest.TestReport) -> str:
+    """The error's own line, as in `ValueError: too big`."""
+    line = escaped(error_text(report).strip().partition("\n")[0])
+    return f"AssertionError: {line}" if line.startswith("assert ") else line
+
+
+def finding_of(error: BaseException) -> Finding:
+    """With the line that raised, or that called a helper which hides itself, as `pytest.fail`."""
+    line = ""
+    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
+        names = frame.f_locals.keys() | frame.f_globals.keys()
+        if names.isdisjoint(("__tracebackhide__", "__unittest")):
+            line = source_line(frame.f_code.co_filename, number or 0)
+            break
+    return Finding("failure", raised=raised_from(error), line=line)
+
+
+def _attempt(execution: _Execution) -> Attempt:
+    own = [report for report, _ in execution.phases.values()]
+    steps = (*execution.subtests, *execution.phases.values())
+    failures = [(report, finding) for report, finding in steps if has_failed(report)]
+    findings = execution.findings
+    if failures:
+        first, finding = failures[0]
+        outcome: AttemptOutcome = "failed" if first.when == "call" else "error"
+        message = _describe([report for report, _ in failures], steps[-1][0])
+        if not any(each.kind == "failure" for each in findings):
+            findings = (finding or Finding("failure", headline(first)), *findings)
+    else:
+        outcome, message = _without_failure(own)
+    return Attempt(outcome, 0.0, escaped(message), findings=findings)
+
+
+def _without_failure(reports: list[pytest.TestReport]) -> tuple[AttemptOutcome, str]:
+    for report in reports:
+        if report.skipped and hasattr(report, "wasxfail"):
+            return "xfailed", str(report.wasxfail).removeprefix("reason: ")
+        if report.skipped:
+            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
+            return "skipped", str(reason).removeprefix("Skipped: ")
+    if not any(report.when == "call" for report in reports):
+        return "skipped", "pytest did not call the test, as under --setup-only"
+    return "passed", ""
+
+
+def _describe(failures: list[pytest.TestReport], last: pytest.TestReport) -> str:
+    parts = [headline(failures[0])]
+    for report in failures:
+        if isinstance(report, pytest.SubtestReport):
+            parts.append(f"In subtest {report.head_line}:")
+        elif report.when != "call":
+            parts.append(f"In {report.when}:")
+        parts.append(without_machinery(report.longreprtext))
+    # Each report repeats the sections of those before it; only a subtest's has its own.
+    sections = dict.fromkeys(section for report in (*failures, last) for section in report.sections)
+    parts += [f"--- {title} ---\n{text.rstrip()}" for title, text in sections]
+    return "\n\n".join(parts)

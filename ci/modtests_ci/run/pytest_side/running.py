@@ -1,0 +1,152 @@
+"""A worker's run loop: one test at a time, each answered with its outcome."""
+
+import os
+import signal
+import sys
+from os import _exit, getpid  # By name, so that a test may mock those of `os`.
+from typing import cast
+
+import msgspec
+import pytest
+
+from modtests_ci.adapters.pytest_internals import tear_down
+from modtests_ci.plugin.identity import id_of
+from modtests_ci.plugin.options import requested_backends
+from modtests_ci.records.journal import Attempt, AttemptOutcome
+from modtests_ci.run.protocol.messages import Busy, Failing, Fault, Found, Result, Run, Test
+from modtests_ci.run.protocol.stacks import expect_hang
+from modtests_ci.run.pytest_side.attempts import Attempts, finding_of, has_failed, headline
+from modtests_ci.run.pytest_side.collecting import Collecting, describe
+from modtests_ci.run.pytest_side.health import Health
+from modtests_ci.run.pytest_side.session import Session, headline_of, traceback_of
+from modtests_ci.text import escaped
+
+_LATE_FAILURE = "A module, class or session fixture failed in teardown"
+
+
+class Running:
+    def __init__(self, session: Session) -> None:
+        self._ours, self._link = session, session.link
+        self._pid = getpid()
+        self._collecting, self._attempts = Collecting(self._link.send), Attempts()
+        self._capture_files: tuple[str, ...] = ()
+        self._failing = False
+        self._prepared_for: pytest.Item | None = None
+        """The test for which the last one left its wider fixtures standing."""
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:
+        """Descriptors 1 and 2 are now the files in which pytest captures a test's output."""
+        early_config.pluginmanager.register(self._collecting)
+        capture = getattr(early_config.known_args_namespace, "capture", None)
+        if sys.platform == "linux" and capture == "fd":
+            self._capture_files = tuple(f"/proc/{self._pid}/fd/{os.dup(fd)}" for fd in (1, 2))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        self._health = Health(session.config, requested_backends(session.config)[0])
+        for plugin in (self._health, self._attempts):
+            session.config.pluginmanager.register(plugin)
+        if self._ours.settings.describe:
+            tests = describe(session.items, self._ours.dist)
+        else:
+            tests = [Test(id_of(item)) for item in session.items]
+        items = {test.id: item for test, item in zip(tests, session.items, strict=True)}
+        self._link.send(Found(tests, self._collecting.skipped_files, self._capture_files))
+        while isinstance(run := self._link.receive(), Run):
+            self._link.send(self._run(session, run, items) if run.test in items else Result([]))
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # An interruption asks for no more than this.
+        self._tidy(session, None)
+        self._ours.tests_are_over(session)
+        return True
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._leave_if_forked()
+        if has_failed(report) and not self._failing:
+            self._failing = True
+            self._link.send(Failing(headline(report)))
+
+    def _run(self, session: pytest.Session, run: Run, items: dict[str, pytest.Item]) -> Result:
+        item = items[run.test]
+        self._tidy(session, item)
+        self._apply(session.config, run)
+        following = None if run.following is None else items.get(run.following, item)
+        # pytest would keep the function's own fixtures for a test that follows itself.
+        self._prepared_for = cast("pytest.Item", item.parent) if following is item else following
+        *earlier, last = self._attempt(item)
+        last, unusable = self._examine(last)
+        failed = any(attempt.failed for attempt in (*earlier, last))
+        retiring = unusable or (failed and run.retire_on_failure)
+        if retiring and (error := self._tear_down(session, None)):
+            if last.failed or unusable:
+                last = _amended(last, "When the worker's other fixtures were torn down", error)
+            else:
+                self._ours.complain(_LATE_FAILURE, error)
+        if reason := session.shouldstop or session.shouldfail:
+            self._link.send(Fault(escaped(f"A plugin stopped the session: {reason}"), fatal=True))
+        return Result([*earlier, last], retiring)
+
+    def _apply(self, config: pytest.Config, run: Run) -> None:
+        option = config.option
+        if getattr(option, "randomly_seed", None) == option.mt_seed:
+            option.randomly_seed = run.seed
+        option.mt_seed = run.seed
+        if run.mass_failure:
+            option.tbstyle = "native"  # The others parse the test's whole file for each failure.
+
+    def _attempt(self, item: pytest.Item) -> list[Attempt]:
+        self._failing = False
+        expect_hang(self._ours.settings.timeout)
+        try:
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._prepared_for)
+        except BaseException as error:  # pytest.exit, KeyboardInterrupt, or a plugin's fault.
+            self._leave_if_forked()
+            self._attempts.take()
+            return [_failure("crashed", "The test ended its pytest session", error)]
+        return self._attempts.take()
+
+    def _examine(self, attempt: Attempt) -> tuple[Attempt, bool]:
+        """The attempt once the device has finished, and whether this process is beyond use."""
+        try:
+            self._health.synchronize()
+        except Exception as error:
+            if attempt.outcome in ("passed", "skipped"):
+                attempt = Attempt("error", 0.0, headline_of(error), findings=(finding_of(error),))
+            if attempt.failed:
+                attempt = _amended(attempt, "When the device was synchronised", error)
+            return attempt, True
+        return attempt, attempt.outcome == "crashed" or self._health.poisoned
+
+    def _tidy(self, session: pytest.Session, item: pytest.Item | None) -> None:
+        """Tears down what was kept for a test that has gone to another worker."""
+        if self._prepared_for in (None, item):
+            return
+        self._link.send(Busy("tearing down module, class or session fixtures"))
+        if error := self._tear_down(session, item):
+            self._ours.complain(_LATE_FAILURE, error)
+        if item is not None:
+            self._link.send(Busy(None))
+
+    def _tear_down(self, session: pytest.Session, item: pytest.Item | None) -> BaseException | None:
+        self._prepared_for = item
+        try:
+            tear_down(session, item)
+        except BaseException as error:
+            return error
+        return None
+
+    def _leave_if_forked(self) -> None:
+        """A child that a test forked, and that returned into pytest, must not answer for it."""
+        if getpid() != self._pid:
+            _exit(1)
+
+
+def _failure(outcome: AttemptOutcome, symptom: str, error: BaseException) -> Attempt:
+    finding = msgspec.structs.replace(finding_of(error), symptom=symptom)
+    message = f"{symptom}: {headline_of(error)}\n\n{traceback_of(error)}"
+    return Attempt(outcome, 0.0, escaped(message), findings=(finding,))
+
+
+def _amended(attempt: Attempt, when: str, error: BaseException) -> Attempt:
+    message = f"{attempt.message}\n\n{when}:\n\n{traceback_of(error)}"
+    return msgspec.structs.replace(attempt, message=escaped(message))

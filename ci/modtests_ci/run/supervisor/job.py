@@ -1,0 +1,44 @@
+"""Everything that is fixed about one execution of a shard."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from modtests_ci.plugin.arguments import pytest_arguments
+from modtests_ci.records.plan import Plan, Shard
+from modtests_ci.run.protocol.messages import Settings
+from modtests_ci.run.replay import Replay
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    plan: Plan
+    shard: Shard
+    workers: int
+    devices: tuple[str, ...]
+    """Entries of the visibility mask; none for a backend without one."""
+    host: str
+    log: Path
+    resume: bool
+    replays: Sequence[Replay]
+
+    def settings(self, *, left_out: Collection[str], describe: bool) -> Settings:
+        """`left_out` are the files whose import has killed or hung a worker."""
+        plan = self.plan
+        files = (*plan.selection.left_out, *left_out)
+        selection = msgspec.structs.replace(plan.selection, left_out=files)
+        return Settings(
+            arguments=pytest_arguments(selection, self.shard.backend, plan.seed),
+            workers=self.workers,
+            timeout=plan.timeout,
+            describe=describe,
+            replaying=bool(self.replays),
+            resuming=self.resume,
+        )
+
+    def log_tail(self) -> str:
+        with self.log.open("rb") as file:
+            file.seek(max(0, self.log.stat().st_size - 20_000))
+            return file.read().decode(errors="replace").strip()

@@ -1,0 +1,181 @@
+"""The event loop of a shard: starts processes, answers them, and holds them to their deadlines."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from modtests_ci.errors import UsageError
+from modtests_ci.run.protocol import messages
+from modtests_ci.run.protocol.messages import CONTROLLER, Message
+from modtests_ci.run.protocol.sockets import Hub
+from modtests_ci.run.schedule.slots import Slot
+from modtests_ci.run.supervisor.job import Job
+from modtests_ci.run.supervisor.results import Results
+from modtests_ci.run.supervisor.spawner import Spawner
+from modtests_ci.run.supervisor.watchdog import ENDING, EXITING, STARTING, Watchdog
+
+MOST_FATAL_FILES = 5
+"""Each file whose import kills or hangs a worker costs another start, without that file."""
+
+_TICK = 0.1
+
+
+class Supervisor:
+    def __init__(
+        self, job: Job, results: Results, hub: Hub, spawner: Spawner, scratch: Path
+    ) -> None:
+        self._job, self._results, self._scheduler = job, results, results.scheduler
+        self._hub, self._spawner, self._scratch = hub, spawner, scratch
+        self._watches: dict[str, Watchdog] = {}
+        self._unstarted: list[Slot] = []
+        self._controller_address: str | None = None
+        self._fatal_files: list[str] = []
+        self._hook_failed = False
+        self._next_check = 0.0
+
+    def run(self, signals: Sequence[int]) -> None:
+        """Returns when the shard is over or a signal has come. The caller ends what still runs."""
+        self._start(CONTROLLER, self._hub.address, self._job.devices[:1])
+        try:
+            while CONTROLLER in self._watches and not signals:
+                self._start_workers()
+                for name, message in self._hub.poll(_TICK):
+                    if message == "hello":
+                        self._on_connect(name)
+                    elif not signals:  # The same signal may have killed a worker.
+                        self._on_message(name, message)
+                if time.monotonic() >= self._next_check and not (
+                    signals or self._check_deadlines()
+                ):
+                    break
+        finally:
+            for watch in self._watches.values():
+                watch.close()
+        if self._hook_failed:
+            self._results.hook_failed()
+
+    def _start_workers(self) -> None:
+        for slot in self._scheduler.fill_slots():
+            self._spawner.prepare(",".join(slot.devices))
+            self._unstarted.append(slot)
+        if self._controller_address is None:
+            return
+        while self._unstarted:
+            slot = self._unstarted.pop(0)
+            self._start(slot.name, self._controller_address, slot.devices)
+        if not self._scheduler.slots and self._watches[CONTROLLER].doing is None:
+            self._dismiss(CONTROLLER)
+
+    def _start(self, name: str, address: str, devices: tuple[str, ...]) -> None:
+        watch = self._watches[name] = Watchdog(self._scratch / name, self._job.plan.timeout)
+        start = messages.Start(name, address, str(watch.stack_file))
+        self._spawner.start(start, ",".join(devices))
+
+    def _on_connect(self, name: str) -> None:
+        if name in self._spawner:
+            self._spawner.welcome(name)
+        else:
+            describe = not self._results.has_collection
+            self._hub.send(name, self._job.settings(left_out=self._fatal_files, describe=describe))
+
+    def _on_message(self, name: str, message: Message) -> None:
+        if isinstance(message, messages.Exited):
+            if message.name in self._watches:  # Else it was given up as unkillable.
+                self._on_exit(message.name, message.status)
+        elif name in self._watches and not self._watches[name].timed_out:
+            self._note(name, message)
+            if isinstance(message, messages.Found | messages.Result):
+                self._assign(name)
+
+    def _note(self, name: str, message: Message) -> None:
+        watch = self._watches[name]
+        match message:
+            case messages.Result(attempts, retiring):
+                assert watch.test is not None
+                self._results.ran(name, watch.test, attempts, watch.seconds, retiring=retiring)
+                if attempts and attempts[-1].outcome == "crashed":
+                    self._hub.send(CONTROLLER, messages.Lost(watch.test, attempts[-1].message))
+                watch.test = None
+            case messages.Busy(doing, file):
+                watch.begin(doing, file)
+            case messages.Failing(headline):
+                watch.failing = headline
+            case messages.Found():
+                watch.ready = True
+                watch.keep_output(message.capture_files)
+                self._results.collected(name, message)
+            case messages.Listening(address, ignored_options):
+                watch.ready = True
+                watch.begin(None)
+                self._controller_address = address
+                self._results.ignored(ignored_options)
+            case messages.Fault(text, fatal, file):
+                watch.complained = True
+                self._results.problem(text, file)
+                if fatal:
+                    self._scheduler.halt()
+            case messages.Refused(text):
+                raise UsageError(text)
+            case messages.Ended(failed_by_hook):
+                watch.ended = True
+                watch.begin(EXITING, watch.file)
+                self._hook_failed |= failed_by_hook
+
+    def _assign(self, worker: str) -> None:
+        run = self._scheduler.assign(worker)
+        if run is None:
+            self._dismiss(worker)
+            return
+        watch = self._watches[worker]
+        watch.test = run.test
+        watch.begin(None)
+        self._hub.send(worker, run)
+
+    def _dismiss(self, name: str) -> None:
+        self._watches[name].begin(ENDING)
+        self._hub.send(name, messages.Stop())
+
+    def _on_exit(self, name: str, status: int) -> None:
+        watch = self._watches[name]
+        for message in self._hub.drain(name):
+            if not watch.timed_out:
+                self._note(name, message)
+        clean = watch.ended and status == 0
+        if not clean:
+            self._spawner.kill(name)  # For what it had started.
+        if watch.test is not None and watch.doing in (None, EXITING):
+            self._note(name, messages.Result([watch.blame_test(status)], retiring=True))
+        elif watch.ended and watch.timed_out:
+            self._results.note(watch.blame_work(status))  # As when a failed test has left a child.
+        elif not clean:
+            self._results.problem(watch.blame_work(status))
+        elif not (watch.ready or watch.complained):
+            raise UsageError("pytest ended before any test. Leave out options such as --help.")
+        self._watches.pop(name).close()
+        if name != CONTROLLER:
+            hopeless = not (watch.ready or self._leave_out(watch.file))
+            self._scheduler.leave(name, failed_to_start=hopeless)
+
+    def _leave_out(self, file: str | None) -> bool:
+        """Whether the next worker will be spared the file that was fatal to this one."""
+        if file and file not in self._fatal_files and len(self._fatal_files) < MOST_FATAL_FILES:
+            self._fatal_files.append(file)
+        return file in self._fatal_files
+
+    def _check_deadlines(self) -> bool:
+        """Enforces the deadlines and shows progress. False if the shard cannot go on."""
+        self._next_check = time.monotonic() + _TICK
+        if fault := self._spawner.fault():
+            self._results.problem(f"{fault}\n\n{self._job.log_tail()}")
+            return False
+        for name, watch in list(self._watches.items()):
+            if not self._spawner.has_started(name):
+                watch.begin(STARTING)
+            elif watch.unkillable:
+                self._on_exit(name, 0)
+            elif watch.overdue and not watch.timed_out:
+                watch.timed_out = True
+                self._spawner.kill(name)
+        doings = [(each.doing or each.test, each.seconds) for each in self._watches.values()]
+        self._results.progress.tick({what: seconds for what, seconds in doings if what})
+        return True
