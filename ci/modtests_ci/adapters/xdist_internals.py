@@ -27,7 +27,7 @@ _LINGER = 2.0
 class Controller(DSession):
     """Sets each worker up as xdist does and relays its reports. It schedules nothing.
 
-    `admit`, `log` and `stop` may be called from any thread.
+    `admit`, `report` and `stop` may be called from any thread.
     """
 
     def __init__(self, config: pytest.Config, workers: int, worker_code: str) -> None:
@@ -41,8 +41,8 @@ class Controller(DSession):
     def admit(self, name: str, connection: socket.socket) -> None:
         self.queue.put(("called", {"name": name, "connection": connection}))
 
-    def log(self, report: pytest.TestReport) -> None:
-        self.queue.put(("log", {"report": report}))
+    def report(self, report: pytest.TestReport) -> None:
+        self.queue.put(("report", {"report": report}))
 
     def stop(self) -> None:
         self.queue.put(("stop", {}))
@@ -94,7 +94,7 @@ class Controller(DSession):
         self._active_nodes.discard(node)
         self.config.hook.pytest_testnodedown(node=node, error=error)
 
-    def worker_log(self, report: pytest.TestReport) -> None:
+    def worker_report(self, report: pytest.TestReport) -> None:
         self.config.hook.pytest_runtest_logreport(report=report)
 
     def worker_stop(self) -> None:

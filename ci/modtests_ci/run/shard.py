@@ -18,6 +18,7 @@ from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.journal import JOURNAL_FILE, Environment, Finished, Started
 from modtests_ci.records.plan import Plan
 from modtests_ci.run.preload import safe_for
+from modtests_ci.run.protocol.messages import ServerSettings
 from modtests_ci.run.protocol.sockets import Hub
 from modtests_ci.run.replay import Replay
 from modtests_ci.run.resources import Resources
@@ -25,7 +26,7 @@ from modtests_ci.run.supervisor.job import Job
 from modtests_ci.run.supervisor.journal_writer import JournalWriter
 from modtests_ci.run.supervisor.loop import Supervisor
 from modtests_ci.run.supervisor.results import Results
-from modtests_ci.run.supervisor.spawner import CAN_FORK, ServerSettings, Spawner
+from modtests_ci.run.supervisor.spawner import CAN_FORK, Spawner
 
 LOG_FILE = "pytest.log"
 

@@ -49,7 +49,9 @@ class Controlling:
     def _hear_supervisor(self) -> None:
         while isinstance(lost := self._ours.link.receive(), Lost):
             place = (lost.test, None, lost.test)
-            self._xdist.log(pytest.TestReport(lost.test, place, {}, "failed", lost.message, "call"))
+            self._xdist.report(
+                pytest.TestReport(lost.test, place, {}, "failed", lost.message, "call")
+            )
         self._xdist.stop()
 
 
