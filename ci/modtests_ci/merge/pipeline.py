@@ -23,7 +23,7 @@ from modtests_ci.merge.ledger.verdict import count, idleness, verdict
 from modtests_ci.merge.parts import Part, Scope, incomplete
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.plan import Revision
-from modtests_ci.records.summary import Error, Note, ShardRun, Summary
+from modtests_ci.records.summary import Error, Note, Result, ShardRun, Summary
 from modtests_ci.text import writable
 from modtests_ci.wording import listed, plural
 
@@ -90,7 +90,11 @@ def merge(
             notes += track_records.history_notes(runs[index], timeline)
         notes += hardware.within_run(run)
 
-    results = [result for run in runs for result in run.results]
+    results = [
+        _with_properties(result) if result.attempts and result.attempts[-1].properties else result
+        for run in runs
+        for result in run.results
+    ]
     results = with_commands(results, planned_runs, Path(config.out or "test-results"))
     counts = count(results)
     narrowed = any(config_entries.is_narrowed(planned.plan) for planned in planned_runs)
@@ -140,3 +144,7 @@ def _at_commit(run: Run, commit: str) -> Run:
         return run
     revision = msgspec.structs.replace(run.revision, commit=commit, changes="")
     return dataclasses.replace(run, revision=revision)
+
+
+def _with_properties(result: Result) -> Result:
+    return msgspec.structs.replace(result, properties=dict(result.attempts[-1].properties))

@@ -13,6 +13,10 @@ Verdict = Literal["passed", "failed", "incomplete"]
 Outcome = Literal["passed", "failed", "flaky", "skipped", "xfailed", "quarantined", "missing"]
 ShardState = Literal["finished", "interrupted", "cut-off", "absent"]
 
+Properties = tuple[tuple[str, str], ...]
+OWN_PROPERTY = "modtests."
+"""Starts the name of each property that junit.xml needs for itself."""
+
 EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "incomplete": 3}
 
 
@@ -61,6 +65,8 @@ class Result(Struct, frozen=True, omit_defaults=True, gc=False):
     past: TrackRecord | None = None
     """For a failed, flaky or quarantined test, when there is a history."""
     explanation: Explanation | None = None
+    properties: dict[str, str] | None = None
+    """Its last attempt's. Of a name that was recorded twice, the attempt has both values."""
 
     @property
     def last_failure(self) -> Attempt:

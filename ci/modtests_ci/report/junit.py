@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.journal import Attempt
-from modtests_ci.records.summary import Error, Result, ShardRun, Summary
+from modtests_ci.records.summary import OWN_PROPERTY, Error, Result, ShardRun, Summary
 from modtests_ci.text import clip, excerpt, one_line, printable
 from modtests_ci.wording import target_name
 
@@ -20,6 +20,7 @@ _CASES_PER_CHUNK = 1_000
 _MESSAGE_ATTRIBUTE_LIMIT = 1_000
 # libxml2, behind most readers, refuses a text of more than 10 MB.
 _TEXT_LIMIT = 1_000_000
+_IN_ATTRIBUTE = str.maketrans({'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
 # JUnit has no element for these, so a property names them.
 _OWN_OUTCOMES = frozenset({"flaky", "xfailed", "quarantined", "missing"})
 
@@ -47,9 +48,9 @@ def render_junit(summary: Summary) -> Iterator[bytes]:
         backend, variant, shard = key
         name = target_name(shard or backend, variant)
         details = _counted(totals[key]) + _origin(shards.get(key))
-        yield _open_suite(
-            name, details, backend=backend, variant=variant, shard=shard, scope=summary.scope
-        )
+        recorded = {p: None for test in tests for a in test.attempts for p in a.suite_properties}
+        labels = {"backend": backend, "variant": variant, "shard": shard, "scope": summary.scope}
+        yield _open_suite(name, details, recorded, **labels)
         # Other tools know a test by classname and name, so the classname tells backends apart.
         classname = _attribute(target_name(backend, variant))
         for start in range(0, len(tests), _CASES_PER_CHUNK):
@@ -57,7 +58,7 @@ def render_junit(summary: Summary) -> Iterator[bytes]:
             yield "".join([_testcase(test, classname) for test in chunk]).encode()
         yield b"</testsuite>\n"
     if errors or not suites:
-        yield _open_suite("outside the tests", _counted(error_totals), scope=summary.scope)
+        yield _open_suite("outside the tests", _counted(error_totals), (), scope=summary.scope)
         for number, error in enumerate(errors, 1):
             yield _error_case(number, error).encode()
         yield b"</testsuite>\n"
@@ -99,8 +100,10 @@ def _origin(shard: ShardRun | None) -> str:
     return f' timestamp="{started}" hostname="{_attribute(shard.environment.host)}"'
 
 
-def _open_suite(name: str, details: str, **properties: str) -> bytes:
-    listed = _properties({"format": str(FORMAT), **properties}.items())
+def _open_suite(
+    name: str, details: str, recorded: Iterable[tuple[str, str]], **labels: str
+) -> bytes:
+    listed = _properties({"format": str(FORMAT), **labels}.items()) + _recorded(recorded)
     return (
         f'<testsuite name="{_attribute(name)}"{details}>\n<properties>{listed}</properties>\n'
     ).encode()
@@ -111,6 +114,8 @@ def _testcase(test: Result, classname: str) -> str:
     start = f'<testcase classname="{classname}" name="{_attribute(test.id)}" time="{seconds:.3f}"'
     properties = "".join(map(_axis_property, test.axes.items())) if test.axes else ""
     elements = ""
+    if test.properties:
+        properties = _recorded(test.attempts[-1].properties) + properties
     if not test.id.isprintable():
         properties += _properties([("id", json.dumps(test.id))])
     if test.outcome != "passed":
@@ -191,9 +196,18 @@ def _axis_property(axis: tuple[str, str]) -> str:
 
 def _properties(properties: Iterable[tuple[str, str]]) -> str:
     return "".join(
-        f'<property name="modtests.{_attribute(name)}" value="{_attribute(value)}"/>'
+        f'<property name="{OWN_PROPERTY}{_attribute(name)}" value="{_attribute(value)}"/>'
         for name, value in properties
         if value
+    )
+
+
+def _recorded(properties: Iterable[tuple[str, str]]) -> str:
+    """A test's own, as pytest writes them. None may pass for one of ours."""
+    return "".join(
+        f'<property name="{_attribute(f"_{name}" if name.startswith(OWN_PROPERTY) else name)}"'
+        f' value="{_text(value).translate(_IN_ATTRIBUTE)}"/>'
+        for name, value in properties
     )
 
 

@@ -1,5 +1,6 @@
 """Reads plans and journals, and sorts the journals by the plan that each backend follows."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from modtests_ci.history.run import label
 from modtests_ci.merge.inputs.search import InputFile, Inputs, find_inputs
 from modtests_ci.merge.parts import incomplete
 from modtests_ci.records.formats import decode
-from modtests_ci.records.journal import Journal, read_journal
+from modtests_ci.records.journal import JOURNAL_FILE, Journal, read_journal
 from modtests_ci.records.plan import PLAN_FILE, Plan, Revision, Shard
 from modtests_ci.records.summary import Error
 from modtests_ci.wording import listed
@@ -65,7 +66,7 @@ def read_planned_runs(inputs: Inputs) -> tuple[list[PlannedRun], list[Error]]:
     planned_runs = []
     for (backend, variant), candidates in rivals.items():
         sent = [u for u in uploads if u.shard.backend == backend and u.plan.variant == variant]
-        planned, refused = _choose_plan(backend, candidates.values(), sent)
+        planned, refused = _choose_plan(backend, candidates.values(), sent, paths)
         planned_runs.append(planned)
         errors += (_refusal(planned, plan, paths[plan.id], sent) for plan in refused)
     return planned_runs, errors
@@ -79,11 +80,11 @@ def read_run(path: Path) -> tuple[list[PlannedRun], list[Error]]:
 def _read_plans(
     files: Sequence[InputFile], errors: list[Error]
 ) -> tuple[dict[str, Plan], dict[str, Path]]:
-    """By id, each plan and the first file that holds it."""
+    """By id, each plan and a file that holds it: the run's own, rather than a shard's copy."""
     plans: dict[str, Plan] = {}
     paths: dict[str, Path] = {}
     decoded: list[bytes] = []  # Each shard carries a copy, and comparing is far the quicker.
-    for found in files:
+    for found in sorted(files, key=lambda found: _is_copy(found.path)):
         try:
             data = found.path.read_bytes()
             if data in decoded:
@@ -102,6 +103,10 @@ def _read_plans(
             met_anywhere = tuple(dict.fromkeys(first.errors + plan.errors))
             plans[plan.id] = msgspec.structs.replace(first, errors=met_anywhere)
     return plans, paths
+
+
+def _is_copy(plan: Path) -> bool:
+    return os.path.lexists(plan.with_name(JOURNAL_FILE))
 
 
 def _contents(plan: Plan) -> dict[str, set[str]]:
@@ -143,14 +148,23 @@ def _read_upload(found: InputFile, plans: dict[str, Plan]) -> Upload:
 
 
 def _choose_plan(
-    backend: str, candidates: Iterable[Plan], sent: Sequence[Upload]
+    backend: str, candidates: Iterable[Plan], sent: Sequence[Upload], paths: dict[str, Path]
 ) -> tuple[PlannedRun, list[Plan]]:
-    """Follows the plan of the newest upload, and refuses the others.
+    """Follows one plan, and refuses the others.
 
     But when a whole workflow is re-run it plans anew, and then the old plan is only the past.
     """
+
+    def claim(plan: Plan) -> tuple[float, ...]:
+        """The run's own plan.json, then the latest job attempt, most shards, the newest shard."""
+        own = [upload for upload in sent if upload.plan is plan]
+        if not own:
+            return ()
+        attempt, time = own[-1].rank
+        return not _is_copy(paths[plan.id]), attempt, len({u.shard.id for u in own}), time
+
     plans = list(candidates)
-    plan = sent[-1].plan if sent else plans[0]
+    plan = max(plans, key=claim)
     newest = {upload.shard.id: upload for upload in sent if upload.plan is plan}
     replanned_at = min((upload.rank[0] for upload in newest.values()), default=0)
     last_attempt = {upload.plan.id: upload.rank[0] for upload in sent}

@@ -363,3 +363,22 @@ def test_counts_add_up_and_a_loss_is_never_green(suite, shards, data):
     assert total == sum(parts) == len(summary.tests)
     assert sorted(test.id for test in summary.tests) == (sorted(suite) if plans else [])
     assert summary.verdict != "passed" if lost else summary == whole
+
+
+@pytest.mark.parametrize(("own_plan", "job_attempt"), [(True, 1), (True, 2), (False, 1)])
+def test_one_newer_shard_of_another_plan_is_the_one_refused(tmp_path, own_plan, job_attempt):
+    write_run(tmp_path, make_plan({f"cpu-{n}": [f"t{n}"] for n in (1, 2, 3)}), {"t2": "F"})
+    if not own_plan:
+        (tmp_path / "plan.json").unlink()
+    write_shard(tmp_path / "a-stray", make_plan({"cpu-1": ["x"]}), "cpu-1", job_attempt=job_attempt)
+    summary = merge([tmp_path])
+    assert (summary.verdict, summary.counts.failed, summary.counts.passed) == ("failed", 1, 2)
+    (refusal,) = summary.errors
+    assert refusal.message.startswith(f"Refused cpu-1 in {tmp_path / 'a-stray'}")
+
+
+def test_the_runs_own_plan_outweighs_more_shards_of_another(tmp_path):
+    write_run(tmp_path, make_plan({"cpu-1": ["mine"]}), {"mine": "F"})
+    for shard in PLAN.shards:
+        write_shard(tmp_path / "elsewhere" / shard.id, PLAN, shard.id)
+    assert outcomes(merge([tmp_path])) == {"mine": "failed"}

@@ -2,13 +2,15 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
 from junitparser import junitparser, xunit2
 
 from modtests_ci.merge.inputs.junit.stream import Element, local_name
 from modtests_ci.records.journal import Attempt, AttemptOutcome
+from modtests_ci.records.summary import OWN_PROPERTY, Properties
 from modtests_ci.text import excerpt
 
 MAX_MESSAGE = 64_000
@@ -41,6 +43,16 @@ def read_attempts(case: Element, host: str) -> tuple[Attempt, ...]:
     return _without_results(case.get("status"), time, host)
 
 
+def properties(holder: Element | None) -> Iterator[tuple[str, str]]:
+    """Of a <properties> element. A value may also be its property's text."""
+    for each in () if holder is None else holder.iterchildren("{*}property"):
+        yield each.get("name", ""), each.get("value", each.text or "")
+
+
+def users_properties(holder: Element | None) -> Properties:
+    return tuple((k, _clip(v)) for k, v in properties(holder) if not k.startswith(OWN_PROPERTY))
+
+
 def parse_seconds(text: str | None) -> float:
     """Takes `1,234.56`, `1.234,56` and `0,25` too. What cannot be a duration counts as 0."""
     if not text:
@@ -68,7 +80,7 @@ def extend(earlier: tuple[Attempt, ...], later: tuple[Attempt, ...]) -> tuple[At
     message = _clip(f"{first.message}\n\n{second.message}")
     return (
         *earlier[:-1],
-        Attempt("failed", first.seconds + second.seconds, message, "", first.host),
+        msgspec.structs.replace(first, seconds=first.seconds + second.seconds, message=message),
     )
 
 

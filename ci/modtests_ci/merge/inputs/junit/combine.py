@@ -1,6 +1,6 @@
 """Many JUnit files as runs, in which each test stands once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
@@ -117,15 +117,16 @@ def _join_files(files: Sequence[dict[Class, Tests]]) -> tuple[dict[Class, Tests]
 
 
 def _results(classes: dict[Class, Tests], backend: str, variant: str) -> list[Result]:
-    results = []
-    for (suites, classname), tests in classes.items():
+    results, sources = [], []
+    for (suites, classname, source), tests in classes.items():
         prefix = _prefix(suites, classname)
         results += [
             Result(prefix + name, backend, variant, "", decide(each), _NO_AXES, each)
             for name, each in tests.items()
         ]
+        sources += [source] * len(tests)
     if len({result.id for result in results}) < len(results):
-        return list(_told_apart(results))
+        return list(_told_apart(results, sources))
     return results
 
 
@@ -135,14 +136,16 @@ def _prefix(suites: Sequence[str], classname: str) -> str:
     return "".join(f"{name}::" for name in (*names, classname) if name)
 
 
-def _told_apart(results: Sequence[Result]) -> Iterator[Result]:
-    """Different tests can spell one id, as class `a` with `b::c` and class `a::b` with `c` do."""
+def _told_apart(results: Sequence[Result], sources: Sequence[str]) -> Iterator[Result]:
+    """By their source files, or else by numbers: `a` with `b::c` is spelt as `a::b` with `c`."""
+    namesakes = Counter(result.id for result in results)
     taken: set[str] = set()
-    for result in results:
-        unique, number = result.id, 1
+    for result, source in zip(results, sources, strict=True):
+        id = f"{result.id} ({source})" if source and namesakes[result.id] > 1 else result.id
+        unique, number = id, 1
         while unique in taken:
             number += 1
-            unique = f"{result.id} ({number})"
+            unique = f"{id} ({number})"
         taken.add(unique)
         yield msgspec.structs.replace(result, id=unique)
 

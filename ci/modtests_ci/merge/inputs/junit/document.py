@@ -3,18 +3,19 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
 from junitparser import junitparser
 
 from modtests_ci.merge.inputs.junit import cases, own, stream
 from modtests_ci.merge.inputs.junit.stream import Element
 from modtests_ci.merge.parts import incomplete
 from modtests_ci.records.journal import Attempt
-from modtests_ci.records.summary import Error, Result
+from modtests_ci.records.summary import Error, Properties, Result
 
 NAMELESS = "nameless test "
 
-Class = tuple[tuple[str, ...], str]
-"""The names of the enclosing suites, and the classname."""
+Class = tuple[tuple[str, ...], str, str]
+"""The names of the enclosing suites, the classname, and the source file or package, if given."""
 Tests = dict[str, tuple[Attempt, ...]]
 
 
@@ -48,16 +49,19 @@ class _Reader:
         """The open suites that have a testcase, at any depth."""
         self._explained: set[Element] = set()
         """Those within which an error was reported."""
+        self._lines: dict[tuple[Class, str], str] = {}
         self._nameless = 0
         # Of the suite that the last testcase lay in:
         self._suites: tuple[str, ...] = ()
-        self._host = ""
+        self._host = self._source = ""
+        self._suite_properties: Properties = ()
+        """Until a testcase has taken them."""
         self._labels: dict[str, str] | None = None
 
     def read(self) -> None:
         suite = previous = None
-        with stream.opened(self._path) as file:
-            for _, element in stream.elements(file):
+        with stream.elements(self._path) as elements:
+            for _, element in elements:
                 if not element.tag.endswith("testcase"):
                     self._close_suite(element)
                     suite = previous = None
@@ -85,7 +89,11 @@ class _Reader:
         *chain, _ = stream.enclosing(case)
         self._filled.update(chain)
         self._suites = _suite_names(chain)
-        self._host = next((host for each in chain[::-1] if (host := each.get("hostname"))), "")
+        self._host = _innermost(chain, "hostname")
+        self._source = _innermost(chain, "file", "filepath", "package")
+        self._suite_properties = tuple(
+            p for each in chain for p in cases.users_properties(stream.leading_properties(each))
+        )
         self._labels = own.suite_labels(chain[-1], self._path)
         if self._labels and self._labels.get("scope"):
             self.document.scope = self._labels["scope"]
@@ -96,20 +104,36 @@ class _Reader:
                 case Error() as error:
                     self.document.errors.append(error)
                 case result:
+                    attempts = self._with_properties(result.attempts, case)
+                    result = msgspec.structs.replace(result, attempts=attempts)
                     self.document.results.append(result)
             return
         name = case.get("name") or self._name_for(case)
         if name is None:
             return
-        key = self._suites, case.get("classname", "")
+        key = self._suites, case.get("classname", ""), case.get("file") or self._source
+        if (line := case.get("line")) and self._lines.setdefault((key, name), line) != line:
+            name = f"{name} (line {line})"
         tests = self.document.classes.get(key)
         if tests is None:
             tests = self.document.classes[key] = {}
         attempts = cases.read_attempts(case, self._host)
+        if len(case) or self._suite_properties:
+            attempts = self._with_properties(attempts, case)
         if name in tests:
             self._repeats.setdefault((key, name), []).append(attempts)
         else:
             tests[name] = attempts
+
+    def _with_properties(self, attempts: tuple[Attempt, ...], case: Element) -> tuple[Attempt, ...]:
+        given = cases.users_properties(case.find("{*}properties"))
+        if not attempts or not (given or self._suite_properties):
+            return attempts
+        last = msgspec.structs.replace(
+            attempts[-1], properties=given, suite_properties=self._suite_properties
+        )
+        self._suite_properties = ()
+        return (*attempts[:-1], last)
 
     def _name_for(self, case: Element) -> str | None:
         """A nameless testcase counts alone, unless it is what pytest leaves when interrupted."""
@@ -137,6 +161,10 @@ class _Reader:
             self._explained.update(chain)
         self._filled.discard(suite)
         suite.clear()
+
+
+def _innermost(chain: list[Element], *attributes: str) -> str:
+    return next((value for each in chain[::-1] for a in attributes if (value := each.get(a))), "")
 
 
 def _suite_names(chain: list[Element]) -> tuple[str, ...]:

@@ -6,21 +6,20 @@ from typing import get_args
 
 import msgspec
 
-from modtests_ci.merge.inputs.junit.cases import read_attempts
-from modtests_ci.merge.inputs.junit.stream import BadFile, Element
+from modtests_ci.merge.inputs.junit.cases import properties, read_attempts
+from modtests_ci.merge.inputs.junit.stream import BadFile, Element, leading_properties
 from modtests_ci.merge.parts import incomplete
 from modtests_ci.records.formats import FORMAT, NewerFormat
 from modtests_ci.records.outcome import decide
-from modtests_ci.records.summary import Error, Outcome, Result
+from modtests_ci.records.summary import OWN_PROPERTY, Error, Outcome, Result
 
-_PREFIX = "modtests."
 _AXIS = "axis."
 _OUTCOMES: dict[str, Outcome] = {outcome: outcome for outcome in get_args(Outcome)}
 
 
 def suite_labels(suite: Element, path: Path) -> dict[str, str] | None:
     """`None` for the suite of another producer."""
-    labels = _properties(suite)
+    labels = _labels(suite)
     if "format" not in labels:
         return None
     if not labels["format"].isdecimal():
@@ -31,7 +30,7 @@ def suite_labels(suite: Element, path: Path) -> dict[str, str] | None:
 
 
 def read_case(case: Element, suite: Mapping[str, str]) -> Result | Error:
-    labels = _properties(case)
+    labels = _labels(case)
     attempts = read_attempts(case, "")
     stated = labels.get("outcome", "")
     if stated == "error-failed":
@@ -63,10 +62,8 @@ def _id(case: Element, labels: Mapping[str, str]) -> str:
         raise BadFile(f"has a damaged id on line {case.sourceline}. Copy it again.") from None
 
 
-def _properties(element: Element) -> dict[str, str]:
-    """We write them first, and a search would visit each child of a suite of any size."""
-    holder = next(iter(element), None)
-    if holder is None or holder.tag != "properties":
-        return {}
-    pairs = ((each.get("name", ""), each.get("value", "")) for each in holder)
-    return {name.removeprefix(_PREFIX): value for name, value in pairs if name.startswith(_PREFIX)}
+def _labels(element: Element) -> dict[str, str]:
+    ours = (
+        pair for pair in properties(leading_properties(element)) if pair[0].startswith(OWN_PROPERTY)
+    )
+    return {name.removeprefix(OWN_PROPERTY): value for name, value in ours}

@@ -4,8 +4,10 @@ junitparser's own `fromfile` holds the whole tree, expands entities, rejects Ecl
 gives nothing of a file that is cut off. So lxml drives, and junitparser reads the elements.
 """
 
+import contextlib
 import hashlib
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -13,6 +15,7 @@ from typing import IO, Any
 from lxml import etree
 
 from modtests_ci.errors import UsageError
+from modtests_ci.merge.inputs.junit import long_texts
 
 Element = etree._Element
 
@@ -24,6 +27,9 @@ TOO_DEEP = f"nests deeper than the limit of {MAX_DEPTH} elements. Flatten its su
 ROOTS = ("testsuites", "testsuite", "testrun")
 # Cobertura's and Clover's coverage, JaCoCo's, Maven's own files, and lint results.
 _NEIGHBOURS = ("coverage", "report", "project", "failsafe-summary", "checkstyle")
+
+_NO_MEMORY = 2
+"""libxml2's code for it, which lxml raises as a syntax error."""
 
 # Without huge_tree, libxml2 stops at 10 MB of one test's output, which real suites exceed.
 _PARSING: dict[str, Any] = {
@@ -44,7 +50,7 @@ class OtherKind(BadFile):
     """Known to be no report of tests. An unknown kind may be an error page in place of one."""
 
 
-FAULTS = (BadFile, UsageError, OSError, etree.XMLSyntaxError)
+FAULTS = (BadFile, UsageError, OSError, MemoryError, etree.XMLSyntaxError)
 
 
 def unreadable(path: Path, fault: Exception) -> str:
@@ -53,6 +59,8 @@ def unreadable(path: Path, fault: Exception) -> str:
         return str(fault)
     if isinstance(fault, OSError):
         return f"Cannot read {path}: {fault.strerror or fault}."
+    if isinstance(fault, MemoryError) or getattr(fault, "code", None) == _NO_MEMORY:
+        return f"Memory ran out while {path} was read. Split it, or merge on a larger machine."
     if isinstance(fault, etree.XMLSyntaxError):
         if "Excessive depth" in fault.msg:  # libxml2's own limit, met before any element ended
             return f"{path} {TOO_DEEP}"
@@ -74,16 +82,26 @@ def is_ours(path: Path) -> bool:
         return False
 
 
-def opened(path: Path) -> IO[bytes]:
-    """By a name in bytes, since lxml cannot encode every name that a file may have."""
-    return open(os.fsencode(path), "rb")  # noqa: PTH123
-
-
-def elements(file: IO[bytes]) -> Iterator[tuple[str, Element]]:
+@contextlib.contextmanager
+def elements(path: Path) -> Iterator[Iterator[tuple[str, Element]]]:
     """Each testcase, suite and root as it ends. Raises `etree.XMLSyntaxError` where XML does."""
-    tags = [f"{{*}}{name}" for name in ("testcase", *ROOTS)]
-    events: Iterator[tuple[str, Element]] = etree.iterparse(file, tag=tags, **_PARSING)
-    return events
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(_opened(path))
+        if long_texts.has_long_text(file):
+            file.seek(0)
+            copy = stack.enter_context(tempfile.TemporaryFile())
+            with contextlib.suppress(ValueError, LookupError):  # lxml knows more encodings.
+                long_texts.copy_shortened(file, copy)
+                file = copy
+        file.seek(0)
+        tags = [f"{{*}}{name}" for name in ("testcase", *ROOTS)]
+        yield etree.iterparse(file, tag=tags, **_PARSING)
+
+
+def leading_properties(element: Element) -> Element | None:
+    """Only its first child: a search would visit each child of a suite of any size."""
+    first = next(element.iterchildren("*"), None)
+    return first if first is not None and local_name(first) == "properties" else None
 
 
 def local_name(element: Element) -> str:
@@ -103,7 +121,7 @@ def _root(path: Path) -> Element:
         raise BadFile("is not a regular file. Save the report to one.")
     if path.stat().st_size > MAX_BYTES:
         raise BadFile(f"is larger than the limit of {MAX_BYTES // 2**30} GiB. Split it.")
-    with opened(path) as file:
+    with _opened(path) as file:
         root: Element = next(etree.iterparse(file, events=("start",), **_PARSING))[1]
     if local_name(root) not in ROOTS:
         fault = OtherKind if local_name(root) in _NEIGHBOURS else BadFile
@@ -113,3 +131,8 @@ def _root(path: Path) -> Element:
     if dtd is not None and dtd.entities():
         raise BadFile("declares entities, which are never expanded. Remove its DOCTYPE.")
     return root
+
+
+def _opened(path: Path) -> IO[bytes]:
+    """By a name in bytes, since lxml cannot encode every name that a file may have."""
+    return open(os.fsencode(path), "rb")  # noqa: PTH123

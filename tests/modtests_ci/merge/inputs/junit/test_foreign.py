@@ -1,5 +1,7 @@
+import json
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -7,9 +9,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lxml import etree
 
 from modtests_ci.merge import merge
-from modtests_ci.merge.inputs.junit import cases, stream
+from modtests_ci.merge.inputs.junit import cases, long_texts, stream
+from modtests_ci.report import write_reports
 from tests.modtests_ci.merge.helpers import case, errors, notes, outcomes, write_junit
 
 FAILURE = '<failure message="boom">trace</failure>'
@@ -253,3 +257,97 @@ def test_a_file_that_is_cut_anywhere_is_not_green_and_no_damage_crashes(data):
         path.write_bytes(whole[:at].encode() + data.draw(st.binary()) + whole[at:].encode())
         summary = merge([path])
     assert summary.counts.total == len(summary.tests) <= 2
+
+
+@pytest.mark.parametrize(
+    ("body", "ids"),
+    [
+        (
+            suite(case("t", FAILURE, file="old.js")) + suite(case("t", file="new.js")),
+            ["s::c::t (old.js)", "s::c::t (new.js)"],
+        ),
+        (
+            suite(case("t", FAILURE), attributes="name='s' file='old.js'")
+            + suite(case("t"), attributes="name='s' file='new.js'"),
+            ["s::c::t (old.js)", "s::c::t (new.js)"],
+        ),
+        (
+            suite(case("t", FAILURE, file="a.js", line="3"), case("t", file="a.js", line="9")),
+            ["s::c::t", "s::c::t (line 9)"],
+        ),
+    ],
+)
+def test_one_name_in_two_places_is_two_tests(read, body, ids):
+    summary = read(f"<testsuites>{body}</testsuites>")
+    assert outcomes(summary) == dict(zip(ids, ["failed", "passed"], strict=True))
+
+
+def test_one_name_in_one_place_is_one_test_with_its_plain_id(read):
+    place = {"file": "a.js", "line": "3"}
+    summary = read(suite(case("t", FAILURE, **place), case("t", **place)))
+    assert outcomes(summary) == {"s::c::t": "flaky"}
+
+
+def test_properties_reach_the_summary_and_our_junit_and_come_back(read, tmp_path):
+    given = (
+        '<properties><property name="ticket" value="T-40"/><property name="ticket" value="T-41"/>'
+        '<property name="log">a "b"\n&lt;c</property><property name="empty" value=""/></properties>'
+    )
+    rig = '<properties><property name="rig" value="bench-7"/></properties>'
+    summary = read(suite(rig, case("plain"), case("t", FAILURE + given)))
+    for out in (tmp_path / "first", tmp_path / "again"):
+        write_reports(summary, out)
+        plain, test = json.loads((out / "summary.json").read_bytes())["tests"]
+        assert "properties" not in plain
+        assert test["properties"] == {"ticket": "T-41", "log": 'a "b"\n<c', "empty": ""}
+        tree = etree.parse(out / "junit.xml")
+        assert tree.xpath("//testcase/*/property[@name='ticket']/@value") == ["T-40", "T-41"]
+        assert tree.xpath("//testsuite/properties/*[@name='rig']/@value") == ["bench-7"]
+        summary = merge([out / "junit.xml"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "shift_jis"])
+@pytest.mark.parametrize("form", ["{}", "<![CDATA[{}]]>"])
+def test_long_texts_change_no_result(read, monkeypatch, encoding, form):
+    monkeypatch.setattr(long_texts, "BLOCK", 1000)
+    text = form.format(f"start {'試験 ]] x' * 20_000} end")
+    body = suite(
+        case("a", f"<system-out>{text}</system-out>"), case("b&", f"<failure>{text}</failure>")
+    )
+    whole = f'<?xml version="1.0" encoding="{encoding}"?>{body}'
+    summary = read(whole.encode(encoding))
+    assert (outcomes(summary), summary.errors) == ({"s::c::a": "passed", "s::c::b&": "failed"}, ())
+    message = summary.tests[1].attempts[0].message
+    assert message.startswith("start 試験") and message.endswith("x end") and "left out" in message
+    for damaged in (whole[:-200], whole + "<more/>"):
+        summary = read(damaged.encode(encoding))
+        assert outcomes(summary)["s::c::a"] == "passed" and "cut off" in errors(summary)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(("before", "after"), [("", ""), ("<![CDATA[", "]]>")])
+def test_vast_output_of_a_passing_test_is_never_held(tmp_path, before, after):
+    with (tmp_path / "vast.xml").open("w") as file:
+        file.write(f"<testsuite><testcase name='t'><system-out>{before}")
+        file.writelines(["a line of output\n" * 2**16] * 150)
+        file.write(f"{after}</system-out></testcase></testsuite>")
+    code = (
+        "from modtests_ci.merge import merge; assert merge(['vast.xml']).verdict == 'passed'\n"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    kilobytes = int(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path))
+    (tmp_path / "vast.xml").unlink()
+    assert kilobytes < 100_000
+
+
+@pytest.mark.parametrize(
+    "fault", [MemoryError(), etree.XMLSyntaxError("unknown", etree.ErrorTypes.ERR_NO_MEMORY, 1, 1)]
+)
+def test_running_out_of_memory_is_called_that(read, monkeypatch, fault):
+    def exhausted(*_):
+        raise fault
+
+    monkeypatch.setattr(cases, "read_attempts", exhausted)
+    summary = read(suite(case("t")))
+    assert summary.verdict == "incomplete" and errors(summary).startswith("Memory ran out")

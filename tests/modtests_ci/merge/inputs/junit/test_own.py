@@ -10,7 +10,7 @@ from modtests_ci.config import Config, Quarantine
 from modtests_ci.merge import merge
 from modtests_ci.records.journal import Problem
 from modtests_ci.report import write_reports
-from tests.modtests_ci.merge.helpers import errors, make_plan, write_run
+from tests.modtests_ci.merge.helpers import attempt, errors, make_plan, write_run
 
 CONFIG = Config(quarantine=(Quarantine(reason="races", module="Q", until=datetime.date.max),))
 PLAN = make_plan({"cpu-1": ["a"], "cpu-2": ["b"]})
@@ -68,3 +68,11 @@ def test_a_newer_format_is_refused_by_name(tmp_path):
     path = tmp_path / "junit.xml"
     path.write_bytes(path.read_bytes().replace(b'format" value="1"', b'format" value="2"'))
     assert "junit.xml has format 2" in errors(merge([path]))
+
+
+def test_a_tests_property_cannot_pass_for_one_of_ours(tmp_path):
+    recorded = attempt("p", properties=(("modtests.outcome", "failed"),))
+    run = write_run(tmp_path / "run", make_plan({"cpu-1": ["t"]}), {"t": [recorded]})
+    write_reports(merge([run]), tmp_path / "out")
+    (test,) = merge([tmp_path / "out/junit.xml"]).tests
+    assert (test.outcome, test.properties) == ("passed", {"_modtests.outcome": "failed"})
