@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from modtests.devices.matrix import not_on as not_on
     from modtests.devices.matrix import only_on as only_on
     from modtests.direct import check as check
-    from modtests.engine.state import State as State
-    from modtests.engine.trial import Trial as Trial
+    from modtests.engine.building.state import State as State
+    from modtests.engine.trials.trial import Trial as Trial
     from modtests.report import Finding as Finding
     from modtests.report import Report as Report
 
@@ -36,8 +36,8 @@ _HOMES = {
     "Finding": "report",
     "INTEGERS": "devices.dtypes",
     "Report": "report",
-    "State": "engine.state",
-    "Trial": "engine.trial",
+    "State": "engine.building.state",
+    "Trial": "engine.trials.trial",
     "Xfail": "case",
     "available_devices": "devices.helpers",
     "check": "direct",

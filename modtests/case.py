@@ -3,16 +3,13 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeGuard
+from typing import Any, Literal, TypeGuard
 
 import torch
 from torch import nn
 
 from modtests.devices.dtypes import COMPLEX, FLOATS
 from modtests_ci.errors import UsageError
-
-if TYPE_CHECKING:
-    from modtests.engine.trial import Trial
 
 Mode = Literal["train", "eval"]
 Errors = type[BaseException] | tuple[type[BaseException], ...]
@@ -132,7 +129,7 @@ class Case:
     xfail: Sequence[Xfail] = ()
     only: Sequence[str] | None = None
     """The only checks to run, for a case with a narrow purpose: huge values, a large sample."""
-    checks: Sequence[Callable[["Trial"], None]] = ()
+    checks: Sequence[Callable[[Any], None]] = ()
     """Checks of your own, each named after its function and run per device, dtype and mode. One
     gets a `modtests.Trial` and raises AssertionError."""
 

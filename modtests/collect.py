@@ -6,16 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from msgspec.structs import replace
 
 from modtests.case import Case
+from modtests.cells.cell import Cell, Family, cells_of
+from modtests.cells.execution import run_cell
+from modtests.cells.families import families_of
 from modtests.devices.selection import backends_for
-from modtests.engine.cells import Cell, Family, cells_of
-from modtests.engine.factories import describe
-from modtests.engine.families import families_of
-from modtests.engine.outcomes import Outcome, run_cell
-from modtests.engine.randomness import isolated
+from modtests.engine.lines import ending_in_module
+from modtests.engine.trials.randomness import isolated
 from modtests_ci.plugin.entry import DEVICES_MARK
+from modtests_ci.plugin.findings import FINDINGS
 from modtests_ci.plugin.identity import AXES_MARK, seed_of
+from modtests_ci.records.finding import Finding
+from modtests_ci.wording import describe
 
 
 class AdvisoryWarning(UserWarning):
@@ -59,17 +63,23 @@ class CellItem(pytest.Item):
             self.add_marker(getattr(pytest.mark, DEVICES_MARK)(cell.check.devices))
 
     def runtest(self) -> None:
-        outcomes = run_cell(self.cell, seed_of(self))
-        having = {o.status: [x for x in outcomes if x.status == o.status] for o in outcomes}
-        advisories = having.get("advisory", [])
-        if failures := having.get("failed", []) + advisories * self.strict:
-            raise AssertionError(_explain(failures))
-        if advisories:
-            warnings.warn(AdvisoryWarning(_explain(advisories)), stacklevel=1)
-        if "xfailed" in having:
-            pytest.xfail(having["xfailed"][0].message)
-        if having.keys() == {"skipped"}:
-            pytest.skip(outcomes[0].message)
+        results = run_cell(self.cell, seed_of(self))
+        findings = [result.finding for result in results if result.finding]
+        if self.strict:
+            findings = [replace(f, kind="failure") if f.kind == "advisory" else f for f in findings]
+        self.stash[FINDINGS] = tuple(findings)
+        having = {f.kind: [each for each in findings if each.kind == f.kind] for f in findings}
+        if "failure" in having:
+            errors = [result.error for result in results if result.error]
+            if errors and self.config.getoption("usepdb", False):
+                raise ending_in_module(errors[0])
+            raise AssertionError(_explain(having["failure"]))
+        if "advisory" in having:
+            warnings.warn(AdvisoryWarning(_explain(having["advisory"])), stacklevel=1)
+        if "known" in having:
+            pytest.xfail(having["known"][0].reason)
+        if len(having.get("unchecked", ())) == len(results):
+            pytest.skip(describe(findings[0]))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         is_ours = excinfo.type in (AssertionError, pytest.xfail.Exception)
@@ -79,5 +89,5 @@ class CellItem(pytest.Item):
         return self.path, 0, self.name
 
 
-def _explain(outcomes: list[Outcome]) -> str:
-    return "\n\n".join(f"{describe(o.case, o.cell.family.name)}: {o.message}" for o in outcomes)
+def _explain(findings: list[Finding]) -> str:
+    return "\n\n".join(f"{finding.case}: {describe(finding)}" for finding in findings)

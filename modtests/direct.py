@@ -3,25 +3,25 @@
 import contextlib
 import gc
 import itertools
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 
 from modtests.case import Case, as_tuple
+from modtests.cells.cell import Cell, cells_of
+from modtests.cells.execution import Result, run_cell
+from modtests.cells.families import families_of
 from modtests.devices.access import use
 from modtests.devices.dtypes import dtype_name
 from modtests.devices.presence import count_devices
-from modtests.engine.cells import Cell, cells_of
-from modtests.engine.families import families_of
-from modtests.engine.outcomes import Outcome, run_cell
-from modtests.engine.randomness import isolated
+from modtests.engine.trials.randomness import isolated
 from modtests.report import Report, report_of
 from modtests_ci.backends import BUILT_IN, Backend
 from modtests_ci.config import load_config
 from modtests_ci.errors import UsageError
 from modtests_ci.plugin.filters import select
+from modtests_ci.seeds import derive_seed
 
 
 def check(
@@ -52,13 +52,13 @@ def check(
     cells = _without_repeats(list(itertools.compress(cells, kept)))
     if not cells:
         raise UsageError("No check applies, so nothing would be checked. Widen only= or backends=.")
-    outcomes: list[Outcome] = []
+    results: list[Result] = []
     for backend in chosen:
         # Once for all its cells, since setting a device up has a cost.
         with use(backend), _older_objects_frozen():
             for cell in (cell for cell in cells if cell.backend == backend):
-                outcomes += run_cell(cell, zlib.crc32(f"{seed}:{cell.id}".encode()))
-    return report_of(outcomes, strict)
+                results += run_cell(cell, derive_seed(seed, cell.id))
+    return report_of(results, strict)
 
 
 @contextlib.contextmanager

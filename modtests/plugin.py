@@ -12,7 +12,7 @@ from modtests.devices.presence import INSTALL_TORCH, DeviceAbsent, count_devices
 from modtests_ci.backends import Backend
 from modtests_ci.plugin.identity import axes_of
 
-pytest_plugins = ["modtests.devices.cells"]
+pytest_plugins = ["modtests.devices.hooks"]
 
 SUITES = Path(__file__).with_name("suites")
 

@@ -2,22 +2,23 @@
 
 import html
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from modtests.cells.execution import Result
 from modtests.devices.dtypes import dtype_name
-from modtests.engine.diagnosis import WRONG_DTYPE
-from modtests.engine.factories import describe
-from modtests.engine.outcomes import Outcome, Status
+from modtests_ci.grouping import group_findings
+from modtests_ci.records.finding import Kind
+from modtests_ci.wording import describe
 
-_WORDS: dict[Status, str] = {
-    "failed": "FAILED",
+_WORDS: dict[Kind | None, str] = {
+    "failure": "FAILED",
     "advisory": "advisory",
-    "xfailed": "xfail",
-    "passed": "ok",
-    "skipped": "skip",
+    "known": "xfail",
+    None: "ok",
+    "unchecked": "skip",
 }
-"""A place in the table shows the first of these that any of its outcomes has."""
+"""A place in the table shows the first of these that any of its results has."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,12 @@ class Finding:
     modes: tuple[str, ...]
     also: tuple[str, ...]
     """The other checks in which the same cause shows."""
+    kind: Kind = "failure"
+    error: BaseException | None = field(default=None, compare=False)
+    """What the module raised, if it did, with its traceback."""
+    line: str = ""
+    """Where the fault starts, as `file:number: code`; empty if that is not known."""
+    cure: str = ""
 
     def __str__(self) -> str:
         where = "; ".join(", ".join(axis) for axis in (self.backends, self.dtypes, self.modes))
@@ -85,74 +92,64 @@ class Report:
         ]
 
 
-def report_of(outcomes: Sequence[Outcome], strict: bool) -> Report:
-    groups = _by_cause([o for o in outcomes if o.status in ("failed", "advisory")])
-    sure = [strict or group[0].status == "failed" for group in groups]
-    skips: dict[object, list[Outcome]] = {}
-    for outcome in outcomes:
-        if outcome.status == "skipped":
-            skips.setdefault((outcome.case, outcome.message), []).append(outcome)
-    backends = _distinct(o.cell.backend.name for o in outcomes)
+def report_of(results: Sequence[Result], strict: bool) -> Report:
+    findings = [_finding(group) for group in _by_cause(results, ("failure", "advisory"))]
+    skips: dict[object, list[Result]] = {}
+    for result in results:
+        if result.finding and result.finding.kind == "unchecked":
+            skips.setdefault((result.case, describe(result.finding)), []).append(result)
+    backends = _distinct(r.cell.backend.name for r in results)
     on = " and ".join(f"{name} (simulated)" if name == "sim" else name for name in backends)
     return Report(
-        [_finding(group) for group, fails in zip(groups, sure, strict=True) if fails],
-        [_finding(group) for group, fails in zip(groups, sure, strict=True) if not fails],
+        [each for each in findings if strict or each.kind == "failure"],
+        [each for each in findings if not strict and each.kind == "advisory"],
         [_finding(group) for group in skips.values()],
-        any(outcome.status != "skipped" for outcome in outcomes),
-        f"{', '.join(_distinct(o.cell.family.name for o in outcomes))} on {on}",
-        _table(outcomes, strict),
+        sum(map(len, skips.values())) < len(results),
+        f"{', '.join(_distinct(r.cell.family.name for r in results))} on {on}",
+        _table(results, strict),
     )
 
 
-def _by_cause(outcomes: list[Outcome]) -> list[list[Outcome]]:
-    """Outcomes of one case that share a cause, the most telling first."""
-    ranked = sorted(outcomes, key=lambda o: o.status != "failed")
-    sources = [o for o in reversed(ranked) if o.cause != WRONG_DTYPE]
-    first = {(o.case, o.cell.check.name): o for o in sources}
-    in_dtype = {(o.case, o.cell.check.name, o.cell.dtype): o for o in sources}
-
-    def root(outcome: Outcome) -> Outcome:
-        for name in outcome.cell.check.echoes:
-            source = first.get((outcome.case, name))
-            if outcome.status == "advisory":  # A fault in another dtype does not explain one.
-                source = in_dtype.get((outcome.case, name, outcome.cell.dtype))
-            if source and (source.status == "failed" or outcome.status != "failed"):
-                return root(source)
-        return outcome
-
-    groups: dict[object, list[Outcome]] = {}
-    for outcome in sorted(ranked, key=lambda o: root(o) is not o):
-        source = root(outcome)
-        groups.setdefault((source.case, source.cause or source.cell.check.name), []).append(outcome)
-    return list(groups.values())
+def _by_cause(results: Sequence[Result], kinds: tuple[Kind, ...]) -> Iterator[list[Result]]:
+    """Results of one case that share a cause, the most telling first."""
+    having = [r for r in results if r.finding and r.finding.kind in kinds]
+    for case in dict.fromkeys(result.case for result in having):
+        own = [result for result in having if result.case is case]
+        for group in group_findings([(r.finding, r.cell.axes) for r in own if r.finding]):
+            yield [own[index] for index in group]
 
 
-def _finding(group: list[Outcome]) -> Finding:
-    lead = group[0]
-    cells = [o.cell for o in group if o.cell.check.name == lead.cell.check.name]
+def _finding(group: list[Result]) -> Finding:
+    lead = group[0].finding
+    assert lead is not None
+    cells = [r.cell for r in group if r.cell.check.name == lead.check]
     return Finding(
-        lead.cell.check.name,
-        describe(lead.case, lead.cell.family.name),
-        lead.message,
+        lead.check,
+        lead.case,
+        describe(lead),
         _distinct(cell.backend.name for cell in cells),
         _distinct(dtype_name(cell.dtype) for cell in cells),
         _distinct(cell.mode for cell in cells),
-        _distinct(o.cell.check.name for o in group)[1:],
+        _distinct(r.cell.check.name for r in group)[1:],
+        lead.kind,
+        group[0].error,
+        lead.line,
+        lead.cure,
     )
 
 
-def _table(outcomes: Sequence[Outcome], strict: bool) -> list[list[str]]:
-    seen: dict[tuple[str, str], set[Status]] = {}
-    for outcome in outcomes:
-        status = "failed" if strict and outcome.status == "advisory" else outcome.status
-        place = (outcome.cell.check.name, dtype_name(outcome.cell.dtype))
-        seen.setdefault(place, set()).add(status)
+def _table(results: Sequence[Result], strict: bool) -> list[list[str]]:
+    seen: dict[tuple[str, str], set[Kind | None]] = {}
+    for result in results:
+        kind = result.finding.kind if result.finding else None
+        place = (result.cell.check.name, dtype_name(result.cell.dtype))
+        seen.setdefault(place, set()).add("failure" if strict and kind == "advisory" else kind)
     dtypes = _distinct(dtype for _, dtype in seen)
 
     def word(check: str, dtype: str) -> str:
         return next((w for s, w in _WORDS.items() if s in seen.get((check, dtype), ())), "-")
 
-    order = (check.name for outcome in outcomes for check in outcome.cell.family.checks)
+    order = (check.name for result in results for check in result.cell.family.checks)
     checks = [check for check in _distinct(order) if any((check, d) in seen for d in dtypes)]
     return [["check", *dtypes], *([c, *(word(c, dtype) for dtype in dtypes)] for c in checks)]
 

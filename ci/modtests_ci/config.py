@@ -61,6 +61,18 @@ class Quarantine(Entry, frozen=True, kw_only=True):
 
 class Xfail(Entry, frozen=True, kw_only=True):
     raises: str | None = None
+    match: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            re.compile(self.match or "")
+        except re.error as error:
+            raise ValueError(f"match = {self.match!r} is no regular expression: {error}") from None
+
+    @property
+    def names_an_error(self) -> bool:
+        return bool(self.raises or self.match)
 
 
 class BackendTable(_Table, frozen=True):

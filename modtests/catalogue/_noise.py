@@ -14,7 +14,7 @@ from torch import Tensor
 
 from modtests.case import Case
 from modtests.catalogue._chance import margin
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 from modtests.inputs import Maker
 
 SAMPLES = 4000

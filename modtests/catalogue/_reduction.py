@@ -11,7 +11,7 @@ from torch import Tensor
 from modtests.case import Case
 from modtests.catalogue._calls import given
 from modtests.catalogue._variants import KERNEL_CHECKS, edge, refusal
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 
 
 def reduction_of(m: State) -> str:

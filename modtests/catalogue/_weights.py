@@ -7,7 +7,7 @@ from torch import Tensor
 
 from modtests.case import Case
 from modtests.catalogue._chance import assert_uniform
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 
 
 def parameter(m: State, name: str, *shape: int) -> Tensor:

@@ -17,7 +17,7 @@ from modtests.catalogue._formulas import project
 from modtests.catalogue._noise import dropout, dropout_cases
 from modtests.catalogue._variants import edge, known_fault, refusal
 from modtests.catalogue.softmax import log_shares
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 from modtests.inputs import Maker, constant, normal, same_as
 
 WIDTH, HEADS, BATCH, QUERIES, KEYS = 6, 2, 2, 3, 4

@@ -11,7 +11,7 @@ from modtests.case import Case, Xfail
 from modtests.catalogue._calls import given, unbatched
 from modtests.catalogue._formulas import along_channels
 from modtests.catalogue._variants import KERNEL_CHECKS, edge, known_fault, refusal
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 from modtests.inputs import normal
 
 CHANNELS = 3

@@ -10,7 +10,7 @@ from modtests.catalogue._calls import given, unbatched
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced, reduction_of
 from modtests.catalogue._variants import edge, known_fault, refusal
 from modtests.catalogue.activations import log1p_exp
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 from modtests.inputs import constant, log_probabilities, normal, positive, probabilities, signs
 
 SHAPE = (3, 4)

@@ -14,7 +14,7 @@ from modtests.catalogue._reduction import each_reduction, loss_case, reduced
 from modtests.catalogue._variants import KERNEL_CHECKS, edge, refusal
 from modtests.catalogue._weights import parameter
 from modtests.catalogue.softmax import log_shares
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 from modtests.inputs import ids, log_probabilities, normal, positive, probabilities
 
 CLASSES = 4

@@ -12,7 +12,7 @@ from modtests.catalogue._variants import FLOATS, WITH_COMPLEX, edge, refusal, va
 from modtests.catalogue._weights import add_bias, freshly_drawn, parameter
 from modtests.catalogue._windows import Windows, fitting, per_axis, slide
 from modtests.catalogue.padding import source
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 from modtests.inputs import normal
 
 

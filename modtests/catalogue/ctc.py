@@ -15,7 +15,7 @@ from modtests.catalogue._calls import given, unbatched
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced, reduction_of
 from modtests.catalogue._variants import edge, known_fault, refusal
 from modtests.catalogue.softmax import log_shares
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 from modtests.inputs import Maker, constant, literal, log_probabilities
 
 Lengths = Tensor | Sequence[int]

@@ -11,7 +11,7 @@ from modtests.case import Case, Xfail
 from modtests.catalogue._chance import assert_share
 from modtests.catalogue._variants import FLOATS, WITH_COMPLEX, edge, refusal
 from modtests.catalogue.activations import SELU_ALPHA, SELU_SCALE
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 from modtests.inputs import Maker, positive, uniform
 
 SATURATION = -SELU_SCALE * SELU_ALPHA

@@ -11,8 +11,8 @@ from modtests.case import Case, Xfail
 from modtests.catalogue._chance import assert_uniform
 from modtests.catalogue._variants import edge, known_fault, refusal, variant
 from modtests.catalogue._weights import parameter, starting_at
-from modtests.engine.state import State
-from modtests.engine.trial import Trial
+from modtests.engine.building.state import State
+from modtests.engine.trials.trial import Trial
 from modtests.inputs import Maker, distinct, normal
 
 ROWS, FEATURES = 6, 5

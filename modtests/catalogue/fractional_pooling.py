@@ -16,7 +16,7 @@ from modtests.catalogue._chance import margin
 from modtests.catalogue._variants import edge, refusal, variant
 from modtests.catalogue._windows import Windows, per_axis
 from modtests.catalogue.pooling import largest
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 from modtests.inputs import Maker, distinct
 
 # The windows change only where a draw crosses a multiple of 1/15, at the sizes used here.

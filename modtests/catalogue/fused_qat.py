@@ -13,7 +13,7 @@ from modtests.catalogue._formulas import along_channels, passed_on, positive_par
 from modtests.catalogue._variants import edge, refusal
 from modtests.catalogue.batch_norm import batch_norm
 from modtests.catalogue.convolution import convolution
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 
 GEOMETRY = (
     "out_channels",

@@ -12,8 +12,8 @@ from modtests.catalogue._formulas import positive_part
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced
 from modtests.catalogue._variants import WITH_COMPLEX, edge, known_fault, refusal
 from modtests.catalogue.distance import EPS_UNDERFLOWS, pairwise_distance
-from modtests.engine.state import State
-from modtests.engine.trial import Trial
+from modtests.engine.building.state import State
+from modtests.engine.trials.trial import Trial
 from modtests.inputs import Maker, constant, ids, normal, positive, signs
 
 SHAPE = (6, 4)

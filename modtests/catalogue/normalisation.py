@@ -12,7 +12,7 @@ from modtests.catalogue._calls import given, unbatched
 from modtests.catalogue._variants import edge, known_fault, refusal
 from modtests.catalogue.batch_norm import moments, scale_channels, standardise, without_bias
 from modtests.devices.dtypes import COMPLEX
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 from modtests.inputs import constant, normal
 
 WINDOW_KEEPS_FIRST = Xfail(

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from modtests.case import Case
 from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal
 from modtests.catalogue._windows import Windows, per_axis
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 
 MODES = {
     "Zero": "zeros",

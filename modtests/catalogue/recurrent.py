@@ -9,18 +9,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from modtests.case import Case
+from modtests.case import Case, Xfail
 from modtests.catalogue._calls import given, unbatched
 from modtests.catalogue._formulas import positive_part, project
 from modtests.catalogue._noise import dropout, dropout_cases
 from modtests.catalogue._variants import edge, refusal
 from modtests.catalogue.activations import logistic
 from modtests.devices.dtypes import COMPLEX
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 from modtests.inputs import normal, packed
+from modtests.torch_internals import onednn_lacks_bfloat16
 
 FEATURES, HIDDEN, STEPS, BATCH = 2, 3, 3, 4
 SIZES = {"input_size": FEATURES, "hidden_size": HIDDEN}
+
+NO_BFLOAT16_KERNEL = Xfail(
+    "autocast",
+    "under autocast, LSTM asks oneDNN for a bfloat16 kernel that this processor lacks",
+    backend="cpu",
+    raises=RuntimeError,
+    match="could not create a primitive descriptor",
+)
 
 Memory = tuple[Tensor, ...]
 """(h,), or (h, c) for an LSTM."""
@@ -144,7 +153,8 @@ def _networks(cls: type[nn.Module], step: Step) -> Iterator[Case]:
     ragged = packed([2, 3, 1, 2], FEATURES)
     # cuDNN and oneDNN have other kernels for inference.
     yield replace(given(net, x, _hx(step, 1, BATCH)), modes=("train", "eval"), only=["forward"])
-    yield given(net, (2, BATCH, FEATURES), _hx(step, 1, BATCH))
+    faults = [NO_BFLOAT16_KERNEL] if step is lstm and onednn_lacks_bfloat16() else []
+    yield replace(given(net, (2, BATCH, FEATURES), _hx(step, 1, BATCH)), xfail=faults)
     yield replace(given(net, ragged, bias=False), batch_dim=None)
 
     deep = given(net, num_layers=2, bidirectional=True)

@@ -10,7 +10,7 @@ from modtests.case import Case
 from modtests.catalogue._calls import given, unbatched
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced
 from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 from modtests.inputs import constant, normal, positive, uniform
 
 SHAPE = (3, 4)

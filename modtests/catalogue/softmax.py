@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from modtests.case import Case
 from modtests.catalogue._variants import edge, refusal, variant
 from modtests.catalogue.activations import logistic
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 from modtests.inputs import normal
 
 HUGE = normal((3, 4, 2), std=5e3)

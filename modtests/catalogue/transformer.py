@@ -15,7 +15,7 @@ from modtests.catalogue._variants import edge, known_fault, refusal
 from modtests.catalogue.activations import gelu
 from modtests.catalogue.attention import attention, causal, padding, scattered
 from modtests.catalogue.normalisation import layer_norm
-from modtests.engine.state import State
+from modtests.engine.building.state import State
 from modtests.inputs import constant, normal
 
 WIDTH, BATCH, SOURCE, TARGET = 8, 2, 4, 3

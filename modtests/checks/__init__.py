@@ -13,7 +13,7 @@ from modtests.checks import (
     transforms,
     values,
 )
-from modtests.engine.cells import Check
+from modtests.engine.toolkit import Check
 
 # Where several checks meet one cause, the first of them reports it.
 _FILES = (

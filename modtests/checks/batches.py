@@ -4,18 +4,24 @@ from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from modtests.case import Case
-from modtests.checks._declare import check
-from modtests.engine import modules, runs, trees
-from modtests.engine.compare import Comparison, Mismatch
-from modtests.engine.diagnosis import by
-from modtests.engine.faults import Advisory, Unchecked, describe_error
-from modtests.engine.oracle import is_random
-from modtests.engine.randomness import generator_states
-from modtests.engine.tracing import Operation, is_finite, trace
-from modtests.engine.trial import Trial
+from modtests.engine.toolkit import (
+    Advisory,
+    Comparison,
+    Fault,
+    Mismatch,
+    Trial,
+    Unchecked,
+    check,
+    generator_states,
+    modules,
+    oracle,
+    runs,
+    tracing,
+    trees,
+)
+from modtests.torch_internals import BatchNorm
 
 
 def _batch_size(trial: Trial) -> int:
@@ -35,7 +41,7 @@ def _has_samples(case: Case) -> bool:
 def batch_independence(trial: Trial) -> None:
     """A sample's output does not depend on the other samples."""
     module = trial.build()
-    if any(isinstance(each, _BatchNorm) and each.training for each in module.modules()):
+    if any(isinstance(each, BatchNorm) and each.training for each in module.modules()):
         raise Unchecked("batch normalisation mixes the batch in training, by design")
     size = _batch_size(trial)
     whole = trees.tensors_in(runs.outputs_of(trial, module))
@@ -48,7 +54,7 @@ def batch_independence(trial: Trial) -> None:
                 if _shifts_noise(trial, alone):
                     raise Unchecked("the other samples shift the random numbers that it draws")
                 cure = "Check that step's dim=, or declare batch_dim= or mixes_batch=True."
-                raise _advisory(trial, f"{leak}{by(_first_leak(trial, alone, kept))}", cure)
+                raise _advisory(trial, leak.but(cure=cure, source=_first_leak(trial, alone, kept)))
 
 
 @check(applies=lambda case: _batch_size(Trial(case)), dtypes="one", mode="one")
@@ -58,31 +64,31 @@ def empty_batch(trial: Trial) -> None:
     failures = []
     for empty in _variations(trial, lambda tensor, dim: tensor.narrow(dim, 0, 0)):
         module = empty.build()
-        finite = [name for name, tensor in module.named_buffers() if is_finite(tensor)]
+        finite = [name for name, tensor in module.named_buffers() if modules.is_finite(tensor)]
         try:
             runs.run(empty, module)
         except Exception as error:
             failures.append(error)
             continue
-        if spoilt := [name for name in finite if not is_finite(modules.tensors_of(module)[name])]:
-            raise Advisory(f"An empty batch leaves NaN in {spoilt[0]}.\nSkip the update then.")
+        if spoilt := [
+            name for name in finite if not modules.is_finite(modules.tensors_of(module)[name])
+        ]:
+            raise Advisory(f"An empty batch leaves NaN in {spoilt[0]}.", "Skip the update then.")
         return
     cure = (
         "Spell sizes out in place of -1, and mind reductions over the batch; or declare "
         "batch_dim= if the batch is not the first dimension."
     )
-    raise _advisory(trial, f"On an empty batch: {describe_error(failures[0])}", cure) from failures[
-        0
-    ]
+    raise _advisory(trial, Fault("On an empty batch", cure, error=failures[0]))
 
 
-def _advisory(trial: Trial, symptom: str, cure: str) -> Advisory:
+def _advisory(trial: Trial, fault: Fault) -> Fault:
     """A layer that wants the sequence first is the likelier cause, whether by design or not."""
     for name, layer in trial.build().named_modules() if trial.case.batch_dim == 0 else ():
         if getattr(layer, "batch_first", None) is False:
             hint = f"{name or 'It'} has batch_first=False: set it to True, or declare batch_dim=1."
-            return Advisory(f"{symptom}\n{hint} Or else: {cure}")
-    return Advisory(f"{symptom}\n{cure}")
+            return fault.but(Advisory, cure=f"{hint} Or else: {fault.cure}")
+    return fault.but(Advisory)
 
 
 def _variations(trial: Trial, change: Callable[[Tensor, int], Tensor]) -> Iterator[Trial]:
@@ -127,30 +133,30 @@ def _shifts_noise(trial: Trial, alone: Trial) -> bool:
     if generators_after(trial) != generators_after(alone):
         return True
     # A router hands tokens to its experts, and so to their dropout, in an order of its own.
-    routes = trace(trial).first(lambda op: op.name in _ROUTING and _gives_indices(op))
-    return routes is not None and is_random(trial)
+    routes = tracing.trace(trial).first(lambda op: op.name in _ROUTING and _gives_indices(op))
+    return routes is not None and oracle.is_random(trial)
 
 
 _ROUTING = ("sort", "argsort", "nonzero", "argwhere", "where", "topk", "argmax", "max")
 
 
-def _gives_indices(operation: Operation) -> bool:
+def _gives_indices(operation: tracing.Operation) -> bool:
     return any(result.dtype == torch.int64 for result in operation.results)
 
 
-def _leak(trial: Trial, name: str, actual: Tensor, expected: Tensor, kept: int) -> str:
-    """Empty if the kept sample is unchanged along some dimension that can be the batch."""
+def _leak(trial: Trial, name: str, actual: Tensor, expected: Tensor, kept: int) -> Fault | None:
+    """None if the kept sample is unchanged along some dimension that can be the batch."""
     size, leaks = _batch_size(trial), []
-    comparison = Comparison(trial, f"With the other samples changed, in sample {kept}", "")
+    comparison = Comparison(trial, f"With the other samples changed, in sample {kept}")
     if actual.shape != expected.shape or size not in actual.shape:
-        return ""
+        return None
     for new, old in zip(_samples(actual, size, kept), _samples(expected, size, kept), strict=True):
         try:
             comparison.require({name: new}, {name: old})
         except Mismatch as mismatch:
-            leaks.append(str(mismatch).strip())
+            leaks.append(mismatch)
         else:
-            return ""
+            return None
     return leaks[0]
 
 
@@ -162,10 +168,10 @@ def _samples(tensor: Tensor, size: int, kept: int) -> Iterator[Tensor]:
 
 
 @torch.no_grad()
-def _first_leak(trial: Trial, alone: Trial, kept: int) -> Operation | None:
+def _first_leak(trial: Trial, alone: Trial, kept: int) -> tracing.Operation | None:
     def leaks(old: Tensor, new: Tensor) -> bool:
         return bool(_leak(trial, "", new, old, kept))
 
-    pairs = zip(trace(trial).operations, trace(alone).operations, strict=False)
+    pairs = zip(tracing.trace(trial).operations, tracing.trace(alone).operations, strict=False)
     filled = (pair for pair in pairs if "empty" not in pair[0].name)
     return next((old for old, new in filled if any(map(leaks, old.values, new.values))), None)

@@ -7,14 +7,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from modtests.checks._declare import check
 from modtests.devices.gaps import missing_kernel
-from modtests.engine import modules, runs
-from modtests.engine.compare import Comparison
-from modtests.engine.factories import declared_name
-from modtests.engine.faults import Fault, describe_error
-from modtests.engine.randomness import CPU
-from modtests.engine.trial import Trial
+from modtests.engine.toolkit import CPU, Comparison, Fault, Trial, check, factories, modules, runs
 
 
 @check(dtypes="one", mode="one", echoes=("deterministic_in_eval",))
@@ -35,7 +29,7 @@ def _other_places(trial: Trial) -> Iterator[Trial]:
     if trial.device != CPU:
         yield replace(trial, device=CPU)
         return
-    name = declared_name(trial.case)
+    name = factories.declared_name(trial.case)
     others = [d for d in (torch.bfloat16, torch.float64) if d in trial.case.dtypes]
     others = [d for d in others if d != trial.dtype and not missing_kernel(trial.backend, name, d)]
     yield from (replace(trial, dtype=dtype) for dtype in others)
@@ -53,7 +47,7 @@ def _after_loading(trial: Trial, used: nn.Module, cached: list[str]) -> None:
     cure = "Clear it in a hook from register_load_state_dict_post_hook(), or do not cache it."
     with _stale("load_state_dict()", cached, cure) as when:
         used.load_state_dict(state)
-        Comparison(trial, when, "").require(runs.outputs_of(trial, used), expected)
+        Comparison(trial, when).require(runs.outputs_of(trial, used), expected)
 
 
 def _after_moving(start: Trial, end: Trial, cached: list[str]) -> None:
@@ -70,7 +64,7 @@ def _after_moving(start: Trial, end: Trial, cached: list[str]) -> None:
     step = f".to({end.dtype if start.dtype != end.dtype else end.device})"
     with _stale(step, cached, cure) as when:
         actual = runs.outputs_of(end, used)
-        Comparison(end, when, "").require(actual, expected)
+        Comparison(end, when).require(actual, expected)
         for name, output in actual.items():
             if isinstance(output, Tensor) and output.dtype != expected[name].dtype:
                 raise Fault(f"{when}, {name} is {output.dtype}, expected {expected[name].dtype}.")
@@ -100,7 +94,6 @@ def _stale(step: str, cached: list[str], cure: str) -> Iterator[str]:
     try:
         yield when
     except Exception as error:
-        symptom = str(error).strip() if isinstance(error, Fault) else None
-        symptom = symptom or f"{when}: {describe_error(error)}"
+        fault = error if isinstance(error, Fault) else Fault(when, error=error)
         kept = f"A call keeps {', '.join(cached[:3])}, which goes stale." if cached else ""
-        raise Fault(f"{symptom}\n{kept or 'A cache has gone stale.'} {cure}") from error
+        raise fault.but(Fault, cure=f"{kept or 'A cache has gone stale.'} {cure}") from error

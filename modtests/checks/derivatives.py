@@ -7,21 +7,35 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from modtests.case import Case
-from modtests.checks._declare import check, has_parameters, varying_inputs
-from modtests.engine import diagnosis, modules, runs, trees
-from modtests.engine.cudnn import without_cudnn
-from modtests.engine.differences import DOUBLE, SINGLE, Derivative, Direction, Precision
-from modtests.engine.draws import is_inexact
-from modtests.engine.faults import Advisory, Fault, Unchecked, describe_error
-from modtests.engine.tracing import Operation, Trace, is_finite, narrowest_dtype, nodes_behind
-from modtests.engine.trial import Trial
+from modtests.engine.toolkit import (
+    NOT_FINITE,
+    Advisory,
+    Fault,
+    Trial,
+    Unchecked,
+    check,
+    cudnn,
+    differences,
+    experiments,
+    is_inexact,
+    modules,
+    runs,
+    tracing,
+    trees,
+    varying_inputs,
+)
+from modtests.torch_internals import custom_function
 
 _DOUBLES = (torch.float64, torch.complex128)
 _UNREACHED = "unreached"
 
 
+def _has_parameters(case: Case) -> bool:
+    return bool(modules.trainable(Trial(case).construct()))
+
+
 def _has_gradient(case: Case) -> bool:
-    return case.derivatives != 0 and bool(varying_inputs(case) or has_parameters(case))
+    return case.derivatives != 0 and bool(varying_inputs(case) or _has_parameters(case))
 
 
 def _has_second_gradient(case: Case) -> bool:
@@ -31,22 +45,22 @@ def _has_second_gradient(case: Case) -> bool:
 @check(applies=_has_gradient, dtypes=_DOUBLES, cpu_suffices=True)
 def grad(trial: Trial) -> None:
     """The gradients of inputs and parameters match finite differences."""
-    _confirm(Derivative(trial, 1))
+    _confirm(differences.Derivative(trial, 1))
 
 
 @check(applies=_has_second_gradient, dtypes=_DOUBLES, echoes=("grad", "forward"), cpu_suffices=True)
 def gradgrad(trial: Trial) -> None:
     """The gradients of those gradients match finite differences."""
-    derivative = Derivative(trial, 2)
+    derivative = differences.Derivative(trial, 2)
     # The fused attention kernels have no second derivative, and torch's advice is this one.
-    with sdpa_kernel(SDPBackend.MATH), without_cudnn(trial.device.type == "cuda"):
+    with sdpa_kernel(SDPBackend.MATH), cudnn.without_cudnn(trial.device.type == "cuda"):
         if trial.case.derivatives is None:
             _require_second_derivative(derivative)
         _confirm(derivative)
 
 
 @check(
-    applies=lambda case: case.method == "forward" and has_parameters(case),
+    applies=lambda case: case.method == "forward" and _has_parameters(case),
     dtypes="one",
     mode="train",
 )
@@ -62,7 +76,7 @@ def unused_parameters(trial: Trial) -> None:
     if unused:
         raise Fault(
             f"No gradient reaches {', '.join(unused[:8])}{', ...' * (len(unused) > 8)}. "
-            "They never train, and DistributedDataParallel raises.\n"
+            "They never train, and DistributedDataParallel raises.",
             "Remove them, look for a detach() on their path, or call requires_grad_(False).",
             cause=_UNREACHED,
         )
@@ -78,40 +92,42 @@ def _unreached(trial: Trial) -> list[str]:
     return [name for name, gradient in found.items() if gradient is None]
 
 
-def _require_second_derivative(derivative: Derivative) -> None:
+def _require_second_derivative(derivative: differences.Derivative) -> None:
     """Having none is no fault, unless the case declares one."""
     try:
-        nodes = nodes_behind([derivative.origin.value], set())
+        nodes = tracing.nodes_behind([derivative.origin.value], set())
         if any(node.name().endswith("::Error") for node in nodes):
             raise Unchecked("its backward is marked once_differentiable")
         _ = derivative.gradients
     except RuntimeError as error:
         runs.run(derivative.trial)
-        raise Unchecked(f"it has no second derivative: {describe_error(error)}") from error
+        raise Unchecked("it has no second derivative", error=error) from error
 
 
-def _confirm(derivative: Derivative) -> None:
+def _confirm(derivative: differences.Derivative) -> None:
     trial = derivative.trial
     if not derivative.origin.size and not derivative.origin.value.requires_grad:
         raise Unchecked(f"no output has a gradient in {trial.mode}")
-    if derivative.holds(derivative.direction, DOUBLE):
+    if derivative.holds(derivative.direction, differences.DOUBLE):
         return
     which = "second gradient" if derivative.order == 2 else "gradient"
     for name, gradient in derivative.gradients.items():
-        if not is_finite(gradient):
-            source = diagnosis.by(diagnosis.source_of_infinite_gradient(trial))
-            message = f"The {which} of {name} is not finite.{source}\nGuard that step's input."
-            raise Fault(message, cause=diagnosis.NOT_FINITE)
-    narrowest = narrowest_dtype(trial)
+        if not modules.is_finite(gradient):
+            source = experiments.source_of_infinite_gradient(trial)
+            symptom = f"The {which} of {name} is not finite."
+            raise Fault(symptom, "Guard that step's input.", NOT_FINITE, source=source)
+    narrowest = tracing.narrowest_dtype(trial)
     if narrowest.itemsize < 4:
         raise Unchecked(f"it computes in {narrowest} inside, too coarse for finite differences")
-    precision = DOUBLE if narrowest in _DOUBLES else SINGLE
+    precision = differences.DOUBLE if narrowest in _DOUBLES else differences.SINGLE
     for name, direction in derivative.direction.items():
         if not derivative.holds({name: direction}, precision):
             _explain(derivative, name, precision, which)
 
 
-def _explain(derivative: Derivative, name: str, precision: Precision, which: str) -> None:
+def _explain(
+    derivative: differences.Derivative, name: str, precision: differences.Precision, which: str
+) -> None:
     declared = derivative.trial.case.derivatives is not None
     operations, leaves = _traced(derivative, {})
     cut = next((operation for operation in operations if _cuts_graph(operation)), None)
@@ -122,8 +138,8 @@ def _explain(derivative: Derivative, name: str, precision: Precision, which: str
         f"The {which} of {name} differs from finite differences. "
         f"{derivative.worst_element(name, precision)}"
     )
-    nodes = nodes_behind([t for operation in operations for t in operation.results], set())
-    custom = [kind for node in nodes if (kind := getattr(node, "_forward_cls", None))]
+    nodes = tracing.nodes_behind([t for operation in operations for t in operation.results], set())
+    custom = [kind for node in nodes if (kind := custom_function(node))]
     cause = _UNREACHED if name in _unreached(derivative.trial) else ""
     if custom:
         names = " and ".join(dict.fromkeys(f"{kind.__name__}.backward" for kind in custom))
@@ -131,22 +147,24 @@ def _explain(derivative: Derivative, name: str, precision: Precision, which: str
         if derivative.order == 2:
             cure = f"Compute {names} from saved inputs alone, or mark it @once_differentiable"
         cure += f"; or declare derivatives={derivative.order - 1}."
-        raise Fault(f"{message}\n{cure}", cause=cause)
+        raise Fault(message, cure, cause)
     if cut:
         cure = "Keep that value in the graph, or declare derivatives=0 if it is stopped on purpose."
         kind = Fault if declared else Advisory
-        raise kind(f"{message} The graph is cut by {cut}\n{cure}", cause=cause)
-    raise Fault(f"{message}\nLook for a hook that changes gradients, or a kink at these inputs.")
+        raise kind(f"{message} The graph is cut by {cut.name}()", cure, cause, line=cut.line)
+    raise Fault(message, "Look for a hook that changes gradients, or a kink at these inputs.")
 
 
-def _traced(derivative: Derivative, shift: Direction) -> tuple[list[Operation], dict[str, Tensor]]:
+def _traced(
+    derivative: differences.Derivative, shift: differences.Direction
+) -> tuple[list[tracing.Operation], dict[str, Tensor]]:
     module, inputs, leaves = derivative.prepare(shift)
-    with Trace() as record:
+    with tracing.Trace() as record:
         derivative.trial.call(module, inputs)
     return record.operations, leaves
 
 
-def _cuts_graph(operation: Operation) -> bool:
+def _cuts_graph(operation: tracing.Operation) -> bool:
     """By detach(), item() or no_grad, or by being inside a custom Function."""
     if operation.name.endswith("_like") or operation.name.startswith("new_"):
         return False
@@ -154,7 +172,7 @@ def _cuts_graph(operation: Operation) -> bool:
     return lost and operation.loses_gradient
 
 
-def _has_flat_step(derivative: Derivative, name: str) -> bool:
+def _has_flat_step(derivative: differences.Derivative, name: str) -> bool:
     """Whether some value that depends on this tensor stands still when the tensor moves."""
     before, leaves = _traced(derivative, {})
     after, _ = _traced(derivative, {name: 1e-7 * derivative.direction[name]})

@@ -7,15 +7,22 @@ import torch
 from torch import Tensor
 
 from modtests.case import Case
-from modtests.checks._declare import check
-from modtests.engine import diagnosis, runs
-from modtests.engine.compare import Comparison, Mismatch
-from modtests.engine.draws import is_inexact
-from modtests.engine.faults import Advisory, Fault, Unchecked, blaming
-from modtests.engine.modules import dense
-from modtests.engine.oracle import WideRun, is_random
-from modtests.engine.tracing import is_finite
-from modtests.engine.trial import Trial
+from modtests.engine.toolkit import (
+    NOT_FINITE,
+    Advisory,
+    Comparison,
+    Fault,
+    Mismatch,
+    Trial,
+    Unchecked,
+    blaming,
+    check,
+    experiments,
+    is_inexact,
+    modules,
+    oracle,
+    runs,
+)
 
 _LARGE = 512.0
 """Common in the activations of trained networks. Its square overflows float16."""
@@ -55,29 +62,35 @@ def finite_gradients(trial: Trial) -> None:
         varied = _varied(trial, change)
         result = runs.run(varied)
         for name, output in result.outputs.items():
-            if not is_finite(output) and dense(output).isnan().any():
+            if not modules.is_finite(output) and modules.dense(output).isnan().any():
                 raise Fault(
-                    f"With inputs {what}, {name} has NaN."
-                    f"{diagnosis.by(diagnosis.source_of_infinity(varied))}\n"
+                    f"With inputs {what}, {name} has NaN.",
                     "Add an epsilon that this dtype can hold, or do that step in float32.",
-                    cause=diagnosis.NOT_FINITE,
+                    NOT_FINITE,
+                    source=experiments.source_of_infinity(varied),
                 )
-        if bad := [name for name, gradient in result.gradients.items() if not is_finite(gradient)]:
+        if bad := [
+            name for name, gradient in result.gradients.items() if not modules.is_finite(gradient)
+        ]:
             _judge_gradient(varied, bad[0], what)
 
 
 def _judge_gradient(trial: Trial, name: str, what: str) -> None:
-    exact = WideRun(trial).exact
+    exact = oracle.WideRun(trial).exact
     true = exact.gradients.values()
-    if all(map(is_finite, true)) and any((dense(each).abs() > _MODEST).any() for each in true):
+    if all(map(modules.is_finite, true)) and any(
+        (modules.dense(each).abs() > _MODEST).any() for each in true
+    ):
         return
-    sure = not all(map(is_finite, true)) and all(map(is_finite, exact.outputs.values()))
+    sure = not all(map(modules.is_finite, true)) and all(
+        map(modules.is_finite, exact.outputs.values())
+    )
     raise (Fault if sure else Advisory)(
-        f"With inputs {what}, the gradient of {name} is not finite."
-        f"{diagnosis.by(diagnosis.source_of_infinite_gradient(trial))}\n"
+        f"With inputs {what}, the gradient of {name} is not finite.",
         "Keep that step's input inside its domain, with an epsilon or a clamp; torch.where() on "
         "its result is not enough.",
-        cause=diagnosis.NOT_FINITE,
+        NOT_FINITE,
+        source=experiments.source_of_infinite_gradient(trial),
     )
 
 
@@ -88,19 +101,24 @@ def half_overflow(trial: Trial) -> None:
     when = f"With inputs up to {_LARGE:g}"
     with blaming(when, "Do that step in float32.", kind=Advisory):
         actual = runs.outputs_of(large, large.build())
-    wide = WideRun(large)
+    wide = oracle.WideRun(large)
     expected = wide.exact.outputs
     limit = torch.finfo(torch.float16).max
-    sizes = (dense(x).abs() for x in expected.values() if isinstance(x, Tensor) and is_inexact(x))
+    sizes = (
+        modules.dense(x).abs() for x in expected.values() if isinstance(x, Tensor) and is_inexact(x)
+    )
     if any((size.isfinite() & (size > limit)).any() for size in sizes):
         raise Unchecked("at that scale the true output is too large for float16")
     try:
-        Comparison(large, when, "").require(actual, expected)
+        Comparison(large, when).require(actual, expected)
     except Mismatch as mismatch:
         # At this scale a result can be off from rounding alone. Only an overflow is a finding.
-        source = diagnosis.source_of_infinity(large)
-        if source is None or (all(map(is_finite, actual.values())) and is_random(large)):
+        source = experiments.source_of_infinity(large)
+        if source is None or (
+            all(map(modules.is_finite, actual.values())) and oracle.is_random(large)
+        ):
             return
-        symptom = str(mismatch).partition("\n")[0]
         cure = "Do that step in float32, and cast the result back."
-        raise Advisory(f"{symptom} float16 overflows in {source}\n{cure}") from None
+        raise mismatch.but(
+            Advisory, f"float16 overflows in {source.name}()", cure=cure, line=source.line
+        ) from None

@@ -7,12 +7,21 @@ import torch
 from torch import Tensor
 
 from modtests.case import Case
-from modtests.checks._declare import check, varying_inputs
-from modtests.engine import diagnosis, oracle, runs, trees
-from modtests.engine.compare import Comparison, Mismatch
-from modtests.engine.faults import Fault, blaming
-from modtests.engine.tracing import trace
-from modtests.engine.trial import Trial
+from modtests.engine.toolkit import (
+    Comparison,
+    Fault,
+    Mismatch,
+    Trial,
+    blaming,
+    check,
+    experiments,
+    oracle,
+    runs,
+    tracing,
+    trees,
+    varying_inputs,
+)
+from modtests.torch_internals import convert_tensors
 
 _CURE = "Use reshape() in place of view(), and call contiguous() before code that reads memory."
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -86,18 +95,19 @@ def _locating(trial: Trial, layout: runs.Change) -> Iterator[None]:
         yield
     except Mismatch as mismatch:
         plain, arranged = (
-            trace(trial, inputs=runs.tracked_inputs(trial, arrange)[0])
+            tracing.trace(trial, inputs=runs.tracked_inputs(trial, arrange)[0])
             for arrange in (Tensor.clone, layout)
         )
-        source = diagnosis.by(diagnosis.first_difference(plain, arranged, trial.dtype))
-        raise Mismatch(str(mismatch).replace(f"\n{_CURE}", f"{source}\n{_CURE}")) from None
+        raise mismatch.but(
+            source=experiments.first_difference(plain, arranged, trial.dtype)
+        ) from None
 
 
 def _to_channels_last(module: torch.nn.Module) -> bool:
     """As `module.to(memory_format=...)`, for 4 and 5 dimensions at once. False if none has them."""
     if not any(tensor.ndim in _FORMATS for tensor in (*module.parameters(), *module.buffers())):
         return False
-    module._apply(_channels_last)
+    convert_tensors(module, _channels_last)
     return True
 
 
@@ -109,5 +119,6 @@ def _require_format(returned: object, channels_last: bool, when: str) -> None:
         if not output.is_contiguous(memory_format=wanted):
             raise Fault(
                 f"{when}, {name} has strides {output.stride()} for shape {tuple(output.shape)}, "
-                f"expected {wanted}.\nLook for a contiguous(), or correct keeps_channels_last."
+                f"expected {wanted}.",
+                "Look for a contiguous(), or correct keeps_channels_last.",
             )

@@ -7,17 +7,24 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from modtests.checks._declare import check, is_accelerator
-from modtests.checks._placement import require_placed
 from modtests.devices.access import second_device
-from modtests.engine import modules, runs, trees
-from modtests.engine.compare import Comparison
-from modtests.engine.diagnosis import NOT_SWAPPED
-from modtests.engine.draws import like
-from modtests.engine.faults import Fault, Unchecked, blaming
-from modtests.engine.meta import META, emptied
-from modtests.engine.randomness import CPU
-from modtests.engine.trial import Trial
+from modtests.engine.toolkit import (
+    CPU,
+    NOT_SWAPPED,
+    Comparison,
+    Fault,
+    Trial,
+    Unchecked,
+    blaming,
+    check,
+    is_accelerator,
+    like,
+    meta,
+    modules,
+    placement,
+    runs,
+    trees,
+)
 
 _ECHOES = ("forward", "stale_caches")
 _CURE = "Register every tensor, and let an overridden _apply() or to() handle them all."
@@ -58,11 +65,11 @@ def to(trial: Trial) -> None:
         with _swapping(swap, when):
             trial.move(module)
         after = _with_gradients(module)
-        require_placed(after, trial.device, trial.dtype, when, _CURE)
+        placement.require_placed(after, trial.device, trial.dtype, when, _CURE)
         _require_kept(after, {n: t.to(like(trial.dtype, t)) for n, t in values.items()}, when)
         ids = [[id(each) for each in found] for found in (parameters, module.parameters())]
         if swap and ids[0] != ids[1]:
-            raise Fault(f"{when}, parameters were replaced, so optimizers lose them.\n{_CURE}")
+            raise Fault(f"{when}, parameters were replaced, so optimizers lose them.", _CURE)
         home.move(module.cpu())  # In two steps, since mps refuses to convert to float64.
     with blaming("Called after .to()", _CURE):
         runs.outputs_of(trial, trial.move(module))
@@ -75,12 +82,12 @@ def to_empty(trial: Trial) -> None:
     values = {name: t.detach().clone() for name, t in modules.tensors_of(module).items()}
     for when, swap in _conditions(module, "to_empty()"):
         before = {name: (t.shape, t.dtype) for name, t in _with_gradients(module).items()}
-        for device in (META, trial.device):
+        for device in (meta.META, trial.device):
             with _swapping(swap, when):
-                after = _with_gradients(emptied(module, device))
-            require_placed(after, device, None, when, _CURE)
+                after = _with_gradients(meta.emptied(module, device))
+            placement.require_placed(after, device, None, when, _CURE)
             if lost := [n for n in before if n not in after or _form(after[n]) != before[n]]:
-                raise Fault(f"{when}, {lost[0]} is gone, or has another shape or dtype.\n{_CURE}")
+                raise Fault(f"{when}, {lost[0]} is gone, or has another shape or dtype.", _CURE)
     with torch.no_grad():
         for name, tensor in modules.tensors_of(module).items():
             tensor.copy_(values[name])
@@ -95,12 +102,14 @@ def _tour(trial: Trial, stops: list[torch.device]) -> None:
     runs.outputs_of(trial, module)
     for device in (*stops, trial.device):
         there, when = replace(trial, device=device), f"Moved to {device}"
-        require_placed(modules.tensors_of(there.move(module)), device, None, when, _CURE)
+        placement.require_placed(modules.tensors_of(there.move(module)), device, None, when, _CURE)
         with blaming(when, "Take the device from the input, and register what the module keeps."):
             outputs = _outputs_if_kernel_exists(there, module, device.type != trial.device.type)
         placed = {name: t for name, t in trees.tensors_in(outputs).items() if t.ndim}
         cure = "Create tensors with device=x.device, which has the index too."
-        require_placed({n.lstrip("."): t for n, t in placed.items()}, device, None, when, cure)
+        placement.require_placed(
+            {n.lstrip("."): t for n, t in placed.items()}, device, None, when, cure
+        )
 
 
 def _outputs_if_kernel_exists(trial: Trial, module: nn.Module, optional: bool) -> runs.Values:
@@ -151,4 +160,4 @@ def _form(tensor: Tensor) -> tuple[torch.Size, torch.dtype]:
 def _require_kept(actual: dict[str, Tensor], expected: dict[str, Tensor], when: str) -> None:
     for name, tensor in expected.items():
         if not modules.identical(actual.get(name), tensor):
-            raise Fault(f"{when}, {name} is gone, or has other values.\n{_CURE}")
+            raise Fault(f"{when}, {name} is gone, or has other values.", _CURE)

@@ -7,22 +7,29 @@ import torch
 from torch import Tensor, nn
 
 from modtests.case import Case
-from modtests.checks._declare import check, maybe_deliberate
-from modtests.engine import modules, oracle, runs, trees
-from modtests.engine.compare import Comparison, Mismatch
-from modtests.engine.diagnosis import by
-from modtests.engine.draws import Inputs
-from modtests.engine.factories import accepts, name_arguments, with_argument
-from modtests.engine.faults import Fault
-from modtests.engine.randomness import generator_states
-from modtests.engine.tracing import Operation, Trace, trace
-from modtests.engine.trial import Trial
+from modtests.engine.toolkit import (
+    Comparison,
+    Fault,
+    Inputs,
+    Mismatch,
+    Trial,
+    check,
+    factories,
+    generator_states,
+    maybe_deliberate,
+    modules,
+    oracle,
+    runs,
+    tracing,
+    trees,
+)
+from modtests.torch_internals import viewed
 
 _WRITES = "writes its input"
 
 
 def _asks_for_inplace(case: Case) -> bool:
-    return bool(name_arguments(case.factory, case.args, case.kwargs).get("inplace"))
+    return bool(factories.name_arguments(case.factory, case.args, case.kwargs).get("inplace"))
 
 
 @check(applies=lambda case: not _asks_for_inplace(case), dtypes="one")
@@ -34,22 +41,26 @@ def inputs_untouched(trial: Trial) -> None:
             changed = _changed_by_call(trial, module)
             if changed:
                 raise Fault(
-                    f"It wrote into {', '.join(changed)}.{by(_writer(trial))}\n"
+                    f"It wrote into {', '.join(changed)}.",
                     "Look for += or inplace=True applied to an argument, and work on a copy.",
-                    cause=_WRITES,
+                    _WRITES,
+                    source=_writer(trial),
                 )
 
 
-@check(applies=lambda case: accepts(case.factory, "inplace"))
+@check(applies=lambda case: factories.accepts(case.factory, "inplace"))
 def check_inplace(trial: Trial) -> None:
     """`inplace=True` writes its input, with the same values and gradients; `False` does not."""
     copying, writing = (
-        replace(trial, case=replace(trial.case, **with_argument(trial.case, "inplace", inplace)))
+        replace(
+            trial,
+            case=replace(trial.case, **factories.with_argument(trial.case, "inplace", inplace)),
+        )
         for inplace in (False, True)
     )
     if changed := _changed_by_call(copying, copying.build()):
-        message = f"With inplace=False it wrote into {', '.join(changed)}.{by(_writer(copying))}"
-        raise Fault(f"{message}\nPass self.inplace on.", cause=_WRITES)
+        message = f"With inplace=False it wrote into {', '.join(changed)}."
+        raise Fault(message, "Pass self.inplace on.", _WRITES, source=_writer(copying))
     expected = runs.run(copying)
     given: list[Inputs] = []
 
@@ -68,8 +79,8 @@ def check_inplace(trial: Trial) -> None:
     # In a block, the flag is for an activation, which writes the result of the step before it.
     if untouched and not needless and _writes(writing) <= _writes(copying):
         raise maybe_deliberate(trial)(
-            "With inplace=True it did not write its input.\n"
-            "Pass self.inplace on, unless the argument is there only to match another signature."
+            "With inplace=True it did not write its input.",
+            "Pass self.inplace on, unless the argument is there only to match another signature.",
         )
 
 
@@ -80,20 +91,19 @@ def deterministic_in_eval(trial: Trial) -> None:
     contents = modules.contents_of(module)
     first = runs.outputs_of(trial, module)
     draws = _draws_random_numbers(trial, module)
-    comparison = Comparison(trial, "Called again in eval", "")
+    comparison = Comparison(trial, "Called again in eval")
     try:
         # Rare noise, such as a small drop-path rate, takes many calls to show.
         for variant in range(1, 200 if draws else 2):
             comparison.require(runs.outputs_of(trial, module, variant), first)
     except Mismatch as mismatch:
-        symptom = str(mismatch).partition("\n")[0]
         if draws:
-            source = by(next(_random_operations(trial), None))
+            source = next(_random_operations(trial), None)
             cure = "Make it depend on self.training, or declare random_in_eval=True."
-            raise Fault(f"{symptom} It draws random numbers.{source}\n{cure}") from None
+            raise mismatch.but(also="It draws random numbers.", cure=cure, source=source) from None
         changed = ", ".join(modules.differences(contents, modules.contents_of(module))[:3])
         cure = "Update state only if self.training."
-        raise Fault(f"{symptom} A call changes {changed or 'hidden state'}.\n{cure}") from None
+        raise mismatch.but(also=f"A call changes {changed or 'hidden state'}.", cure=cure) from None
 
 
 def _changed_by_call(trial: Trial, module: nn.Module) -> list[str]:
@@ -112,16 +122,16 @@ def _changed_by_call(trial: Trial, module: nn.Module) -> list[str]:
 
 
 def _writes(trial: Trial) -> int:
-    return sum(bool(operation.written) for operation in trace(trial).operations)
+    return sum(bool(operation.written) for operation in tracing.trace(trial).operations)
 
 
-def _writer(trial: Trial) -> Operation | None:
+def _writer(trial: Trial) -> tracing.Operation | None:
     module, inputs = trial.build(), trial.inputs()
     given = list(inputs.tensors().values())
-    with Trace() as record:
+    with tracing.Trace() as record:
         trial.call(module, inputs)
     return record.first(
-        lambda op: any(t is x or t._base is x for t in op.written for x in given),
+        lambda op: any(t is x or viewed(t) is x for t in op.written for x in given),
     )
 
 
@@ -132,9 +142,9 @@ def _draws_random_numbers(trial: Trial, module: nn.Module) -> bool:
     return generator_states(trial.device) != before
 
 
-def _random_operations(trial: Trial) -> Iterator[Operation]:
+def _random_operations(trial: Trial) -> Iterator[tracing.Operation]:
     """The first operations whose results depend on the seed."""
-    first = trace(trial).operations
+    first = tracing.trace(trial).operations
     for variant in range(1, 32):
-        pairs = zip(first, trace(trial, variant).operations, strict=False)
+        pairs = zip(first, tracing.trace(trial, variant).operations, strict=False)
         yield from (a for a, b in pairs if not all(map(modules.identical, a.values, b.values)))

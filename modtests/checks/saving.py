@@ -11,12 +11,20 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from modtests.checks._declare import check
-from modtests.engine import modules, runs
-from modtests.engine.compare import Comparison, Mismatch
-from modtests.engine.faults import Fault, Unchecked, blaming, describe_error
-from modtests.engine.strays import UNREGISTERED, strays_of
-from modtests.engine.trial import Trial
+from modtests.engine.toolkit import (
+    UNREGISTERED,
+    Comparison,
+    Fault,
+    Mismatch,
+    Trial,
+    Unchecked,
+    blaming,
+    check,
+    modules,
+    runs,
+    unregistered,
+)
+from modtests.torch_internals import children, own_buffers
 
 
 def _pickled(value: object) -> object:
@@ -94,14 +102,18 @@ def _require_state_suffices(
         other.load_state_dict(carry(module.state_dict()))  # type: ignore[arg-type]
     try:
         actual = runs.outputs_of(trial, other)
-        Comparison(trial, when, "").require(actual, runs.outputs_of(trial, module))
+        Comparison(trial, when).require(actual, runs.outputs_of(trial, module))
     except Mismatch as mismatch:
         lost = modules.differences(modules.contents_of(other), modules.contents_of(module))
-        stray = any(name.startswith(path) for name in lost[:1] for path in strays_of(module))
-        raise Fault(
-            f"{str(mismatch).strip()}\nstate_dict() lacks {', '.join(lost[:3]) or 'something'}. "
+        is_plain = any(
+            name.startswith(path)
+            for name in lost[:1]
+            for path in unregistered.unregistered_in(module)
+        )
+        raise mismatch.but(
+            cure=f"state_dict() lacks {', '.join(lost[:3]) or 'something'}. "
             "Keep it in a parameter or persistent buffer, or in get_extra_state().",
-            cause=UNREGISTERED if stray else "state",
+            cause=UNREGISTERED if is_plain else "state",
         ) from None
 
 
@@ -135,10 +147,11 @@ def _copy(module: nn.Module, duplicate: Callable[[object], object], how: str) ->
     except Exception as error:
         culprit = _uncopyable(module, duplicate)
         raise Fault(
-            f"{how} fails{culprit and f' on {culprit}'}: {describe_error(error)}\n"
+            f"{how} fails{culprit and f' on {culprit}'}",
             "Replace a lambda or local function with a module or functools.partial, detach a "
             "tensor that you keep, and make any other such object in forward().",
-            cause="copy",
+            "copy",
+            error,
         ) from error
     assert isinstance(twin, nn.Module)
     return twin
@@ -146,10 +159,11 @@ def _copy(module: nn.Module, duplicate: Callable[[object], object], how: str) ->
 
 def _uncopyable(module: nn.Module, duplicate: Callable[[object], object]) -> str:
     for prefix, owner in module.named_modules():
-        held = {**owner._buffers, **vars(owner)}
-        for name in (name for name in held if name not in ("_modules", "_buffers")):
+        registries = (children(owner), own_buffers(owner))
+        plain = {n: v for n, v in vars(owner).items() if not any(v is each for each in registries)}
+        for name, value in (own_buffers(owner) | plain).items():
             try:
-                duplicate(held[name])
+                duplicate(value)
             except Exception:
                 return f"{prefix}.{name}".lstrip(".")
     return ""

@@ -10,13 +10,22 @@ from typing import Any
 import torch
 from torch import nn
 
-from modtests.checks._declare import check, is_real
-from modtests.engine import oracle, runs
-from modtests.engine.compare import Comparison, Mismatch
-from modtests.engine.draws import Inputs
-from modtests.engine.faults import Advisory, Fault, Unchecked, at, blaming, is_own, show_line
-from modtests.engine.tracing import is_finite
-from modtests.engine.trial import Trial
+from modtests.engine.toolkit import (
+    Advisory,
+    Comparison,
+    Fault,
+    Inputs,
+    Mismatch,
+    Trial,
+    Unchecked,
+    blaming,
+    check,
+    is_real,
+    lines,
+    modules,
+    oracle,
+    runs,
+)
 
 
 @check(dtypes=(torch.float32,), mode="one", echoes=("forward",))
@@ -35,8 +44,8 @@ def autocast(trial: Trial) -> None:
     with blaming(when, cure):
         actual = runs.run(trial, call=call)
     for name, value in actual.values.items():
-        if not is_finite(value) and is_finite(expected.values[name]):
-            raise Fault(f"{when}, {name} is not finite.\n{_IN_FLOAT32}")
+        if not modules.is_finite(value) and modules.is_finite(expected.values[name]):
+            raise Fault(f"{when}, {name} is not finite.", _IN_FLOAT32)
     comparison = Comparison(trial, when, _IN_FLOAT32, dtype=torch.bfloat16)
     try:
         comparison.require(actual.outputs, expected.outputs, oracle.WideRun(trial).noise)
@@ -61,13 +70,14 @@ def compiled(trial: Trial) -> None:
     oracle.require_same(Comparison(trial, "Under torch.compile", cure), actual, expected)
     if graph_break:
         stack = getattr(graph_break, "real_stack", None) or []
-        frames = [frame for frame in stack if is_own(frame.filename)]
-        line = show_line(frames[-1].filename, frames[-1].lineno) if frames else ""
-        reason = str(graph_break).strip().partition("\n")[0][:200]
+        frames = [frame for frame in stack if lines.is_own(frame.filename)]
+        line = lines.show_line(frames[-1].filename, frames[-1].lineno) if frames else ""
         raise Advisory(
-            f"torch.compile cannot capture one graph: {reason}{at(line)}\n"
+            "torch.compile cannot capture one graph",
             "Replace a branch on a tensor's value with torch.where(), and avoid item(), print() "
-            "and calls that the compiler cannot follow."
+            "and calls that the compiler cannot follow.",
+            error=graph_break,
+            line=line,
         ) from graph_break
 
 

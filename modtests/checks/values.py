@@ -7,19 +7,25 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from modtests.checks._declare import check, is_accelerator, is_real
-from modtests.checks._digits import require_digits_kept
-from modtests.checks._placement import require_outputs_placed
-from modtests.engine import diagnosis, modules, oracle, runs, trees
-from modtests.engine.compare import Comparison, Mismatch, all_identical
-from modtests.engine.draws import is_inexact
-from modtests.engine.faults import Fault, describe_error
-from modtests.engine.long_sums import SumsInFloat32
-from modtests.engine.oracle import Reference, WideRun
-from modtests.engine.randomness import CPU
-from modtests.engine.runs import Run
-from modtests.engine.tracing import is_finite
-from modtests.engine.trial import Trial
+from modtests.engine.toolkit import (
+    CPU,
+    NOT_FINITE,
+    Comparison,
+    Fault,
+    Mismatch,
+    Trial,
+    check,
+    digits,
+    experiments,
+    is_accelerator,
+    is_real,
+    long_sums,
+    modules,
+    oracle,
+    placement,
+    runs,
+    trees,
+)
 
 
 @check()
@@ -32,7 +38,7 @@ def forward(trial: Trial) -> None:
     before = oracle.snapshot(module)
     expected = _against_reference(trial, module, before, "Against the reference")
     after = oracle.snapshot(module)
-    if not all_identical(before, after):
+    if not runs.all_identical(before, after):
         # A counter or an average may go wrong only once it has something to add to.
         _against_reference(trial, module, after, "In a second call, against the reference")
         module = trial.build()
@@ -64,18 +70,19 @@ def if_train_and_eval_modes_differ(trial: Trial) -> None:
     cure = "Correct the module, or declare modes_differ=True."
     comparison = Comparison(trial, "In eval, against train", cure)
     if not trial.case.modes_differ:
-        if not all_identical(train.values, evaluation.values) and oracle.is_random(trial):
+        if not runs.all_identical(train.values, evaluation.values) and oracle.is_random(trial):
             comparison.require(evaluation.values, train.values)
         oracle.require_same(comparison, evaluation, train)
         return
     training = replace(trial, mode="train")
     # Noise may leave a small input as it is, so one draw proves nothing.
     draws = (runs.outputs_of(training, training.build(), variant) for variant in range(1, 200))
-    same = all_identical(train.values, evaluation.values)
-    if same and all(all_identical(each, evaluation.outputs) for each in draws):
+    same = runs.all_identical(train.values, evaluation.values)
+    if same and all(runs.all_identical(each, evaluation.outputs) for each in draws):
         raise Fault(
             "It is declared to differ between train and eval, but outputs, gradients and buffers "
-            "are identical.\nLook for an unused self.training, or declare modes_differ=False."
+            "are identical.",
+            "Look for an unused self.training, or declare modes_differ=False.",
         )
 
 
@@ -95,22 +102,22 @@ def errors(trial: Trial) -> None:
     except Exception as error:
         if isinstance(error, kinds) and re.search(case.match or "", str(error)):
             return
-        raise Fault(f"Expected {wanted}, actual {describe_error(error)}\n{cure}") from error
-    raise Fault(f"Expected {wanted}, but the {'call' if called else 'factory'} returned.\n{cure}")
+        raise Fault(f"Expected {wanted}, but it raised", cure, error=error) from error
+    raise Fault(f"Expected {wanted}, but the {'call' if called else 'factory'} returned.", cure)
 
 
 def _against_reference(
     trial: Trial, module: nn.Module, before: dict[str, Tensor | None], when: str
-) -> tuple[Run, Reference]:
+) -> tuple[runs.Run, oracle.Reference]:
     actual = replace(runs.run(trial, module), state=modules.tensors_of(module))
-    reference = Reference(trial, before, actual.returned)
+    reference = oracle.Reference(trial, before, actual.returned)
     if reference.exact is None:
         _require_finite(trial, actual)
-        require_outputs_placed(trial, actual.outputs)
+        placement.require_outputs_placed(trial, actual.outputs)
     else:
         comparison = Comparison(trial, when, _REFERENCE_CURE)
         comparison.require(actual.values, reference.exact.values, reference.noise)
-        require_outputs_placed(trial, actual.outputs, reference.exact.outputs)
+        placement.require_outputs_placed(trial, actual.outputs, reference.exact.outputs)
     return actual, reference
 
 
@@ -118,15 +125,18 @@ _REFERENCE_CURE = "The module and its reference disagree. Check how each uses th
 
 
 def _without_gradients(
-    trial: Trial, module: nn.Module, before: dict[str, Tensor | None], first: tuple[Run, Reference]
+    trial: Trial,
+    module: nn.Module,
+    before: dict[str, Tensor | None],
+    first: tuple[runs.Run, oracle.Reference],
 ) -> None:
     """Fused fast paths run only where no gradient is wanted."""
     with torch.no_grad():
         returned = trial.call(module)
     outputs = trees.flatten(returned, "output")
-    if outputs.keys() == first[0].outputs.keys() and all_identical(outputs, first[0].outputs):
+    if outputs.keys() == first[0].outputs.keys() and runs.all_identical(outputs, first[0].outputs):
         return
-    reference = Reference(trial, before, returned)
+    reference = oracle.Reference(trial, before, returned)
     if reference.exact is not None:
         comparison = Comparison(trial, "Under no_grad, against the reference", _REFERENCE_CURE)
         comparison.require(outputs, reference.exact.outputs, reference.noise)
@@ -136,7 +146,7 @@ def _against_float64(trial: Trial) -> None:
     actual = runs.run(trial)
     _require_finite(trial, actual)
     if trial.device != CPU or trial.dtype.to_real() != torch.float64:
-        wide = WideRun(trial)
+        wide = oracle.WideRun(trial)
         cure = "Look for a step that needs float32, or that depends on the dtype or device."
         comparison = Comparison(trial, "Against its own float64 run", cure)
         expected = wide.exact.values
@@ -150,14 +160,14 @@ def _against_float64(trial: Trial) -> None:
             # Another dtype or device draws other noise. Nesting and shapes have been compared.
             if not oracle.is_random(trial):
                 raise
-        require_outputs_placed(trial, actual.outputs)
-        require_digits_kept(trial, actual.outputs, wide.exact.outputs)
+        placement.require_outputs_placed(trial, actual.outputs)
+        digits.require_digits_kept(trial, actual.outputs, wide.exact.outputs)
     else:
-        require_outputs_placed(trial, actual.outputs)
+        placement.require_outputs_placed(trial, actual.outputs)
 
 
 def _require_apart_from_torchs_sums(
-    trial: Trial, actual: Run, require: Callable[[Run], None]
+    trial: Trial, actual: runs.Run, require: Callable[[runs.Run], None]
 ) -> None:
     try:
         require(actual)
@@ -166,31 +176,26 @@ def _require_apart_from_torchs_sums(
         if trial.case.reference or trial.dtype.itemsize > 2 or not has_cpu_kernels:
             raise
         try:
-            with SumsInFloat32():
+            with long_sums.SumsInFloat32():
                 again = runs.run(trial)
         except RuntimeError:  # The CPU may lack a kernel of the device's.
             again = actual
-        if all_identical(again.values, actual.values):
+        if runs.all_identical(again.values, actual.values):
             raise
         require(again)
 
 
-def _require_finite(trial: Trial, actual: Run) -> None:
+def _require_finite(trial: Trial, actual: runs.Run) -> None:
     """An infinite output may be a mask, so that is left to the comparison."""
     cure = "Guard that step; or, if the inputs have a domain, make them with modtests.inputs."
     for name, output in actual.outputs.items():
-        if (
-            isinstance(output, Tensor)
-            and is_inexact(output)
-            and modules.dense(output).isnan().any()
-        ):
-            source = diagnosis.by(diagnosis.source_of_infinity(trial))
-            raise Fault(f"{name} has NaN.{source}\n{cure}", cause=diagnosis.NOT_FINITE)
+        if isinstance(output, Tensor) and modules.dense(output).isnan().any():
+            source = experiments.source_of_infinity(trial)
+            raise Fault(f"{name} has NaN.", cure, NOT_FINITE, source=source)
     for name, gradient in actual.gradients.items():
-        if not is_finite(gradient):
-            source = diagnosis.by(diagnosis.source_of_infinite_gradient(trial))
-            message = f"The gradient of {name} is not finite.{source}\n{cure}"
-            raise Fault(message, cause=diagnosis.NOT_FINITE)
+        if not modules.is_finite(gradient):
+            source = experiments.source_of_infinite_gradient(trial)
+            raise Fault(f"The gradient of {name} is not finite.", cure, NOT_FINITE, source=source)
 
 
 def _build_unused(trial: Trial) -> nn.Module:

@@ -1,7 +1,6 @@
 """What backends lack. A gap is asserted, so a row fails once torch has filled it."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,6 +8,8 @@ import torch
 
 from modtests.devices.dtypes import COMPLEX, FLOATS, INTEGERS, dtype_name
 from modtests_ci.backends import Backend
+from modtests_ci.known import KnownFailure
+from modtests_ci.records.finding import Finding, raised_from
 
 HALVES = (torch.float16, torch.bfloat16)
 BOOL = (torch.bool,)
@@ -26,9 +27,13 @@ class MissingKernel:
     dtypes: tuple[torch.dtype, ...]
     match: str = "not implemented for"
     """A regular expression, searched for in the message."""
-    raises: type[Exception] = RuntimeError
     modes: tuple[str, ...] = ("train", "eval")
     """For a module that needs the kernel in one mode only."""
+
+    def known_failure(self, backend: Backend) -> KnownFailure:
+        reason = f"{backend.name} has no kernel for this dtype"
+        cure = f"Remove its row from {__name__}, so that its values are checked."
+        return KnownFailure(reason, ("RuntimeError",), self.match, cure)
 
 
 _NOT_ON_MPS = "not currently implemented for the MPS device"
@@ -80,13 +85,12 @@ def expecting_gap(backend: Backend, name: str, dtype: torch.dtype) -> Iterator[N
     if gap is None:
         yield
         return
+    known = gap.known_failure(backend)
     try:
         yield
-    except gap.raises as error:
-        if not re.search(gap.match, str(error)):
+    except Exception as error:
+        if not known.covers(Finding("failure", raised=raised_from(error))):
             raise
     else:
-        raise AssertionError(
-            f"{name} ran in {dtype_name(dtype)} on {backend.name}, but is listed as a missing "
-            f"kernel. Remove its row from {__name__}, so that its values are checked."
-        )
+        ran = f"{name} ran in {dtype_name(dtype)} on {backend.name}"
+        raise AssertionError(f"{ran}, but is listed as a missing kernel. {known.if_passing}")

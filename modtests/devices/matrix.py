@@ -6,8 +6,8 @@ from typing import Any, TypeVar, overload
 import pytest
 import torch
 
-from modtests.devices.cells import MATRIX_MARK, NOT_ON_MARK, ONLY_ON_MARK
 from modtests.devices.dtypes import dtype_name
+from modtests.devices.hooks import MATRIX_MARK, NOT_ON_MARK, ONLY_ON_MARK
 from modtests_ci.errors import UsageError
 
 Test = TypeVar("Test", bound=Callable[..., Any])

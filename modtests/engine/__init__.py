@@ -1,1 +1,1 @@
-"""What the checks stand on: building, calling, comparing, and turning errors into findings."""
+"""What the checks stand on. They reach it through `toolkit` alone."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from modtests.devices.gaps import expecting_gap
 from modtests.devices.helpers import backend_of
-from modtests.engine.tolerance import rate
+from modtests.engine.numbers.tolerance import rate
 
 __tracebackhide__ = True
 

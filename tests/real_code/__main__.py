@@ -14,7 +14,7 @@ import importlib.metadata
 import click
 
 import modtests
-from modtests.engine.factories import declared_name
+from modtests.engine.building.factories import declared_name
 from tests.real_code.layers import LIBRARIES
 
 

@@ -6,7 +6,7 @@ from modtests_ci.config import find_project
 from modtests_ci.errors import UsageError
 from modtests_ci.plugin import filters, hookspecs, options
 from modtests_ci.plugin.identity import AXES_MARK, axes_of, id_of, seed_test
-from modtests_ci.plugin.xfail import KnownFailures
+from modtests_ci.plugin.xfail import XfailEntries
 
 DEVICES_MARK = "mt_devices"
 
@@ -43,7 +43,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if path and b"tool.modtests" in path.read_bytes() and options.project(config).xfail:
         named = options.requested_backends(config)
         backend = named[0].name if named else "cpu"
-        config.pluginmanager.register(KnownFailures(options.project(config).xfail, backend))
+        config.pluginmanager.register(XfailEntries(options.project(config).xfail, backend))
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:

@@ -5,10 +5,17 @@ from collections.abc import Generator, Sequence
 import pytest
 
 from modtests_ci.config import Xfail
+from modtests_ci.known import KnownFailure, cover, unexpected_pass
+from modtests_ci.plugin.findings import FINDINGS
 from modtests_ci.plugin.identity import axes_of, id_of
+from modtests_ci.records.finding import Finding, raised_from
+from modtests_ci.wording import describe
+
+_COVERED = pytest.StashKey[bool]()
+"""One failed subtest satisfies a strict entry."""
 
 
-class KnownFailures:
+class XfailEntries:
     def __init__(self, entries: Sequence[Xfail], backend: str) -> None:
         self._entries = entries
         self._backend = backend
@@ -22,37 +29,41 @@ class KnownFailures:
             return report
         test, axes = id_of(item), axes_of(item)
         backend = axes.get("device", self._backend)
-        for entry in self._entries:
-            if not entry.selects(test, backend, axes):
-                continue
-            if report.failed and _covers(entry, call.excinfo):
-                report.outcome = "skipped"
-                report.wasxfail = entry.reason
-                item.stash[_COVERED] = True
-                break
-            if report.passed and call.when == "call" and _must_fail(entry, item, call):
-                report.outcome = "failed"
-                report.longrepr = (
-                    f"Passed, but is listed under [[tool.modtests.xfail]] ({entry.reason}). "
-                    "Remove or narrow that entry."
-                )
-                break
+        known = [_known(entry) for entry in self._entries if entry.selects(test, backend, axes)]
+        if known and report.failed and call.excinfo:
+            _cover(known, item, call.excinfo.value, report)
+        elif report.passed and call.when == "call":
+            finding = unexpected_pass(known)
+            if finding and not item.stash.get(_COVERED, False):
+                report.outcome, report.longrepr = "failed", describe(finding)
+                item.stash[FINDINGS] = (finding,)
         return report
 
 
-_COVERED = pytest.StashKey[bool]()
+def _known(entry: Xfail) -> KnownFailure:
+    """An entry that names an error covers it wherever it shows. Any other is strict."""
+    raises = (entry.raises.rpartition(".")[2],) if entry.raises else ()
+    cure = "" if entry.names_an_error else "Remove or narrow its entry in [[tool.modtests.xfail]]."
+    return KnownFailure(entry.reason, raises, entry.match, cure)
 
 
-def _must_fail(entry: Xfail, item: pytest.Item, call: pytest.CallInfo[None]) -> bool:
-    """An entry without `raises` is strict, and satisfied by one failed subtest."""
-    return entry.raises is None and not item.stash.get(_COVERED, False)
-
-
-def _covers(entry: Xfail, raised: pytest.ExceptionInfo[BaseException] | None) -> bool:
-    if raised is None:
-        return False
-    if raised.errisinstance(pytest.fail.Exception) and str(raised.value).startswith("Timeout"):
-        return False  # pytest-timeout's
-    if entry.raises is None:
-        return True
-    return entry.raises.rpartition(".")[2] in {kind.__name__ for kind in raised.type.__mro__}
+def _cover(
+    known: Sequence[KnownFailure],
+    item: pytest.Item,
+    error: BaseException,
+    report: pytest.TestReport,
+) -> None:
+    """A cell is xfailed only if every case that fails is covered."""
+    if isinstance(error, pytest.fail.Exception) and str(error).startswith("Timeout"):
+        return  # pytest-timeout's
+    found = item.stash.get(FINDINGS, ())
+    failures = [each for each in found if each.kind == "failure"]
+    covered = [
+        cover(known, each)
+        for each in failures or [Finding("failure", raised=raised_from(error)[:1])]
+    ]
+    if failures:
+        item.stash[FINDINGS] = (*covered, *(each for each in found if each.kind != "failure"))
+    if all(each.kind == "known" for each in covered):
+        report.outcome, report.wasxfail = "skipped", covered[0].reason
+        item.stash[_COVERED] = True

@@ -38,6 +38,8 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """A label for faults that look different and are one, such as `unregistered`."""
     echoes: tuple[str, ...] = ()
     """The checks whose failure in the same case would explain this one."""
+    reason: str = ""
+    """Why a known failure is accepted."""
     script: str = ""
     """A short Python program that shows the fault without modtests."""
 

@@ -11,12 +11,11 @@ from unittest import mock
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKeySet
-from torch._ops import OpOverload
-from torch.utils._pytree import tree_leaves, tree_map
 
+from modtests import torch_internals
 from modtests.devices.sim.kernels import find, library
 from modtests.devices.sim.memory import AUTOCAST_KEY, DEVICE_TYPE
+from modtests.torch_internals import DispatchKeySet, OpOverload, tree_leaves, tree_map
 
 __tracebackhide__ = True
 
@@ -49,7 +48,7 @@ def install(undo: contextlib.ExitStack) -> None:
         (torch, "set_autocast_enabled"),
         (torch, "get_autocast_dtype"),
         (torch, "set_autocast_dtype"),
-        (torch._C, "_is_autocast_available"),
+        torch_internals.AUTOCAST_AVAILABLE,
     ):
         undo.enter_context(mock.patch.object(owner, name, _Redirected(getattr(owner, name))))
     library("_", undo).fallback(AUTOCAST_KEY, torch.library.fallthrough_kernel, False)
@@ -95,7 +94,7 @@ def _kernels() -> list[tuple[str, Callable[..., Any]]]:
 
 
 def _cast_and_run(op: OpOverload[..., Any], policy: Policy, /, *args: Any, **kwargs: Any) -> Any:
-    with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(AUTOCAST_KEY)):
+    with torch_internals.without_keys(DispatchKeySet(AUTOCAST_KEY)):
         if eligible := [each for each in tree_leaves((args, kwargs)) if _is_eligible(each)]:
             dtype = policy(eligible)
             args, kwargs = tree_map(lambda v: v.to(dtype) if _is_eligible(v) else v, (args, kwargs))

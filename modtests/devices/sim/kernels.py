@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch._C import DispatchKey, DispatchKeySet
-from torch._ops import OpOverload
 
+from modtests import torch_internals
 from modtests.devices.sim import memory, runtime
 from modtests.devices.sim.memory import CPU, CPU_KERNEL, DEVICE_TYPE
 from modtests.devices.sim.rules import Operand, common_device
+from modtests.torch_internals import DispatchKey, DispatchKeySet, OpOverload, address, schema
 
 __tracebackhide__ = True
 
@@ -55,7 +55,7 @@ _NOT_GENERIC = (
 
 
 def device_type_is_taken() -> bool:
-    return bool(torch._C._dispatch_has_backend_fallback(_DENSE))
+    return torch_internals.has_fallback(_DENSE)
 
 
 def install(undo: contextlib.ExitStack) -> None:
@@ -67,8 +67,7 @@ def install(undo: contextlib.ExitStack) -> None:
 
 
 def library(namespace: str, undo: contextlib.ExitStack) -> Any:
-    """`torch.library.Library` takes keys by name, and has none for the sparse one."""
-    registrations = torch._C._dispatch_library("IMPL", namespace, "")
+    registrations = torch_internals.registrations(namespace)
     undo.callback(registrations.reset)
     return registrations
 
@@ -97,7 +96,7 @@ def _kernels() -> list[tuple[str, DispatchKey, Callable[..., Any]]]:
 
 def _tuned_for_cpu() -> list[str]:
     """Operations with a generic kernel too, which rounds worse than any real device's."""
-    registered = torch._C._dispatch_get_registrations_for_dispatch_key
+    registered = torch_internals.operations_with
     generic = {*registered("CompositeExplicitAutograd"), *registered("CompositeImplicitAutograd")}
     both = generic.intersection(registered("CPU"))
     return [name.removeprefix("aten::") for name in both if name.startswith("aten::")]
@@ -109,7 +108,7 @@ def run(op: OpOverload[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     args = tuple(call.lower(name, value) for name, value in zip(names, args, strict=False))
     kwargs = {name: call.lower(name, value) for name, value in kwargs.items()}
     device = call.choose_device()
-    with torch._C._ExcludeDispatchKeyGuard(_CPU_AUTOCAST):
+    with torch_internals.without_keys(_CPU_AUTOCAST):
         result = op(*call.box_numbers(args), **kwargs)
     call.write_back()
     return call.lift(result, device)
@@ -125,14 +124,14 @@ class _Signature(NamedTuple):
 
 @functools.cache
 def _signature(op: OpOverload[..., Any]) -> _Signature:
-    arguments = op._schema.arguments
-    operation = op._schema.name.partition("::")[2]
+    arguments = schema(op).arguments
+    operation = schema(op).name.partition("::")[2]
     tensors = tuple(i for i, each in enumerate(arguments) if str(each.type) == "Tensor")
     return _Signature(
         operation,
         tuple(each.name for each in arguments),
         frozenset(each.name for each in arguments if each.alias_info and each.alias_info.is_write),
-        () if torch._C._should_allow_numbers_as_tensors(operation) else tensors,
+        () if torch_internals.takes_numbers(operation) else tensors,
     )
 
 
@@ -160,7 +159,7 @@ class _Call:
         if isinstance(value, UntypedStorage):
             self._operands.append(Operand(name, value.device, is_scalar=False))
             return self._lower_storage(value)
-        if isinstance(value, torch._C.Generator):
+        if isinstance(value, torch_internals.Generator):
             self._generator = value
         return value
 
@@ -209,21 +208,21 @@ class _Call:
         if device.type == DEVICE_TYPE:
             host = memory.to_host(tensor)
             if not tensor.is_sparse:
-                self._storages[host.untyped_storage()._cdata] = tensor.untyped_storage()
+                self._storages[address(host.untyped_storage())] = tensor.untyped_storage()
         if written:
             self._written.append((tensor, host))
         return host
 
     def _lower_storage(self, storage: UntypedStorage) -> UntypedStorage:
         host = memory.host_storage(storage)
-        self._storages[host._cdata] = storage
+        self._storages[address(host)] = storage
         return host
 
     def _storage_for(self, host: Tensor) -> UntypedStorage | None:
         """The simulated storage of the argument that a result is a view of."""
         if host.layout != torch.strided:
             return None
-        return self._storages.get(host.untyped_storage()._cdata)
+        return self._storages.get(address(host.untyped_storage()))
 
 
 def _geometry(tensor: Tensor) -> tuple[object, ...]:

@@ -5,9 +5,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch._C import DispatchKey, DispatchKeySet
 
+from modtests import torch_internals
 from modtests.devices.presence import SIM_DEVICES
+from modtests.torch_internals import (
+    DispatchKey,
+    DispatchKeySet,
+    relabel,
+    sparse_parts,
+    sparse_tensor,
+    with_flags,
+)
 
 DEVICE_TYPE = "lazy"
 CPU = torch.device("cpu")
@@ -36,11 +44,11 @@ def current_device() -> torch.device:
 def host_storage(storage: UntypedStorage) -> UntypedStorage:
     host: UntypedStorage | None = getattr(storage, "host", None)
     # torch's serialisation makes storages of its own from a bare pointer.
-    return _relabel(storage, CPU) if host is None else host
+    return relabel(storage, CPU) if host is None else host
 
 
 def device_storage(host: UntypedStorage, device: torch.device) -> UntypedStorage:
-    storage = _relabel(host, device)
+    storage = relabel(host, device)
     storage.host = host  # type: ignore[attr-defined]  # Keeps the memory alive.
     return storage
 
@@ -48,29 +56,27 @@ def device_storage(host: UntypedStorage, device: torch.device) -> UntypedStorage
 def to_host(tensor: Tensor) -> Tensor:
     """A CPU tensor over a simulated one's memory."""
     if tensor.is_sparse:
-        parts = to_host(tensor._indices()), to_host(tensor._values())
-        return _sparse(tensor, *parts)
+        return sparse_tensor(tensor, *map(to_host, sparse_parts(tensor)))
     host = torch.empty(0, dtype=tensor.dtype, device=CPU).set_(
         host_storage(tensor.untyped_storage()),
         tensor.storage_offset(),
         tensor.shape,
         tensor.stride(),
     )
-    return _with_flags(host, tensor)
+    return with_flags(host, tensor)
 
 
 def to_device(host: Tensor, device: torch.device, storage: UntypedStorage | None = None) -> Tensor:
     """A simulated tensor over a CPU one's memory, which `storage` may already stand for."""
     if host.is_sparse:
-        parts = to_device(host._indices(), device), to_device(host._values(), device)
-        return _sparse(host, *parts)
+        return sparse_tensor(host, *(to_device(part, device) for part in sparse_parts(host)))
     if host.layout != torch.strided or host.is_quantized or host.is_nested:
         raise NotImplementedError("The backend sim holds only dense and sparse COO tensors.")
-    if host._is_zerotensor():
+    if torch_internals.is_zero_tensor(host):
         host = torch.zeros(host.shape, dtype=host.dtype, device=CPU)
     tensor = _blank(host.dtype, device, torch.is_inference_mode_enabled()).data
     point_at(tensor, host, storage)
-    return _with_flags(tensor, host)
+    return with_flags(tensor, host)
 
 
 def point_at(tensor: Tensor, host: Tensor, storage: UntypedStorage | None) -> None:
@@ -85,36 +91,6 @@ def point_at(tensor: Tensor, host: Tensor, storage: UntypedStorage | None) -> No
 
 def _extent(storage: UntypedStorage) -> tuple[int, int]:
     return storage.data_ptr(), storage.nbytes()
-
-
-def _relabel(storage: UntypedStorage, device: torch.device) -> UntypedStorage:
-    relabelled: Any = torch._C._construct_storage_from_data_pointer(
-        storage.data_ptr(), device, storage.nbytes()
-    )
-    return relabelled  # type: ignore[no-any-return]
-
-
-def _with_flags(tensor: Tensor, like: Tensor) -> Tensor:
-    if like.is_conj():
-        torch._C._set_conj(tensor, True)
-    if like.is_neg():
-        torch._C._set_neg(tensor, True)
-    return tensor
-
-
-def _sparse(like: Tensor, indices: Tensor, values: Tensor) -> Tensor:
-    sparse: Tensor = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors(
-        like.sparse_dim(),
-        like.dense_dim(),
-        like.shape,
-        indices,
-        values,
-        dtype=like.dtype,
-        layout=torch.sparse_coo,
-        device=values.device,
-        is_coalesced=like.is_coalesced(),
-    )
-    return sparse
 
 
 class _Mould(Tensor):
@@ -133,9 +109,7 @@ def _blank(dtype: torch.dtype, device: torch.device, inference: bool) -> Tensor:
     `Module.to` keeps tied weights tied. The device's own key outranks it in dispatch.
     """
     keys = CPU_KERNEL | DispatchKeySet(AUTOCAST_KEY)
-    with torch.inference_mode(inference), torch._C._DisableTorchDispatch():
-        mould = Tensor._make_wrapper_subclass(
-            _Mould, (0,), dtype=dtype, device=device, _extra_dispatch_keys=keys
-        )
+    with torch.inference_mode(inference), torch_internals.without_python_dispatch():
+        mould = torch_internals.wrapper(_Mould, dtype, device, keys)
         blank: Tensor = torch.ops.aten.detach.default.redispatch(CPU_KERNEL, mould)
     return blank

@@ -9,6 +9,7 @@ from unittest import mock
 import torch
 from torch import UntypedStorage
 
+from modtests import torch_internals
 from modtests.devices.presence import SIM_DEVICES
 from modtests.devices.sim import memory
 from modtests.devices.sim.memory import DEVICE_TYPE
@@ -22,7 +23,7 @@ def install(undo: contextlib.ExitStack) -> None:
     undo.enter_context(mock.patch.object(torch, "Generator", _Generator))
     package = (100, _location_of, _restore_to)
     torch.serialization.register_package(*package)  # type: ignore[arg-type]
-    undo.callback(torch.serialization._package_registry.remove, package)  # type: ignore[arg-type]
+    undo.callback(torch_internals.unregister_package, package)
 
 
 _DEVICE_MODULE = types.SimpleNamespace(
@@ -49,7 +50,7 @@ def _restore_to(host: UntypedStorage, location: str) -> UntypedStorage | None:
 
 
 def check_generator(generator: torch.Generator) -> None:
-    if generator._cdata not in _simulated:  # type: ignore[attr-defined]
+    if torch_internals.address(generator) not in _simulated:
         raise RuntimeError(f"Expected a '{DEVICE_TYPE}' device type for generator but found 'cpu'")
 
 
@@ -64,13 +65,13 @@ _simulated = weakref.WeakValueDictionary[int, _SimulatedGenerator]()
 class _StandsForGenerator(type):
     def __call__(cls, device: Any = "cpu") -> torch.Generator:
         if torch.device(device).type != DEVICE_TYPE:
-            return torch._C.Generator(device)
+            return torch_internals.Generator(device)
         generator = _SimulatedGenerator()
-        _simulated[generator._cdata] = generator  # type: ignore[attr-defined]
+        _simulated[torch_internals.address(generator)] = generator
         return generator
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, torch._C.Generator)
+        return isinstance(instance, torch_internals.Generator)
 
 
 class _Generator(metaclass=_StandsForGenerator):

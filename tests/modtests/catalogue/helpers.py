@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import modtests
 from modtests import catalogue
-from modtests.engine.factories import declared_name
+from modtests.engine.building.factories import declared_name
 
 
 def _by_name():

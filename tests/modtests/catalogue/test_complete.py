@@ -10,9 +10,9 @@ from torch import nn
 
 import modtests
 from modtests import catalogue
-from modtests.engine import runs
-from modtests.engine.factories import describe
-from modtests.engine.trial import Trial
+from modtests.engine.building.factories import describe
+from modtests.engine.trials import runs
+from modtests.engine.trials.trial import Trial
 from tests.modtests.catalogue.helpers import CASES, class_of
 
 # Written from operations that happen to take complex numbers, for which their formulas say nothing.

@@ -277,7 +277,7 @@ PLANTS = {
     "errors": [
         (Case(nn.Dropout, (0.5,), raises=ValueError), "the factory returned"),
         (Case(nn.Tanh, inputs=ROWS, raises=ValueError), "the call returned"),
-        (Case(nn.Dropout, (2,), raises=TypeError), "Expected TypeError, actual ValueError"),
+        (Case(nn.Dropout, (2,), raises=TypeError), "Expected TypeError, but it raised: ValueError"),
         (Case(nn.Dropout, (2,), raises=ValueError, match="rate"), "matching 'rate'"),
     ],
     "registered": [

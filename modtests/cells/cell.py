@@ -2,60 +2,16 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
-from modtests.case import MODES, Case, Mode
+from modtests.case import Case, Mode
 from modtests.devices.dtypes import dtype_name
 from modtests.devices.gaps import has_dtype
-from modtests.engine.trial import Trial
+from modtests.engine.trials.checks import Check
 from modtests_ci.backends import Backend
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Check:
-    """One promise, and where it is put to the test."""
-
-    run: Callable[[Trial], None]
-    name: str
-    _: KW_ONLY
-    applies: Callable[[Case], object] | None = None
-    on: Callable[[Backend], bool] | None = None
-    dtypes: tuple[torch.dtype, ...] | Literal["each", "one"] = "each"
-    mode: Mode | Literal["each", "one"] = "each"
-    dealt: bool = False
-    """A module's cases are dealt out over the dtypes, as in pairwise testing: each case meets one
-    dtype, and each dtype at least one case."""
-    slow: bool = False
-    cpu_suffices: bool = False
-    """It can find no device mistake that `forward` misses, so sim would only repeat cpu."""
-    devices: int = 1
-    echoes: tuple[str, ...] = ()
-    """The checks whose failure would make this one fail too."""
-
-    def dtypes_of(self, case: Case) -> Sequence[torch.dtype]:
-        if self.dtypes == "each":
-            return case.dtypes
-        if self.dtypes == "one":
-            return [torch.float32] if torch.float32 in case.dtypes else case.dtypes[:1]
-        return [dtype for dtype in case.dtypes if dtype in self.dtypes]
-
-    def modes_of(self, case: Case) -> Sequence[Mode]:
-        modes = case.modes or MODES
-        if self.mode == "each":
-            return modes if case.modes or case.modes_differ is not False else modes[:1]
-        if self.mode == "one":
-            return modes[:1]
-        return [mode for mode in modes if mode == self.mode]
-
-    def takes(self, case: Case) -> bool:
-        """By what the case declares."""
-        if self.run in case.checks:
-            return True
-        chosen = case.only is None or self.name in case.only
-        return chosen and (case.raises is not None) == (self.name == "errors")
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -6,18 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modtests.engine import trees
-from modtests.engine.draws import like
-from modtests.engine.modules import attributes_of, convert, tensors_of
-
-UNREGISTERED = "unregistered"
-"""The cause of every fault that a stray explains."""
+from modtests.engine.building import trees
+from modtests.engine.building.draws import like
+from modtests.engine.building.modules import attributes_of, convert, tensors_of
+from modtests.engine.faults import UNREGISTERED, Fault
 
 
-def strays_of(module: nn.Module) -> dict[str, list[Tensor | nn.Module]]:
+def unregistered_in(module: nn.Module) -> dict[str, list[Tensor | nn.Module]]:
     """What each plain attribute holds that is registered nowhere in the module."""
     known = {id(each) for each in (*module.modules(), *tensors_of(module).values())}
-    strays = {}
+    found = {}
     for path, owner, name in attributes_of(module):
         value = vars(owner)[name]
         if isinstance(value, int | float | str):
@@ -25,14 +23,14 @@ def strays_of(module: nn.Module) -> dict[str, list[Tensor | nn.Module]]:
         leaves = list(value) if isinstance(value, set) else trees.flatten(value, "").values()
         held = [x for x in leaves if isinstance(x, Tensor | nn.Module) and id(x) not in known]
         if held:
-            strays[path] = held
-    return strays
+            found[path] = held
+    return found
 
 
 def carry_along(
     module: nn.Module, paths: Collection[str], device: torch.device, dtype: torch.dtype
 ) -> None:
-    """Do for the strays at `paths` what `.to()` and `.train()` do for what is registered."""
+    """Do for the attributes at `paths` what `.to()` and `.train()` do for what is registered."""
 
     def carry(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
@@ -47,8 +45,8 @@ def carry_along(
             vars(owner)[name] = trees.map_leaves(carry, vars(owner)[name])
 
 
-def describe_strays(strays: dict[str, list[Tensor | nn.Module]]) -> str:
-    held = [each for found in strays.values() for each in found]
+def unregistered_fault(attributes: dict[str, list[Tensor | nn.Module]]) -> Fault:
+    held = [each for found in attributes.values() for each in found]
     if any(isinstance(each, nn.Module) for each in held):
         what, cure = "submodules", "Hold them in nn.ModuleList or nn.ModuleDict."
     elif any(isinstance(each, Tensor) and each.requires_grad for each in held):
@@ -56,7 +54,8 @@ def describe_strays(strays: dict[str, list[Tensor | nn.Module]]) -> str:
         cure = "Assign an nn.Parameter itself, or hold several in nn.ParameterList."
     else:
         what, cure = "tensors", "Use register_buffer(), with persistent=False for a constant."
-    return (
-        f"Not registered: the {what} in {', '.join(strays)}. "
-        f".to(), .eval(), state_dict() and optimizers do not reach them.\n{cure}"
+    symptom = (
+        f"Not registered: the {what} in {', '.join(attributes)}. "
+        ".to(), .eval(), state_dict() and optimizers do not reach them."
     )
+    return Fault(symptom, cure, UNREGISTERED)

@@ -9,17 +9,18 @@ import torch
 from torch import Tensor, nn
 
 from modtests.case import Case
-from modtests.engine import modules, runs, trees
-from modtests.engine.compare import Comparison, Mismatch, all_identical, changes
-from modtests.engine.draws import is_inexact, like
-from modtests.engine.factories import name_arguments
-from modtests.engine.faults import Fault, Unchecked, describe_error
-from modtests.engine.runs import Run, Values
-from modtests.engine.state import State
-from modtests.engine.thresholds import RoundedThresholds
-from modtests.engine.tolerance import Rounding
-from modtests.engine.tracing import narrowest_dtype
-from modtests.engine.trial import Trial
+from modtests.engine.building import modules, trees
+from modtests.engine.building.draws import is_inexact, like
+from modtests.engine.building.factories import name_arguments
+from modtests.engine.building.state import State
+from modtests.engine.diagnosis.tracing import narrowest_dtype
+from modtests.engine.faults import Fault, Mismatch, Unchecked
+from modtests.engine.numbers.compare import Comparison, changes
+from modtests.engine.numbers.tolerance import Rounding
+from modtests.engine.quirks.thresholds import RoundedThresholds
+from modtests.engine.trials import runs
+from modtests.engine.trials.runs import Run, Values, all_identical
+from modtests.engine.trials.trial import Trial
 
 
 def snapshot(module: nn.Module) -> dict[str, Tensor | None]:
@@ -43,8 +44,9 @@ class Reference:
         except AssertionError:
             raise
         except Exception as error:
-            message = f"The reference raised {describe_error(error)}\nCorrect the reference."
-            raise Fault(message, cause="reference") from error
+            raise Fault(
+                "The reference raised", "Correct the reference.", "reference", error
+            ) from error
 
     def noise(self, rounding: Rounding) -> Values:
         noisy = self._evaluate(rounding)
@@ -99,8 +101,8 @@ class WideRun:
             try:
                 return wide, runs.run(wide)
             except Exception as error:
-                reason = describe_error(error)
-        raise Unchecked(f"it has no reference, and no float64 run to stand in for one: {reason}")
+                last = error
+        raise Unchecked("it has no reference, and no float64 run to stand in for one", error=last)
 
 
 def is_random(trial: Trial) -> bool:

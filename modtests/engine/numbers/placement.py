@@ -6,12 +6,11 @@ import torch
 from torch import Tensor
 
 from modtests.devices.dtypes import dtype_name
-from modtests.engine import diagnosis
-from modtests.engine.diagnosis import WRONG_DTYPE
-from modtests.engine.draws import like
-from modtests.engine.faults import Advisory, Fault
-from modtests.engine.runs import Values
-from modtests.engine.trial import Trial
+from modtests.engine.building.draws import like
+from modtests.engine.diagnosis import experiments
+from modtests.engine.faults import WRONG_DTYPE, Advisory, Fault
+from modtests.engine.trials.runs import Values
+from modtests.engine.trials.trial import Trial
 
 
 def require_placed(
@@ -28,8 +27,9 @@ def require_placed(
         if (tensor.device, tensor.dtype) != wanted:
             raise kind(
                 f"{when}, {name} is {dtype_name(tensor.dtype)} on {tensor.device}, "
-                f"expected {dtype_name(wanted[1])} on {wanted[0]}.\n{cure}",
-                cause=cause,
+                f"expected {dtype_name(wanted[1])} on {wanted[0]}.",
+                cure,
+                cause,
             )
 
 
@@ -41,11 +41,8 @@ def require_outputs_placed(trial: Trial, outputs: Values, wide: Values | None = 
         model = wide[name] if wide else output
         dtype = like(trial.dtype, model)
         if output.device != trial.device and (trial.case.reference or output.ndim):
-            raise Fault(
-                f"{name} is on {output.device}, expected {trial.device}.\n"
-                "Create it with device=x.device.",
-                cause="device",
-            )
+            symptom = f"{name} is on {output.device}, expected {trial.device}."
+            raise Fault(symptom, "Create it with device=x.device.", "device")
         if output.dtype != dtype and output.dtype != torch.complex32:
             raise _wrong_dtype(trial, name, output.dtype, dtype)
 
@@ -54,8 +51,8 @@ def _wrong_dtype(trial: Trial, name: str, actual: torch.dtype, expected: torch.d
     message = f"{name} is {dtype_name(actual)}, expected {dtype_name(expected)}."
     cast = "Cast the result back with .to(x.dtype)"
     if trial.case.reference:
-        return Fault(f"{message}\n{cast}.", cause=WRONG_DTYPE)
-    if operation := diagnosis.source_of_promotion(trial, name):
+        return Fault(message, f"{cast}.", WRONG_DTYPE)
+    if operation := experiments.source_of_promotion(trial, name):
         cure = "Create that tensor with dtype=x.dtype, or cast the result back."
-        return Fault(f"{message}{diagnosis.by(operation)}\n{cure}", cause=WRONG_DTYPE)
-    return Advisory(f"{message}\n{cast}, unless callers expect this.", cause=WRONG_DTYPE)
+        return Fault(message, cure, WRONG_DTYPE, source=operation)
+    return Advisory(message, f"{cast}, unless callers expect this.", WRONG_DTYPE)

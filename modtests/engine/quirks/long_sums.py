@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from modtests.engine import trees
+from modtests.engine.building import trees
 
 _KERNELS = ("layer_norm", "embedding", "__getitem__")
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from modtests.case import Case, is_shape
-from modtests.engine import trees
+from modtests.engine.building import trees
 from modtests.inputs import Constant, Maker, SameAs, Verbatim
 
 

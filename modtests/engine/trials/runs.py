@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modtests.engine import modules, trees
-from modtests.engine.draws import Inputs, is_inexact
-from modtests.engine.trial import Trial
+from modtests.engine.building import modules, trees
+from modtests.engine.building.draws import Inputs, is_inexact
+from modtests.engine.trials.trial import Trial
 
 Change = Callable[[Tensor], Tensor]
 Values = dict[str, Any]
@@ -57,6 +57,11 @@ def outputs_of(trial: Trial, module: nn.Module, variant: int = 0) -> Values:
     with torch.no_grad():
         outputs = trees.flatten(trial.call(module, variant=variant), "output")
     return {name: x.clone() if isinstance(x, Tensor) else x for name, x in outputs.items()}
+
+
+def all_identical(first: Values, second: Values) -> bool:
+    tensors = (name for name, value in first.items() if isinstance(value, Tensor))
+    return all(modules.identical(first[name], second.get(name)) for name in tensors)
 
 
 def tracked_inputs(

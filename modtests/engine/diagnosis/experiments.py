@@ -7,25 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from modtests.engine import runs, trees
-from modtests.engine.draws import is_inexact
-from modtests.engine.faults import Advisory, Fault, Unchecked
-from modtests.engine.modules import trainable
-from modtests.engine.strays import UNREGISTERED, describe_strays, strays_of
-from modtests.engine.tracing import Operation, Trace, is_finite, nodes_behind, trace
-from modtests.engine.trial import Trial
-
-NOT_FINITE = "not finite"
-"""The cause of every fault that is a NaN or an infinity."""
-
-WRONG_DTYPE = "dtype"
-"""An output in another dtype, which explains no fault of another check."""
-
-NOT_SWAPPED = "not swapped"
-"""A plain attribute may block swapping, but registering it would be no cure."""
+from modtests.engine.building import trees
+from modtests.engine.building.draws import is_inexact
+from modtests.engine.building.modules import is_finite, trainable
+from modtests.engine.building.unregistered import unregistered_fault, unregistered_in
+from modtests.engine.diagnosis.tracing import Operation, Trace, nodes_behind, trace
+from modtests.engine.faults import NOT_SWAPPED, UNREGISTERED, Advisory, Fault, Unchecked
+from modtests.engine.trials import runs
+from modtests.engine.trials.trial import Trial
 
 
-def blame_strays(trial: Trial, check: Callable[[Trial], None], fault: Fault) -> Fault | None:
+def blame_unregistered(trial: Trial, check: Callable[[Trial], None], fault: Fault) -> Fault | None:
     """A better fault, if the check passes once unregistered attributes are moved along."""
 
     def passes(carried: list[str]) -> bool:
@@ -40,14 +32,14 @@ def blame_strays(trial: Trial, check: Callable[[Trial], None], fault: Fault) -> 
     if fault.cause in (UNREGISTERED, NOT_SWAPPED):
         return None
     try:
-        strays = strays_of(trial.construct())
+        held = unregistered_in(trial.construct())
     except Exception:
         return None
-    if not strays or not passes(list(strays)):
+    if not held or not passes(list(held)):
         return None
-    needed = {p: strays[p] for p in strays if not passes([other for other in strays if other != p])}
-    symptom = str(fault).rpartition("\n")[0] or str(fault)
-    return Fault(f"{symptom}\n{describe_strays(needed or strays)}", cause=UNREGISTERED)
+    needed = {p: held[p] for p in held if not passes([other for other in held if other != p])}
+    reason = unregistered_fault(needed or held)
+    return fault.but(cure=f"{reason.symptom}\n{reason.cure}", cause=UNREGISTERED)
 
 
 def source_of_infinity(trial: Trial) -> Operation | None:
@@ -127,7 +119,3 @@ def first_difference(first: Trace, second: Trace, dtype: torch.dtype) -> Operati
     pairs = zip(first.operations, second.operations, strict=False)
     comparable = (pair for pair in pairs if "empty" not in pair[0].name)
     return next((a for a, b in comparable if any(map(differ, a.values, b.values))), None)
-
-
-def by(operation: Operation | None) -> str:
-    return f" It starts in {operation}" if operation else ""

@@ -12,9 +12,10 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from modtests.engine import modules, runs, trees
-from modtests.engine.draws import Inputs
-from modtests.engine.trial import Trial
+from modtests.engine.building import modules, trees
+from modtests.engine.building.draws import Inputs
+from modtests.engine.trials import runs
+from modtests.engine.trials.trial import Trial
 
 Direction = Mapping[str, Tensor]
 

@@ -7,17 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from modtests.engine import tolerance
-from modtests.engine.draws import is_inexact, like
-from modtests.engine.faults import Fault
-from modtests.engine.modules import dense, identical
-from modtests.engine.runs import GRADIENT, Values
-from modtests.engine.tolerance import Rounding
-from modtests.engine.trial import Trial
-
-
-class Mismatch(Fault):
-    """Two results differ in value, though not in nesting or shape."""
+from modtests.engine.building.draws import is_inexact, like
+from modtests.engine.building.modules import dense
+from modtests.engine.faults import Fault, Mismatch
+from modtests.engine.numbers import tolerance
+from modtests.engine.numbers.tolerance import Rounding
+from modtests.engine.trials.runs import GRADIENT, Values
+from modtests.engine.trials.trial import Trial
 
 
 @dataclass(slots=True)
@@ -52,7 +48,7 @@ class Comparison:
 
     trial: Trial
     when: str
-    cure: str
+    cure: str = ""
     cause: str = ""
     dtype: torch.dtype | None = None
     """The precision that the results can have, if that is not the trial's."""
@@ -78,7 +74,7 @@ class Comparison:
         if misses:
             others = ", ".join(miss.name for miss in misses[1:4])
             also = f"\nOthers that differ: {others}{', ...' * (len(misses) > 4)}." if others else ""
-            raise Mismatch(f"{self.when}, {misses[0]}{also}\n{self.cure}", cause=self.cause)
+            raise Mismatch(f"{self.when}, {misses[0]}{also}", self.cure, self.cause)
 
     def require_structure(self, actual: Values, expected: Values) -> None:
         """The same nesting and shapes, and the same values where they are no tensors."""
@@ -92,7 +88,7 @@ class Comparison:
                 )
 
     def _fault(self, what: str) -> Fault:
-        return Fault(f"{self.when}, {what}.\n{self.cure}", cause=self.cause)
+        return Fault(f"{self.when}, {what}.", self.cure, self.cause)
 
     @property
     def _precision(self) -> torch.dtype:
@@ -168,11 +164,6 @@ def changes(noisy: Values, exact: Values) -> Values:
         for name, value in noisy.items()
         if isinstance(value, Tensor) and _same_kind(value, exact.get(name))
     }
-
-
-def all_identical(first: Values, second: Values) -> bool:
-    tensors = (name for name, value in first.items() if isinstance(value, Tensor))
-    return all(identical(first[name], second.get(name)) for name in tensors)
 
 
 def _wide(tensor: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from modtests.case import Case
+from modtests.torch_internals import DispatchMode, schema
 
 _UNITS = {torch.float16: 3, torch.bfloat16: 3, torch.float32: 32, torch.float64: 4096}
 """Units in the last place for the kernel's own arithmetic. Halves compute in float32 and round
@@ -41,7 +41,7 @@ def declared_tolerance(case: Case, dtype: torch.dtype) -> float | None:
     return case.tolerance.get(dtype) if isinstance(case.tolerance, Mapping) else case.tolerance
 
 
-class Rounding(TorchDispatchMode):
+class Rounding(DispatchMode):
     """Rounds each float64 result up or down at random, to the digits that `dtype` has.
 
     Running a formula under it shows how much error its own conditioning makes of rounding:
@@ -61,10 +61,6 @@ class Rounding(TorchDispatchMode):
         self._step = round(torch.finfo(grid).eps / torch.finfo(torch.float64).eps)
         self._generator = torch.Generator().manual_seed(seed)
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or else the first operation would import the compiler, for two seconds.
-
     def nudge(self, tensor: Tensor) -> Tensor:
         """Move half the elements by one step. Gradients pass through."""
         moved: Tensor = self._round(tensor.detach(), -self._step // 2, self._step * 3 // 2)
@@ -74,7 +70,7 @@ class Rounding(TorchDispatchMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **kwargs or {})
-        if any(each.alias_info for each in func._schema.returns):  # type: ignore[attr-defined]
+        if any(each.alias_info for each in schema(func).returns):
             return result
         if isinstance(result, tuple):
             return tuple(self._round(each, 0, self._step) for each in result)

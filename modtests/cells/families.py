@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from modtests.case import OTHER_CHECKS, Case, as_tuple
+from modtests.cells.cell import Family
 from modtests.checks import CHECKS
-from modtests.engine.cells import Check, Family
-from modtests.engine.factories import declared_name
-from modtests.engine.modules import tensors_of
-from modtests.engine.trial import Trial
+from modtests.engine.building.factories import declared_name
+from modtests.engine.building.modules import tensors_of
+from modtests.engine.trials.checks import Check
+from modtests.engine.trials.trial import Trial
 from modtests_ci.errors import UsageError, suggest
 
 

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from modtests.engine import trees
+from modtests import torch_internals
+from modtests.engine.building import trees
+from modtests.torch_internals import children, own_buffers, own_parameters, saved_buffers
 
 _BOOKKEEPING = frozenset(vars(nn.Module()))
 _CASTS = {
@@ -20,8 +22,8 @@ _CASTS = {
 
 def slots_of(module: nn.Module) -> dict[str, Tensor | None]:
     """Every parameter and buffer under every name that it has, with those registered as None."""
-    slots: dict[str, Tensor | None] = {**module._parameters, **module._buffers}
-    for prefix, child in module._modules.items():
+    slots: dict[str, Tensor | None] = {**own_parameters(module), **own_buffers(module)}
+    for prefix, child in children(module).items():
         if child is not None:
             slots |= {f"{prefix}.{name}": tensor for name, tensor in slots_of(child).items()}
     return slots
@@ -46,7 +48,7 @@ def contents_of(module: nn.Module) -> dict[str, Any]:
     """A copy of all that the module holds, by path, for telling later what has changed."""
     leaves: dict[str, Any] = dict(slots_of(module))
     for path, owner, name in attributes_of(module):
-        if name != "_flat_weights":  # An RNN's second list of its own parameters.
+        if name != torch_internals.RNN_WEIGHT_LIST:
             leaves |= trees.flatten(vars(owner)[name], path)
     for path, leaf in list(leaves.items()):
         if isinstance(leaf, nn.Module):
@@ -83,6 +85,10 @@ def dense(tensor: Tensor) -> Tensor:
     return (tensor if tensor.layout == torch.strided else tensor.to_dense()).cpu()
 
 
+def is_finite(value: object) -> bool:
+    return not isinstance(value, Tensor) or bool(dense(value).isfinite().all())
+
+
 def has_lazy_tensors(module: nn.Module) -> bool:
     return any(is_lazy(tensor) for tensor in tensors_of(module).values())
 
@@ -98,15 +104,15 @@ def convert(module: nn.Module, device: torch.device, dtype: torch.dtype) -> None
         module.to(device, dtype)
         return
     wide = torch.promote_types(dtype, torch.complex64)
-    _CASTS[dtype](module.to(device))._apply(lambda t: t.to(wide) if t.is_complex() else t)
+    _CASTS[dtype](module.to(device))
+    torch_internals.convert_tensors(module, lambda t: t.to(wide) if t.is_complex() else t)
 
 
 @torch.no_grad()
 def perturb(module: nn.Module) -> None:
     """Move constants off their initial values, keeping signs, so that variances stay positive."""
     for owner in module.modules():
-        saved = [b for n, b in owner._buffers.items() if n not in owner._non_persistent_buffers_set]
-        for tensor in (*owner._parameters.values(), *saved):
+        for tensor in (*own_parameters(owner).values(), *saved_buffers(owner)):
             if tensor is None or not tensor.is_floating_point() or not _is_constant(tensor):
                 continue
             value = tensor.flatten()[0].item()

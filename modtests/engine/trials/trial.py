@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from modtests.case import Case, Mode
-from modtests.engine import modules, strays, trees
-from modtests.engine.cudnn import needs_backward_in_eval, without_cudnn
-from modtests.engine.draws import Drawn, Inputs, draw_inputs, is_inexact, like, make
+from modtests.engine.building import modules, trees, unregistered
+from modtests.engine.building.draws import Drawn, Inputs, draw_inputs, is_inexact, like, make
 from modtests.engine.faults import Fault
-from modtests.engine.randomness import CPU, seed_all
+from modtests.engine.quirks.cudnn import needs_backward_in_eval, without_cudnn
+from modtests.engine.trials.randomness import CPU, seed_all
 from modtests.inputs import Constant, Maker, Verbatim
 from modtests_ci.backends import BUILT_IN, Backend
 
@@ -82,7 +82,7 @@ class Trial:
         module = self.case.factory(*args, **kwargs | more)
         if not isinstance(module, nn.Module):
             raise Fault(
-                f"The factory returned a {type(module).__name__}, which is no nn.Module.\n"
+                f"The factory returned a {type(module).__name__}, which is no nn.Module.",
                 "Give Case a module class, or a function that returns a new module.",
                 cause="factory",
             )
@@ -125,7 +125,7 @@ class Trial:
         """Bring a module to the device and dtype, in place."""
         modules.convert(module, self.device, self.dtype)
         if self.carried:
-            strays.carry_along(module, self.carried, self.device, self.dtype)
+            unregistered.carry_along(module, self.carried, self.device, self.dtype)
         return module
 
     def set_mode(self, module: nn.Module) -> nn.Module:

@@ -11,8 +11,8 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from modtests.case import Case
-from modtests.engine.modules import tensors_of
-from modtests.engine.trial import Trial
+from modtests.engine.building.modules import tensors_of
+from modtests.engine.trials.trial import Trial
 
 _SMALL = 2**15
 """The number of elements below which torch itself does not split an elementwise operation."""

@@ -1,7 +1,7 @@
 """A record of the operations in a call. It is slow, and made only to explain a fault."""
 
+import inspect
 import itertools
-import sys
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,11 +12,12 @@ from torch import Tensor
 from torch.autograd.graph import Node
 from torch.overrides import TorchFunctionMode
 
-from modtests.engine import trees
-from modtests.engine.draws import Inputs, is_inexact
-from modtests.engine.faults import at, own_line
-from modtests.engine.modules import dense
-from modtests.engine.trial import Trial
+from modtests.engine.building import trees
+from modtests.engine.building.draws import Inputs, is_inexact
+from modtests.engine.building.modules import dense
+from modtests.engine.lines import own_line
+from modtests.engine.trials.trial import Trial
+from modtests.torch_internals import version
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,9 +32,6 @@ class Operation:
     returned_float: bool
     loses_gradient: bool
     """An operand has a gradient, and no result has."""
-
-    def __str__(self) -> str:
-        return f"{self.name}(){at(self.line)}"
 
 
 class Trace(TorchFunctionMode):
@@ -51,12 +49,12 @@ class Trace(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        stack = list(traceback.walk_stack(sys._getframe()))
+        stack = list(traceback.walk_stack(inspect.currentframe()))
         frames = list(itertools.takewhile(lambda f: f[0].f_code is not Trial.call.__code__, stack))
         if len(frames) == len(stack):
             return func(*args, **kwargs)
         operands = list(trees.tensors_in((args, kwargs)).values())
-        versions = [tensor._version for tensor in operands]
+        versions = [version(tensor) for tensor in operands]
         returned = func(*args, **kwargs)
         results = list(trees.tensors_in(returned).values())
         name = getattr(func, "__name__", "")
@@ -66,7 +64,7 @@ class Trace(TorchFunctionMode):
             operands,
             results,
             [dense(tensor).clone() for tensor in results],
-            [t for t, version in zip(operands, versions, strict=True) if t._version != version],
+            [t for t, before in zip(operands, versions, strict=True) if version(t) != before],
             isinstance(returned, float) or name in ("tolist", "numpy"),
             any(t.requires_grad for t in operands) and not any(t.requires_grad for t in results),
         )
@@ -86,10 +84,6 @@ def narrowest_dtype(trial: Trial) -> torch.dtype:
     values = (v for operation in trace(trial).operations for v in operation.values)
     dtypes = {value.dtype.to_real() for value in values if is_inexact(value)} | {trial.dtype}
     return max((d for d in dtypes if d.itemsize > 1), key=lambda dtype: torch.finfo(dtype).eps)
-
-
-def is_finite(value: object) -> bool:
-    return not isinstance(value, Tensor) or bool(dense(value).isfinite().all())
 
 
 def nodes_behind(tensors: list[Tensor], seen: set[Node]) -> Iterator[Node]:

@@ -6,13 +6,15 @@ import torch
 from torch import Tensor
 
 from modtests.devices.dtypes import dtype_name
-from modtests.engine import diagnosis, oracle, runs
+from modtests.engine.building.modules import dense
+from modtests.engine.diagnosis import experiments
+from modtests.engine.diagnosis.tracing import trace
 from modtests.engine.faults import Advisory
-from modtests.engine.modules import dense
-from modtests.engine.runs import Values
-from modtests.engine.tolerance import declared_tolerance
-from modtests.engine.tracing import trace
-from modtests.engine.trial import Trial
+from modtests.engine.numbers import oracle
+from modtests.engine.numbers.tolerance import declared_tolerance
+from modtests.engine.trials import runs
+from modtests.engine.trials.runs import Values
+from modtests.engine.trials.trial import Trial
 
 _WRONG = 0.1
 """An error of this share of an element plus the typical one leaves less than one digit."""
@@ -36,12 +38,12 @@ def require_digits_kept(trial: Trial, actual: Values, exact: Values) -> None:
         lost = {name: what for name, what in lost.items() if name in again}
         if not lost:
             return
-    source = diagnosis.first_difference(trace(trial), trace(trial.widened()), trial.dtype)
+    source = experiments.first_difference(trace(trial), trace(trial.widened()), trial.dtype)
     raise Advisory(
-        f"In {dtype_name(trial.dtype)}, rounding leaves {next(iter(lost.values()))}"
-        f"{diagnosis.by(source)}\n"
+        f"In {dtype_name(trial.dtype)}, rounding leaves {next(iter(lost.values()))}",
         "Compute what goes into that step, such as positions or angles, in float32; or declare a "
-        "tolerance."
+        "tolerance.",
+        source=source,
     )
 
 

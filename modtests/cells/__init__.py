@@ -1,0 +1,1 @@
+"""Cases crossed with checks, backends, dtypes and modes; and running one such cell."""

@@ -1,0 +1,124 @@
+"""Runs a cell, and judges each of its cases."""
+
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from modtests.case import OTHER_CHECKS, Case, Xfail, as_tuple
+from modtests.cells.cell import Cell
+from modtests.devices.access import use
+from modtests.devices.gaps import missing_kernel
+from modtests.devices.presence import DeviceAbsent
+from modtests.engine.building.factories import describe
+from modtests.engine.diagnosis.experiments import blame_unregistered
+from modtests.engine.faults import Advisory, Unchecked, as_fault
+from modtests.engine.trials import runs
+from modtests.engine.trials.randomness import CPU, isolated
+from modtests.engine.trials.threads import threads_for
+from modtests.engine.trials.trial import Trial
+from modtests_ci.known import KnownFailure, cover, unexpected_pass
+from modtests_ci.records.finding import Finding, type_name
+
+_NO_KERNEL = KnownFailure(
+    "torch lacks this kernel here. Do that step in float32, or narrow Case.dtypes.",
+    ("RuntimeError",),
+    r"not implemented for '(Half|BFloat16|ComplexHalf|Double)|[Uu]nsupported dtype (Half|BFloat16)"
+    r"|to be Float32, BFloat16 or Float16 matrix, got Double",
+)
+_NO_CPU_KERNEL = KnownFailure(
+    "on a device it calls a kernel that the CPU, and so sim, lacks",
+    ("RuntimeError",),
+    r"not implemented for '|with arguments from the 'CPU' backend",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """Of one case in one cell."""
+
+    cell: Cell
+    case: Case
+    finding: Finding | None = None
+    """None for a pass."""
+    error: BaseException | None = None
+    """What the module raised, with its traceback."""
+
+
+def run_cell(cell: Cell, seed: int) -> list[Result]:
+    gap = missing_kernel(cell.backend, cell.family.name, cell.dtype)
+    gaps = [gap.known_failure(cell.backend)] if gap else []
+    try:
+        with use(cell.backend) as device, isolated(device), threads_for(cases := cell.cases()):
+            trials = [
+                Trial(case, device, cell.dtype, cell.mode, seed + 16 * index, cell.backend)
+                for index, case in enumerate(cases)
+            ]
+            results = [_run_trial(cell, trial, gaps) for trial in trials]
+    except DeviceAbsent as absence:
+        return [_result(cell, cell.family.cases[0], Finding("unchecked", str(absence)))]
+    # Not every case of a module needs the kernel, so only the whole cell has to fail.
+    must_fail = gap and cell.mode in gap.modes and cell.check.name == "forward"
+    if must_fail and not any(result.finding for result in results):
+        return [_result(cell, cases[0], unexpected_pass(gaps))]
+    return results
+
+
+def _run_trial(cell: Cell, trial: Trial, gaps: list[KnownFailure]) -> Result:
+    case = trial.case
+    known = [entry for xfail in case.xfail if (entry := _known_failure(xfail, cell))]
+    try:
+        cell.check.run(trial)
+    except Unchecked as reason:
+        return _not_checked(cell, case, reason)
+    except Exception as error:
+        fault = as_fault(error)
+    else:
+        return _result(cell, case, unexpected_pass(known))
+    finding = cover([*gaps, *known], fault.finding(check=cell.check.name))
+    if finding.kind == "known":
+        return _result(cell, case, finding)
+    if case.reference is None and _NO_KERNEL.covers(finding):
+        fault = fault.but(Advisory, cure=_NO_KERNEL.reason, cause="no kernel")
+    elif case.reference is None and _needs_real_device(trial, finding):
+        return _not_checked(cell, case, Unchecked(_NO_CPU_KERNEL.reason, error=fault.error))
+    elif not isinstance(fault, Advisory):
+        fault = blame_unregistered(trial, cell.check.run, fault) or fault
+    return _result(cell, case, fault.finding(), fault.error)
+
+
+def _not_checked(cell: Cell, case: Case, reason: Unchecked) -> Result:
+    return _result(cell, case, replace(reason, symptom=f"Not checked: {reason.symptom}").finding())
+
+
+def _result(
+    cell: Cell, case: Case, finding: Finding | None, error: BaseException | None = None
+) -> Result:
+    if finding:
+        name, check = describe(case, cell.family.name), cell.check
+        finding = msgspec.structs.replace(finding, check=check.name, case=name, echoes=check.echoes)
+    return Result(cell, case, finding, error)
+
+
+def _needs_real_device(trial: Trial, finding: Finding) -> bool:
+    """Whether, on sim, the module has taken a branch for accelerators that the CPU cannot run."""
+    if trial.backend.device != "sim" or not _NO_CPU_KERNEL.covers(finding):
+        return False
+    try:
+        runs.run(replace(trial, device=CPU))
+    except Exception as error:
+        return as_fault(error).finding().line != finding.line
+    return True
+
+
+def _known_failure(xfail: Xfail, cell: Cell) -> KnownFailure | None:
+    """None if the Xfail does not apply to this cell."""
+    wanted = (xfail.dtype, xfail.backend, xfail.mode)
+    actual = (cell.dtype, cell.backend.name, cell.mode)
+    if any(w and a not in as_tuple(w) for w, a in zip(wanted, actual, strict=True)):
+        return None
+    checks = as_tuple(xfail.check)
+    strict = not checks or cell.check.name in checks
+    if not strict and OTHER_CHECKS not in checks:
+        return None
+    raises = tuple(map(type_name, as_tuple(xfail.raises or ())))
+    return KnownFailure(xfail.reason, raises, xfail.match, "Remove or narrow that Xfail." * strict)

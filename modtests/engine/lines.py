@@ -1,0 +1,77 @@
+"""Which line of the module's own code a stack points at."""
+
+import linecache
+import re
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from types import FrameType, TracebackType
+
+import torch
+
+_PACKAGE = Path(__file__).parents[1]
+_OURS = tuple(
+    str(_PACKAGE / name) for name in ("engine", "cells", "checks", "devices", "inputs.py")
+)
+_TORCH = str(Path(torch.__file__).parent / "_")[:-1]
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+Frames = Iterable[tuple[FrameType, int]]
+
+
+def line_of(error: BaseException) -> str:
+    return own_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+def own_line(frames: Frames) -> str:
+    """As in `file:number: code`. Empty if no frame is the module's."""
+    found = _own_frame(frames)
+    return show_line(found[0].f_code.co_filename, found[1]) if found else ""
+
+
+def ending_in_module(error: BaseException) -> BaseException:
+    """The error with its traceback cut off after the module's line, where a debugger then stops."""
+    entries: list[TracebackType] = []
+    entry = error.__traceback__
+    while entry:
+        entries.append(entry)
+        entry = entry.tb_next
+    found = _own_frame((each.tb_frame, each.tb_lineno) for each in reversed(entries))
+    for each in entries:
+        if (each.tb_frame, each.tb_lineno) == found:
+            each.tb_next = None
+    return error
+
+
+def is_own(file: str) -> bool:
+    standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in file
+    return not standard and not file.startswith((_TORCH, *_OURS)) and "/_pytest/" not in file
+
+
+def show_line(file: str, number: int) -> str:
+    path = Path(re.sub(r".*site-packages.", "", file))
+    short = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    return f"{short}:{number}: {linecache.getline(file, number).strip()}"
+
+
+def _own_frame(frames: Frames) -> tuple[FrameType, int] | None:
+    """The first of these frames that lies in the nearest module's package.
+
+    A line of torch, Python or a library such as einops would not tell its author what to change.
+    """
+    own = [(frame, number) for frame, number in frames if is_own(frame.f_code.co_filename)]
+    home = next((_package(frame) for frame, _ in own if _is_of_module(frame)), None)
+    return next((each for each in own if home in (None, _package(each[0]))), None)
+
+
+def _is_of_module(frame: FrameType) -> bool:
+    is_method = frame.f_code.co_varnames[:1] == ("self",)
+    return is_method and isinstance(frame.f_locals.get("self"), torch.nn.Module)
+
+
+def _package(frame: FrameType) -> str:
+    """Empty for scripts, notebooks and single files. Generated code has a name of its own."""
+    if "__name__" not in frame.f_globals:
+        return frame.f_code.co_filename
+    return str(frame.f_globals.get("__package__") or "").partition(".")[0]

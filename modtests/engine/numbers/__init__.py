@@ -1,0 +1,1 @@
+"""Judging results: what is expected, and how far from it they may be."""

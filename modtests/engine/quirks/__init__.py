@@ -1,0 +1,1 @@
+"""Where torch needs special handling, one file a habit."""

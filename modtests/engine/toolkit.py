@@ -1,0 +1,48 @@
+"""All that a check may use. import-linter keeps the checks from the rest of the engine.
+
+A check is a function of a `Trial` under `@check`. It returns if the promise is kept, and raises
+`Fault`, `Advisory` or `Unchecked` otherwise.
+
+| To | Use |
+|---|---|
+| Build and call the module | `Trial`; `runs` for a forward and backward pass |
+| Look into it, or into nested values | `modules`, `trees`, `factories`, `unregistered` |
+| Compare results | `Comparison`, `oracle`, `placement`, `digits`, `differences` |
+| Turn its error into a fault | `blaming`, `as_fault`, and a cause such as `NOT_FINITE` |
+| Find where a fault starts | `experiments`, `tracing`, `lines` |
+| Get round a habit of torch | `cudnn`, `long_sums`, `meta` |
+
+A check never chooses a tolerance, seeds a generator, looks at a known failure or reads a fault's
+text. The engine does the first three, and `Fault.but` changes a fault by its fields.
+"""
+
+# ruff: noqa: F401
+from modtests.engine import lines
+from modtests.engine.building import factories, modules, trees, unregistered
+from modtests.engine.building.draws import Inputs, is_inexact, like
+from modtests.engine.diagnosis import experiments, tracing
+from modtests.engine.faults import (
+    NOT_FINITE,
+    NOT_SWAPPED,
+    UNREGISTERED,
+    Advisory,
+    Fault,
+    Mismatch,
+    Unchecked,
+    as_fault,
+    blaming,
+)
+from modtests.engine.numbers import differences, digits, oracle, placement
+from modtests.engine.numbers.compare import Comparison
+from modtests.engine.quirks import cudnn, long_sums, meta
+from modtests.engine.trials import runs
+from modtests.engine.trials.checks import (
+    Check,
+    check,
+    is_accelerator,
+    is_real,
+    maybe_deliberate,
+    varying_inputs,
+)
+from modtests.engine.trials.randomness import CPU, generator_states
+from modtests.engine.trials.trial import Trial

@@ -1,0 +1,156 @@
+"""Every private name of torch that modtests uses. No other file may use one.
+
+tests/modtests/test_torch_internals.py says which of them a new torch has broken.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage, nn
+from torch._C import DispatchKey as DispatchKey
+from torch._C import DispatchKeySet as DispatchKeySet
+from torch._ops import OpOverload as OpOverload
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves as tree_leaves
+from torch.utils._pytree import tree_map as tree_map
+
+BatchNorm = _BatchNorm
+Generator = torch._C.Generator
+AUTOCAST_AVAILABLE = (torch._C, "_is_autocast_available")
+RNN_WEIGHT_LIST = "_flat_weights"
+"""The attribute in which an RNN lists its parameters a second time."""
+
+_C: Any = torch._C
+
+
+class DispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or else the first operation would import the compiler, for two seconds.
+
+
+def onednn_lacks_bfloat16() -> bool:
+    """As on x86 processors without AVX-512."""
+    return torch.backends.mkldnn.is_available() and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def own_parameters(module: nn.Module) -> dict[str, Any]:
+    """With those that are registered as None, as in the next two."""
+    return module._parameters
+
+
+def own_buffers(module: nn.Module) -> dict[str, Tensor | None]:
+    return module._buffers
+
+
+def children(module: nn.Module) -> dict[str, nn.Module | None]:
+    return module._modules
+
+
+def saved_buffers(module: nn.Module) -> Iterator[Tensor | None]:
+    unsaved = module._non_persistent_buffers_set
+    return (buffer for name, buffer in module._buffers.items() if name not in unsaved)
+
+
+def convert_tensors(module: nn.Module, change: Callable[[Tensor], Tensor]) -> None:
+    module._apply(change)
+
+
+def version(tensor: Tensor) -> int:
+    """It rises with each write in place."""
+    return tensor._version
+
+
+def viewed(tensor: Tensor) -> Tensor | None:
+    return tensor._base
+
+
+def custom_function(node: object) -> type | None:
+    """The `autograd.Function` behind a node of the graph."""
+    return getattr(node, "_forward_cls", None)
+
+
+def schema(op: Any) -> Any:
+    return op._schema
+
+
+def address(storage_or_generator: Any) -> int:
+    """Of the C++ object, for which torch makes a new Python object now and then."""
+    return int(storage_or_generator._cdata)
+
+
+def sparse_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
+    return tensor._indices(), tensor._values()
+
+
+def sparse_tensor(like: Tensor, indices: Tensor, values: Tensor) -> Tensor:
+    sparse: Tensor = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors(
+        like.sparse_dim(),
+        like.dense_dim(),
+        like.shape,
+        indices,
+        values,
+        dtype=like.dtype,
+        layout=torch.sparse_coo,
+        device=values.device,
+        is_coalesced=like.is_coalesced(),
+    )
+    return sparse
+
+
+def is_zero_tensor(tensor: Tensor) -> bool:
+    return tensor._is_zerotensor()
+
+
+def with_flags(tensor: Tensor, like: Tensor) -> Tensor:
+    """Marks a tensor as conjugate and negative where another is."""
+    if like.is_conj():
+        _C._set_conj(tensor, True)
+    if like.is_neg():
+        _C._set_neg(tensor, True)
+    return tensor
+
+
+def relabel(storage: UntypedStorage, device: torch.device) -> UntypedStorage:
+    """The same memory, said to be on another device."""
+    pointer, size = storage.data_ptr(), storage.nbytes()
+    relabelled: UntypedStorage = _C._construct_storage_from_data_pointer(pointer, device, size)
+    return relabelled
+
+
+def wrapper(kind: type, dtype: torch.dtype, device: torch.device, keys: DispatchKeySet) -> Tensor:
+    """An empty tensor of a subclass, which needs no allocator."""
+    return Tensor._make_wrapper_subclass(
+        kind, (0,), dtype=dtype, device=device, _extra_dispatch_keys=keys
+    )
+
+
+def without_keys(keys: DispatchKeySet) -> Any:
+    return _C._ExcludeDispatchKeyGuard(keys)
+
+
+def without_python_dispatch() -> Any:
+    return _C._DisableTorchDispatch()
+
+
+def registrations(namespace: str) -> Any:
+    """`torch.library.Library` takes keys by name, and has none for the sparse ones."""
+    return _C._dispatch_library("IMPL", namespace, "")
+
+
+def has_fallback(key: DispatchKey) -> bool:
+    return bool(_C._dispatch_has_backend_fallback(key))
+
+
+def operations_with(key: str) -> list[str]:
+    return list(_C._dispatch_get_registrations_for_dispatch_key(key))
+
+
+def takes_numbers(operation: str) -> bool:
+    return bool(_C._should_allow_numbers_as_tensors(operation))
+
+
+def unregister_package(package: Any) -> None:
+    torch.serialization._package_registry.remove(package)
