@@ -96,4 +96,5 @@ def _stale(step: str, cached: list[str], cure: str) -> Iterator[str]:
     except Exception as error:
         fault = error if isinstance(error, Fault) else Fault(when, error=error)
         kept = f"A call keeps {', '.join(cached[:3])}, which goes stale." if cached else ""
-        raise fault.but(Fault, cure=f"{kept or 'A cache has gone stale.'} {cure}") from error
+        cure = f"{kept or 'A cache has gone stale.'} {cure}"
+        raise fault.but(Fault, cure=cure, cause="stale") from error

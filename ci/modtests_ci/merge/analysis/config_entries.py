@@ -136,12 +136,13 @@ def _long_passing(tests: Sequence[Result], timelines: Timelines) -> str:
 
 
 def _never_raised(entry: Xfail, tests: Sequence[Result]) -> str:
-    """An entry without `raises` needs no advice, since its passing tests fail."""
+    """An entry that names no error needs no advice, since its passing tests fail."""
     outcomes = {test.outcome for test in tests}
-    if entry.raises is None or "xfailed" in outcomes or "passed" not in outcomes:
+    if not entry.names_an_error or "xfailed" in outcomes or "passed" not in outcomes:
         return ""
     return (
-        f"is stale: none of its tests raised {entry.raises} on {_backends(tests)}. "
+        f"is stale: none of its tests raised {entry.raises or repr(entry.match)} "
+        f"on {_backends(tests)}. "
         "Remove it, or narrow it to where it is needed."
     )
 

@@ -1,0 +1,118 @@
+"""torch's private names: each still works as the adapter expects, and no other file uses one."""
+
+import ast
+import inspect
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import modtests
+from modtests import torch_internals as t
+
+KEY = t.DispatchKey.CPU
+SPARSE = torch.eye(2).to_sparse()
+
+
+class Doubles(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return 2 * x
+
+
+class Opaque(torch.Tensor):
+    @classmethod
+    def __torch_dispatch__(cls, *args, **kwargs):
+        return NotImplemented
+
+
+def converts():
+    t.convert_tensors(layer := nn.Linear(1, 1), torch.Tensor.double)
+    return layer.weight.dtype == torch.float64
+
+
+def unregisters():
+    package = (99, lambda storage: None, lambda storage, location: None)
+    torch.serialization.register_package(*package)
+    t.unregister_package(package)
+    with pytest.raises(ValueError):
+        t.unregister_package(package)
+    return True
+
+
+def sees_operations():
+    class Stub(t.DispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            return torch.tensor(7.0)
+
+    one = torch.ones(())
+    with Stub():
+        result = one + one
+    return result == 7 and hasattr(t.TorchDispatchMode, "_should_skip_dynamo")
+
+
+PROBES = {
+    "AUTOCAST_AVAILABLE": lambda: getattr(*t.AUTOCAST_AVAILABLE)("cpu"),
+    "RNN_WEIGHT_LIST": lambda: len(vars(nn.RNN(1, 1))[t.RNN_WEIGHT_LIST]) == 4,
+    "DispatchMode": sees_operations,
+    "onednn_lacks_bfloat16": lambda: t.onednn_lacks_bfloat16() in (True, False),
+    "own_parameters": lambda: t.own_parameters(nn.Linear(1, 1, bias=False))["bias"] is None,
+    "own_buffers": lambda: "running_var" in t.own_buffers(nn.BatchNorm1d(1)),
+    "children": lambda: list(t.children(nn.Sequential(nn.Tanh()))) == ["0"],
+    "saved_buffers": lambda: len(list(t.saved_buffers(nn.BatchNorm1d(1)))) == 3,
+    "convert_tensors": converts,
+    "version": lambda: t.version(torch.ones(1).add_(1)) == 1,
+    "viewed": lambda: t.viewed((x := torch.ones(2))[0]) is x,
+    "custom_function": lambda: (
+        t.custom_function(Doubles.apply(torch.ones(1, requires_grad=True)).grad_fn) is Doubles
+    ),
+    "schema": lambda: t.schema(torch.ops.aten.add.Tensor).name == "aten::add",
+    "address": lambda: t.address(torch.Generator()) and t.address(torch.ones(1).untyped_storage()),
+    "sparse_parts": lambda: t.sparse_parts(SPARSE)[1].tolist() == [1, 1],
+    "sparse_tensor": lambda: t.sparse_tensor(SPARSE, *t.sparse_parts(SPARSE)).to_dense().trace(),
+    "is_zero_tensor": lambda: not t.is_zero_tensor(torch.zeros(1)),
+    "with_flags": lambda: t.with_flags(1j * torch.ones(1), (1j * torch.ones(1)).conj()).is_conj(),
+    "relabel": lambda: t.relabel(torch.ones(1).untyped_storage(), torch.device("cpu")).nbytes(),
+    "wrapper": lambda: (
+        type(t.wrapper(Opaque, torch.half, torch.device("cpu"), t.DispatchKeySet(KEY))) is Opaque
+    ),
+    "without_keys": lambda: hasattr(t.without_keys(t.DispatchKeySet(KEY)), "__enter__"),
+    "without_python_dispatch": lambda: hasattr(t.without_python_dispatch(), "__enter__"),
+    "registrations": lambda: {"impl", "fallback", "reset"} <= set(dir(t.registrations("aten"))),
+    "has_fallback": lambda: t.has_fallback(t.DispatchKey.Conjugate) and not t.has_fallback(KEY),
+    "operations_with": lambda: "aten::add.Tensor" in t.operations_with("CPU"),
+    "takes_numbers": lambda: t.takes_numbers("add") and not t.takes_numbers("mm"),
+    "unregister_package": unregisters,
+}
+
+
+@pytest.mark.parametrize("name", PROBES)
+def test_a_borrowed_name_still_works(name):
+    assert PROBES[name](), f"torch {torch.__version__} broke what torch_internals.{name} borrows."
+
+
+def test_every_function_of_the_adapter_is_probed():
+    own = inspect.getmembers(t, lambda each: getattr(each, "__module__", "") == t.__name__)
+    assert {name for name, _ in own} <= PROBES.keys()
+
+
+def private_names(source):
+    def is_private(name):
+        return name.startswith("_") and not name.endswith("__")
+
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("torch"):
+            yield from filter(is_private, [*node.module.split("."), *(n.name for n in node.names)])
+        elif isinstance(node, ast.Attribute) and is_private(node.attr):
+            is_ours = ast.unparse(node.value) in ("self", "cls")
+            if not is_ours and node.attr not in ("_replace", "_asdict"):  # Those of a named tuple.
+                yield node.attr
+
+
+def test_no_other_file_uses_a_private_name():
+    planted = "from torch._C import X\nfrom torch.nn import _Y\nmodule._buffers\nself._own"
+    assert list(private_names(planted)) == ["_C", "_Y", "_buffers"]
+    files = set(Path(modtests.__file__).parent.rglob("*.py")) - {Path(t.__file__)}
+    used = {file.name: list(private_names(file.read_bytes())) for file in files}
+    assert {name: found for name, found in used.items() if found} == {}
