@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from modtests.engine.building.state import State
+from modtests import State
 
 
 def passed_on(m: State, *names: str) -> dict[str, object]:

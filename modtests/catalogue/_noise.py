@@ -12,9 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from modtests.case import Case
+from modtests import Case, State
 from modtests.catalogue._chance import margin
-from modtests.engine.building.state import State
 from modtests.inputs import Maker
 
 SAMPLES = 4000

@@ -8,10 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from modtests.case import Case
-from modtests.catalogue._calls import given
-from modtests.catalogue._variants import KERNEL_CHECKS, edge, refusal
-from modtests.engine.building.state import State
+from modtests import Case, State
+from modtests.catalogue._variants import KERNEL_CHECKS, edge, given, refusal
 
 
 def reduction_of(m: State) -> str:

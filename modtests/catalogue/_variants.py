@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from modtests.case import Case, Errors, Xfail
+from modtests import COMPLEX, FLOATS, Case, Xfail
+from modtests.case import Errors
 
-FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-WITH_COMPLEX = (*FLOATS, torch.complex64, torch.complex128)
+WITH_COMPLEX = (*FLOATS, *COMPLEX)
 
 VALUE_CHECKS = ("forward", "cpu_gpu_parity")
 KERNEL_CHECKS = (*VALUE_CHECKS, "grad", "gradgrad", "non_contiguous_tensors", "memory_format")
@@ -26,6 +26,21 @@ def variant(case: Case, *inputs: Any, **options: Any) -> Case:
 def edge(case: Case, *inputs: Any, **options: Any) -> Case:
     """An unusual input (unbatched, empty, 0-dim, huge), held to the reference alone."""
     return replace(case, kwargs={**case.kwargs, **options}, inputs=inputs, only=VALUE_CHECKS)
+
+
+def given(case: Case, /, *inputs: Any, **options: Any) -> Case:
+    """`case` with these inputs and further constructor options."""
+    return replace(case, inputs=inputs, kwargs={**case.kwargs, **options})
+
+
+def called(case: Case, /, **kw_inputs: Any) -> Case:
+    """`case` with further keyword inputs."""
+    return replace(case, kw_inputs={**case.kw_inputs, **kw_inputs})
+
+
+def unbatched(case: Case, /, *inputs: Any, **options: Any) -> Case:
+    """An edge case whose inputs have no batch."""
+    return replace(edge(case, *inputs, **options), batch_dim=None)
 
 
 def known_fault(case: Case, fault: Xfail) -> Case:

@@ -5,9 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from modtests.case import Case
+from modtests import Case, State
 from modtests.catalogue._chance import assert_uniform
-from modtests.engine.building.state import State
 
 
 def parameter(m: State, name: str, *shape: int) -> Tensor:

@@ -8,11 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
+from modtests import FLOATS, Case, State, Xfail
 from modtests.catalogue._chance import assert_uniform
-from modtests.catalogue._variants import FLOATS, VALUE_CHECKS, WITH_COMPLEX, edge, refusal
+from modtests.catalogue._variants import VALUE_CHECKS, WITH_COMPLEX, edge, refusal
 from modtests.catalogue._weights import parameter, starting_at
-from modtests.engine.building.state import State
 from modtests.inputs import Maker, constant, uniform
 
 SELU_ALPHA = 1.6732632423543772848170429916717

@@ -11,13 +11,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
-from modtests.catalogue._calls import called, given, unbatched
+from modtests import Case, State, Xfail
 from modtests.catalogue._formulas import project
 from modtests.catalogue._noise import dropout, dropout_cases
-from modtests.catalogue._variants import edge, known_fault, refusal
+from modtests.catalogue._variants import called, edge, given, known_fault, refusal, unbatched
 from modtests.catalogue.softmax import log_shares
-from modtests.engine.building.state import State
 from modtests.inputs import Maker, constant, normal, same_as
 
 WIDTH, HEADS, BATCH, QUERIES, KEYS = 6, 2, 2, 3, 4

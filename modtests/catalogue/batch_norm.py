@@ -7,11 +7,9 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
-from modtests.catalogue._calls import given, unbatched
+from modtests import Case, State, Xfail
 from modtests.catalogue._formulas import along_channels
-from modtests.catalogue._variants import KERNEL_CHECKS, edge, known_fault, refusal
-from modtests.engine.building.state import State
+from modtests.catalogue._variants import KERNEL_CHECKS, edge, given, known_fault, refusal, unbatched
 from modtests.inputs import normal
 
 CHANNELS = 3

@@ -7,14 +7,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
-from modtests.catalogue._calls import given, unbatched
+from modtests import Case, State, Xfail
 from modtests.catalogue._formulas import along_channels, project
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced
-from modtests.catalogue._variants import KERNEL_CHECKS, edge, refusal
+from modtests.catalogue._variants import KERNEL_CHECKS, edge, given, refusal, unbatched
 from modtests.catalogue._weights import parameter
 from modtests.catalogue.softmax import log_shares
-from modtests.engine.building.state import State
 from modtests.inputs import ids, log_probabilities, normal, positive, probabilities
 
 CLASSES = 4

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from modtests.case import Case
+from modtests import Case, State
 from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal
-from modtests.engine.building.state import State
 
 # Any other order of these layers gives other values, and none gives an error.
 LAYERS = (Case(nn.Linear, (4, 4)), Case(nn.Softsign), Case(nn.Linear, (4, 4)))

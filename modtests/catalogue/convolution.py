@@ -7,12 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case
-from modtests.catalogue._variants import FLOATS, WITH_COMPLEX, edge, refusal, variant
+from modtests import FLOATS, Case, State
+from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal, variant
 from modtests.catalogue._weights import add_bias, freshly_drawn, parameter
 from modtests.catalogue._windows import Windows, fitting, per_axis, slide
 from modtests.catalogue.padding import source
-from modtests.engine.building.state import State
 from modtests.inputs import normal
 
 

@@ -10,12 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
-from modtests.catalogue._calls import given, unbatched
+from modtests import Case, State, Xfail
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced, reduction_of
-from modtests.catalogue._variants import edge, known_fault, refusal
+from modtests.catalogue._variants import edge, given, known_fault, refusal, unbatched
 from modtests.catalogue.softmax import log_shares
-from modtests.engine.building.state import State
 from modtests.inputs import Maker, constant, literal, log_probabilities
 
 Lengths = Tensor | Sequence[int]

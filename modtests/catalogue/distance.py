@@ -7,10 +7,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
-from modtests.catalogue._calls import given, unbatched
-from modtests.catalogue._variants import WITH_COMPLEX, edge, known_fault, refusal
-from modtests.engine.building.state import State
+from modtests import Case, State, Xfail
+from modtests.catalogue._variants import WITH_COMPLEX, edge, given, known_fault, refusal, unbatched
 from modtests.inputs import constant, normal, uniform
 
 SHAPE = (3, 4)

@@ -7,11 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
+from modtests import FLOATS, Case, State, Xfail
 from modtests.catalogue._chance import assert_share
-from modtests.catalogue._variants import FLOATS, WITH_COMPLEX, edge, refusal
+from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal
 from modtests.catalogue.activations import SELU_ALPHA, SELU_SCALE
-from modtests.engine.building.state import State
 from modtests.inputs import Maker, positive, uniform
 
 SATURATION = -SELU_SCALE * SELU_ALPHA

@@ -7,12 +7,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
+from modtests import Case, State, Trial, Xfail
 from modtests.catalogue._chance import assert_uniform
 from modtests.catalogue._variants import edge, known_fault, refusal, variant
 from modtests.catalogue._weights import parameter, starting_at
-from modtests.engine.building.state import State
-from modtests.engine.trials.trial import Trial
 from modtests.inputs import Maker, distinct, normal
 
 ROWS, FEATURES = 6, 5

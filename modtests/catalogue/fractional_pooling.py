@@ -11,12 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case
+from modtests import Case, State
 from modtests.catalogue._chance import margin
 from modtests.catalogue._variants import edge, refusal, variant
 from modtests.catalogue._windows import Windows, per_axis
 from modtests.catalogue.pooling import largest
-from modtests.engine.building.state import State
 from modtests.inputs import Maker, distinct
 
 # The windows change only where a draw crosses a multiple of 1/15, at the sizes used here.

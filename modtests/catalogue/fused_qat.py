@@ -7,13 +7,11 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
-from modtests.catalogue._calls import given
+from modtests import Case, State, Xfail
 from modtests.catalogue._formulas import along_channels, passed_on, positive_part
-from modtests.catalogue._variants import edge, refusal
+from modtests.catalogue._variants import edge, given, refusal
 from modtests.catalogue.batch_norm import batch_norm
 from modtests.catalogue.convolution import convolution
-from modtests.engine.building.state import State
 
 GEOMETRY = (
     "out_channels",

@@ -6,10 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case
+from modtests import Case, State
 from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal, variant
 from modtests.catalogue._weights import add_bias, freshly_drawn, parameter
-from modtests.engine.building.state import State
 from modtests.inputs import normal
 
 

@@ -6,14 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
-from modtests.catalogue._calls import given, unbatched
+from modtests import Case, State, Trial, Xfail
 from modtests.catalogue._formulas import positive_part
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced
-from modtests.catalogue._variants import WITH_COMPLEX, edge, known_fault, refusal
+from modtests.catalogue._variants import WITH_COMPLEX, edge, given, known_fault, refusal, unbatched
 from modtests.catalogue.distance import EPS_UNDERFLOWS, pairwise_distance
-from modtests.engine.building.state import State
-from modtests.engine.trials.trial import Trial
 from modtests.inputs import Maker, constant, ids, normal, positive, signs
 
 SHAPE = (6, 4)

@@ -7,12 +7,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
-from modtests.catalogue._calls import given, unbatched
-from modtests.catalogue._variants import edge, known_fault, refusal
+from modtests import COMPLEX, Case, State, Xfail
+from modtests.catalogue._variants import edge, given, known_fault, refusal, unbatched
 from modtests.catalogue.batch_norm import moments, scale_channels, standardise, without_bias
-from modtests.devices.dtypes import COMPLEX
-from modtests.engine.building.state import State
 from modtests.inputs import constant, normal
 
 WINDOW_KEEPS_FIRST = Xfail(

@@ -5,10 +5,9 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from modtests.case import Case
+from modtests import Case, State
 from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal
 from modtests.catalogue._windows import Windows, per_axis
-from modtests.engine.building.state import State
 
 MODES = {
     "Zero": "zeros",

@@ -9,10 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
+from modtests import Case, State, Xfail
 from modtests.catalogue._variants import edge, known_fault, refusal, variant
 from modtests.catalogue._windows import Windows, adaptive, fitting, per_axis, slide
-from modtests.engine.building.state import State
 from modtests.inputs import Maker, constant, distinct, normal, positive, uniform
 
 # Each axis has options of its own, and the first leaves a rest for ceil_mode to cover.

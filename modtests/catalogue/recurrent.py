@@ -9,14 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from modtests.case import Case, Xfail
-from modtests.catalogue._calls import given, unbatched
+from modtests import COMPLEX, Case, State, Xfail
 from modtests.catalogue._formulas import positive_part, project
 from modtests.catalogue._noise import dropout, dropout_cases
-from modtests.catalogue._variants import edge, refusal
+from modtests.catalogue._variants import edge, given, refusal, unbatched
 from modtests.catalogue.activations import logistic
-from modtests.devices.dtypes import COMPLEX
-from modtests.engine.building.state import State
 from modtests.inputs import normal, packed
 from modtests.torch_internals import onednn_lacks_bfloat16
 

@@ -6,11 +6,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case
-from modtests.catalogue._calls import given, unbatched
+from modtests import Case, State
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced
-from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal
-from modtests.engine.building.state import State
+from modtests.catalogue._variants import WITH_COMPLEX, edge, given, refusal, unbatched
 from modtests.inputs import constant, normal, positive, uniform
 
 SHAPE = (3, 4)

@@ -8,10 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
+from modtests import Case, State, Xfail
 from modtests.catalogue._variants import WITH_COMPLEX, edge, known_fault, refusal, variant
 from modtests.catalogue._windows import Windows, fitting, per_axis
-from modtests.engine.building.state import State
 from modtests.inputs import constant
 
 BLOCKS = {"kernel_size": (2, 3), "dilation": (2, 1), "padding": (0, 1), "stride": (1, 2)}

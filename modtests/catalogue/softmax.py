@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from modtests.case import Case
+from modtests import Case, State
 from modtests.catalogue._variants import edge, refusal, variant
 from modtests.catalogue.activations import logistic
-from modtests.engine.building.state import State
 from modtests.inputs import normal
 
 HUGE = normal((3, 4, 2), std=5e3)

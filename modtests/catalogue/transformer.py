@@ -7,15 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from modtests import State
 from modtests.case import MODES, Case, Xfail
-from modtests.catalogue._calls import called, given, unbatched
 from modtests.catalogue._formulas import passed_on, positive_part, project
 from modtests.catalogue._noise import dropout, dropout_cases
-from modtests.catalogue._variants import edge, known_fault, refusal
+from modtests.catalogue._variants import called, edge, given, known_fault, refusal, unbatched
 from modtests.catalogue.activations import gelu
 from modtests.catalogue.attention import attention, causal, padding, scattered
 from modtests.catalogue.normalisation import layer_norm
-from modtests.engine.building.state import State
 from modtests.inputs import constant, normal
 
 WIDTH, BATCH, SOURCE, TARGET = 8, 2, 4, 3

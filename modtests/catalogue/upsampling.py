@@ -7,11 +7,10 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from modtests.case import Case, Xfail
+from modtests import Case, State, Xfail
 from modtests.catalogue._options import pairwise
 from modtests.catalogue._variants import edge, known_fault, refusal, variant
 from modtests.catalogue._windows import adaptive, per_axis
-from modtests.engine.building.state import State
 from modtests.inputs import normal
 
 SIZES = (3, 4, 2)

@@ -9,10 +9,9 @@ import torch
 from torch import nn
 
 import modtests
-from modtests import catalogue
+from modtests import Trial, catalogue
 from modtests.engine.building.factories import describe
 from modtests.engine.trials import runs
-from modtests.engine.trials.trial import Trial
 from tests.modtests.catalogue.helpers import CASES, class_of
 
 # Written from operations that happen to take complex numbers, for which their formulas say nothing.

@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from modtests import Trial
 from modtests.engine.numbers import oracle
-from modtests.engine.trials.trial import Trial
 from tests.modtests.catalogue.helpers import CASES
 
 # A list of what is allowed, so that no fused operation can slip through for being unknown here.
