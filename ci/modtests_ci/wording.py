@@ -18,8 +18,13 @@ def describe(finding: Finding) -> str:
     return "\n".join(filter(None, (seen, finding.line and f"  at {finding.line}", finding.cure)))
 
 
+def first_line(finding: Finding) -> str:
+    return describe(finding).partition("\n")[0]
+
+
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    many = f"{noun[:-1]}ies" if noun.endswith("ry") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else many}"
 
 
 def listed(names: Sequence[str], limit: int = 5) -> str:

@@ -17,7 +17,7 @@ from modtests_ci.text import clip
 
 _COMMANDS = (
     *("run", "plan", "shard", "merge"),
-    *("rerun", "explain", "flaky"),
+    *("rerun", "explain", "repro", "flaky"),
     *("check", "doctor", "init"),
 )
 

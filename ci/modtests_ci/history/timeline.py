@@ -3,8 +3,9 @@
 import functools
 import itertools
 import math
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from modtests_ci.history.rows import Heading, Row
@@ -15,6 +16,9 @@ from modtests_ci.records.summary import TrackRecord
 RECENT_RUNS = 30
 SUSPICIOUS_FLIPS = 4
 """Within the default branch's last `RECENT_RUNS`. A break and its fix are two."""
+
+_FAILURE = re.compile(f"[{FAILED}{FLAKY}]")
+_PASSING = PASSED + FLAKY
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +53,9 @@ class Timeline:
             return NOT_RUN * len(self)
         return self._letters[number :: len(self._ids)].decode()
 
-    def troubled(self) -> list[str]:
-        """The tests that have failed at all."""
-        numbers = {number for row in self._rows for number in row.failed_seconds}
+    def troubled(self, last: int = 0) -> list[str]:
+        """The tests that have failed at all, or within the `last` so many runs."""
+        numbers = {number for row in self._rows[-last:] for number in row.failed_seconds}
         return [self._ids[number] for number in sorted(numbers)]
 
     def failed_seconds(self, test: str, positions: Sequence[int]) -> float:
@@ -70,25 +74,31 @@ class Timeline:
         return {self._ids[number] for row in same for number in row.failed_seconds}
 
     def evidence(self, strip: str) -> Evidence:
-        return _weigh(strip, self._codes, self._trunk)
+        return _weigh(strip, self._same_code, self._trunk)
 
-    def track_record(self, strip: str, mark: str, run: Run) -> TrackRecord:
-        """How a test with this strip stands, now that it has `mark` in a further `run`."""
-        whole, now = strip + mark, len(strip)
+    def judge(self, run: Run) -> Callable[[str], TrackRecord]:
+        """Tells how a test stands, from its strip with its letter for a further `run` added."""
+        now = len(self)
         trunk = [*self._trunk, now] if on_trunk(run.revision) else self._trunk
-        evidence = _weigh(whole, [*self._codes, _code(run.revision, run.torch)], trunk)
-        since = self._failing_since(strip, evidence)
-        # A first flake is new. A failure on code where it has passed is known for a flake at once.
-        known = evidence.flaky and (evidence.flaky != (now,) or mark == FAILED)
-        return TrackRecord(
-            status="already-failing" if since is not None else "known-flaky" if known else "new",
-            since=since or "",
-            runs=evidence.runs,
-            flaky_runs=len(evidence.flaky),
-            interval=evidence.interval,
-            recent=whole[-RECENT_RUNS:],
-            suspect=evidence.suspect,
-        )
+        same_code = _positions([*self._codes, _code(run.revision, run.torch)])
+
+        @functools.cache  # Tests that broke together share a strip.
+        def track_record(strip: str) -> TrackRecord:
+            evidence = _weigh(strip, same_code, trunk)
+            since = None if strip[now] == PASSED else self._failing_since(strip, evidence)
+            # A first flake is new. A failure on code where it has passed is a known one at once.
+            known = evidence.flaky and (evidence.flaky != (now,) or strip[now] == FAILED)
+            return TrackRecord(
+                "already-failing" if since is not None else "known-flaky" if known else "new",
+                since=since or "",
+                runs=evidence.runs,
+                flaky_runs=len(evidence.flaky),
+                interval=evidence.interval,
+                recent=strip[-RECENT_RUNS:],
+                suspect=evidence.suspect,
+            )
+
+        return track_record
 
     def _failing_since(self, strip: str, evidence: Evidence) -> str | None:
         """The first commit of the streak of plain failures in which the default branch ends."""
@@ -114,10 +124,15 @@ class Timeline:
         return [_code(heading.revision, heading.torch) for heading in self._headings]
 
     @functools.cached_property
+    def _same_code(self) -> list[list[int]]:
+        return _positions(self._codes)
+
+    @functools.cached_property
     def _trunk(self) -> list[int]:
         return [at for at, heading in enumerate(self._headings) if on_trunk(heading.revision)]
 
 
+@functools.lru_cache(maxsize=1024)
 def wilson_interval(events: int, trials: int) -> tuple[float, float]:
     """A 95% interval for a rate, which stays wide when the trials are few."""
     if not trials:
@@ -129,16 +144,25 @@ def wilson_interval(events: int, trials: int) -> tuple[float, float]:
     return round(max(0.0, low), 4), round(min(1.0, high), 4)
 
 
-def _weigh(strip: str, codes: Sequence[Hashable], trunk: Sequence[int]) -> Evidence:
-    passing = {code for code, mark in zip(codes, strip, strict=True) if mark in (PASSED, FLAKY)}
-    flaky = tuple(
-        at for at, mark in enumerate(strip) if mark in (FAILED, FLAKY) and codes[at] in passing
-    )
+def _weigh(strip: str, same_code: Sequence[list[int]], trunk: Sequence[int]) -> Evidence:
+    failures = [found.start() for found in _FAILURE.finditer(strip)]
+    codes = {same_code[at][0] for at in failures}
+    passing = {code for code in codes if any(strip[at] in _PASSING for at in same_code[code])}
+    flaky = tuple(at for at in failures if same_code[at][0] in passing)
+    runs = strip.count(PASSED) + len(failures)
+    if flaky:
+        return Evidence(runs, flaky, suspect=False)
     settled = [strip[at] for at in trunk[-RECENT_RUNS:] if strip[at] in (PASSED, FAILED)]
     flips = sum(a != b for a, b in itertools.pairwise(settled))
-    marks = Counter(strip)
-    runs = marks[PASSED] + marks[FAILED] + marks[FLAKY]
-    return Evidence(runs, flaky, suspect=not flaky and flips >= SUSPICIOUS_FLIPS)
+    return Evidence(runs, flaky, suspect=flips >= SUSPICIOUS_FLIPS)
+
+
+def _positions(codes: Sequence[Hashable]) -> list[list[int]]:
+    """For each run, the positions of all runs of its code."""
+    positions = defaultdict(list)
+    for at, code in enumerate(codes):
+        positions[code].append(at)
+    return [positions[code] for code in codes]
 
 
 def _code(revision: Revision, torch: str) -> Hashable:

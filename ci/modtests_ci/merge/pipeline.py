@@ -14,7 +14,7 @@ from modtests_ci.config import Config
 from modtests_ci.history.run import Run
 from modtests_ci.merge.analysis import config_entries, hardware, track_records
 from modtests_ci.merge.analysis.commands import with_commands
-from modtests_ci.merge.analysis.groups import group_failures
+from modtests_ci.merge.analysis.groups import group_failures, group_omissions
 from modtests_ci.merge.inputs.junit.combine import read_junit
 from modtests_ci.merge.inputs.search import find_inputs
 from modtests_ci.merge.inputs.uploads import read_planned_runs
@@ -104,7 +104,9 @@ def merge(
     if fail_on_flaky and counts.flaky:
         flaky = plural(counts.flaky, "flaky test")
         errors.append(Error("", f"{flaky}, and that fails a rerun or a run with --fail-on-flaky."))
-    seeds = {planned.plan.seed for planned in planned_runs}
+    plans = [planned.plan for planned in planned_runs]
+    seeds = {plan.seed for plan in plans}
+    untested = {name for plan in plans for name in plan.untested_backends}
     return Summary(
         format=FORMAT,
         verdict=verdict(counts, errors),
@@ -117,6 +119,9 @@ def merge(
         scope=listed([scope.text for scope in dict.fromkeys(scopes)]),
         revision=runs[0].revision if runs else revision,
         seed=seeds.pop() if len(seeds) == 1 else None,
+        filters=tuple(dict.fromkeys(each for plan in plans for each in plan.filters)),
+        untested_backends=tuple(sorted(untested - {backend for backend, _ in targets})),
+        **group_omissions(results),  # type: ignore[arg-type]
     )
 
 

@@ -75,6 +75,10 @@ class Plan(Struct, frozen=True):
     errors: tuple[PlanError, ...] = ()
     preload: tuple[str, ...] = ()
     """Modules that the suite imports, and that workers may inherit from a common parent."""
+    filters: tuple[str, ...] = ()
+    """What kept tests out, as in `-k conv`, whether it was typed or configured."""
+    untested_backends: tuple[str, ...] = ()
+    """Those that the project configures, and this plan does not have."""
 
     def shard(self, id: str) -> Shard:
         for shard in self.shards:

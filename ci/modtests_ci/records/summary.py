@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from modtests_ci.records.finding import Finding
 from modtests_ci.records.journal import Attempt, Environment, Explanation
 from modtests_ci.records.plan import Axes, Revision
 
@@ -63,7 +64,7 @@ class Result(Struct, frozen=True, omit_defaults=True, gc=False):
     command: str = ""
     """Reproduces it; for a failed, flaky or quarantined test of a planned run."""
     past: TrackRecord | None = None
-    """For a failed, flaky or quarantined test, when there is a history."""
+    """With a history: for a failed, flaky or quarantined test, and one that was flaky of late."""
     explanation: Explanation | None = None
     properties: dict[str, str] | None = None
     """Its last attempt's. Of a name that was recorded twice, the attempt has both values."""
@@ -74,18 +75,26 @@ class Result(Struct, frozen=True, omit_defaults=True, gc=False):
         failed = (attempt for attempt in reversed(self.attempts) if attempt.failed)
         return next(failed, None) or Attempt("failed", 0.0, "")
 
+    @property
+    def findings(self) -> list[Finding]:
+        """Those of its last failure, and of its last attempt."""
+        last = self.attempts[-1].findings if self.attempts else ()
+        return list(dict.fromkeys((*self.last_failure.findings, *last)))
 
-class Group(Struct, frozen=True):
-    """Failures of one cause."""
+
+class Group(Struct, frozen=True, omit_defaults=True):
+    """Tests with one fault, one advisory, or one reason why something was left out."""
 
     title: str
     """As in `212 failures: every bfloat16 cell of Conv1d and Conv2d on cuda; cpu passes`."""
     tests: tuple[str, ...]
     cause: str
-    """The error's first line. Where they differ, numbers and addresses are taken out."""
+    """The first line of the error or reason, without the numbers in which its tests differ."""
     members: tuple[int, ...]
     """Indices into `Summary.tests`, since an id may stand there once a backend and variant.
     The first is the example to show."""
+    finding: Finding | None = None
+    """Of an advisory: the example's."""
 
 
 class Error(Struct, frozen=True):
@@ -132,6 +141,18 @@ class Summary(Struct, frozen=True):
     """Empty for a whole run; else what the verdict covers, as in `shard cpu-2 of 4 alone`."""
     revision: Revision = Revision()
     seed: int | None = None
+    advisories: tuple[Group, ...] = ()
+    """What may be a deliberate choice, in cells that did not fail."""
+    skips: tuple[Group, ...] = ()
+    """The skipped tests, by reason."""
+    unchecked: tuple[Group, ...] = ()
+    """Cells in which one case was checked and another was not, by reason."""
+    excused: tuple[Group, ...] = ()
+    """Cells in which a rule let a miss pass, by rule."""
+    filters: tuple[str, ...] = ()
+    """What kept tests out of the plan, as in `-k conv` or `--dtype float32`."""
+    untested_backends: tuple[str, ...] = ()
+    """Configured, and in no plan of this run."""
 
 
 class FlakyTest(Struct, frozen=True):

@@ -44,12 +44,13 @@ class Table(NamedTuple):
 
 
 class Folded(NamedTuple):
-    """Detail for those who ask. A terminal, which cannot fold, leaves it out."""
+    """Detail for those who ask. A terminal, which cannot fold, shows it only if `urgent`."""
 
     title: str
     blocks: Sequence["Block"]
     link: str = ""
     """The place in report.html that stands in for the blocks."""
+    urgent: bool = False
 
 
 Block = Line | Listing | Command | Table | Folded

@@ -1,14 +1,14 @@
 """What a reader needs of a run: what broke, whether it is new, and how to reproduce it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
 
 from modtests_ci.records.summary import Group, Outcome, Result, ShardRun, Summary
 from modtests_ci.report.phrases import SIMULATED, short_commit, target_label, track_record_phrase
-from modtests_ci.wording import duration, plural
+from modtests_ci.wording import duration, listed, plural
 
 _STATUSES = {
     "new": "new",
@@ -60,8 +60,11 @@ class Digest:
     """How many there are outside the tests, in words; empty for none."""
     context: str
     """The commit and the seed."""
-    caveats: Sequence[str]
+    advisories: str
+    """How many there are, and in how many cells, in words; empty for none."""
+    limits: Sequence[str]
     """What the verdict does not cover."""
+    simulated: bool
     novelty: str
     """The answer to "is it my change?"; empty when nothing failed."""
     failures: Sequence[Failure]
@@ -89,7 +92,9 @@ def digest_of(summary: Summary) -> Digest:
         if summary.errors
         else "",
         context=_context(summary),
-        caveats=_caveats(summary, {backend for backend, *_ in tallies}),
+        advisories=_advisories(summary.advisories),
+        limits=list(_limits(summary)),
+        simulated=any(backend == SIMULATED for backend, *_ in tallies),
         novelty=_novelty(notable["failed"]),
         failures=sorted(failures, key=lambda failure: not failure.new),
         gaps=_gaps(notable["missing"]),
@@ -111,15 +116,20 @@ def _context(summary: Summary) -> str:
     return ", ".join(filter(None, (" ".join(filter(None, parts)), seed)))
 
 
-def _caveats(summary: Summary, backends: set[str]) -> list[str]:
-    caveats = []
+def _advisories(groups: Sequence[Group]) -> str:
+    cells = len({index for group in groups for index in group.members})
+    return f"{plural(len(groups), 'advisory')} in {plural(cells, 'cell')}" if groups else ""
+
+
+def _limits(summary: Summary) -> Iterator[str]:
     if summary.scope:
-        caveats.append(f"This verdict covers {summary.scope}, not the whole run.")
-    if SIMULATED in backends:
-        caveats.append(
-            f"{SIMULATED} is a device simulated on the CPU: it is no evidence about real hardware."
-        )
-    return caveats
+        yield f"This verdict covers {summary.scope}, not the whole run."
+    if lost := [target_label(s.id, s.variant) for s in summary.shards if s.state != "finished"]:
+        yield f"{'Shard' if len(lost) == 1 else 'Shards'} {listed(lost)} did not finish."
+    if summary.filters:
+        yield f"This verdict covers only what these select: {listed(summary.filters, 10)}"
+    if summary.untested_backends:
+        yield f"Configured, and left out of this run: {listed(summary.untested_backends, 10)}."
 
 
 def _status(test: Result) -> str:

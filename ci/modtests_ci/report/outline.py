@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 from urllib.parse import urlencode
 
-from modtests_ci.records.summary import Error, Note, Result, ShardRun
+from modtests_ci.records.summary import Error, Group, Note, Result, ShardRun, Summary
 from modtests_ci.report.blocks import (
     Block,
     Command,
@@ -19,6 +19,7 @@ from modtests_ci.report.blocks import (
 )
 from modtests_ci.report.digest import Digest, Failure, Gap
 from modtests_ci.report.phrases import (
+    SIMULATED,
     explanation_phrase,
     flake_rate,
     on_target,
@@ -27,7 +28,7 @@ from modtests_ci.report.phrases import (
     track_record_phrase,
 )
 from modtests_ci.text import clip, excerpt
-from modtests_ci.wording import duration, plural
+from modtests_ci.wording import describe, duration, plural
 
 T = TypeVar("T")
 
@@ -45,14 +46,22 @@ def totals(digest: Digest) -> Spans:
         spans += [Span(": "), *_tally(digest.counts)]
     if digest.errors:
         spans += [Span("; "), Span(digest.errors, digest.summary.verdict)]
+    if digest.advisories:
+        spans += [Span("; "), Span(digest.advisories, "caveat")]
     return spans
 
 
 def preamble(digest: Digest) -> Iterator[Line]:
     if digest.novelty:
         yield _line(Span("Is it your change?", "strong"), Span(f" {digest.novelty}"))
-    for caveat in digest.caveats:
-        yield _line(Span(caveat, "caveat"))
+    yield from limits(digest)
+    if digest.simulated:
+        caveat = "is a device simulated on the CPU: it is no evidence about real hardware."
+        yield _line(Span(f"{SIMULATED} {caveat}", "caveat"))
+
+
+def limits(digest: Digest) -> list[Line]:
+    return [_line(Span(limit, "caveat")) for limit in digest.limits]
 
 
 def sections(digest: Digest, limit: int) -> list[Section]:
@@ -66,13 +75,21 @@ def topics(digest: Digest, limit: int) -> list[Section]:
     def section(title: str, noun: str, items: Sequence[T], show: Callable[[T], Entry]) -> Section:
         return Section(title, [show(item) for item in items[:limit]], len(items), noun)
 
+    def grouped(title: str, noun: str, field: str) -> Section:
+        groups = list(enumerate(getattr(summary, field)))
+        return section(title, noun, groups, lambda g: _omission(f"{field}-{g[0]}", g[1], summary))
+
     found = [
-        section("Failures", "group", digest.failures, lambda each: _failure(each, summary.tests)),
+        section("Failures", "group", digest.failures, lambda each: _failure(each, digest)),
         section("Errors outside the tests", "error", summary.errors, _error),
         section("Missing", "shard", digest.gaps, _gap),
         section("Flaky", "flaky test", digest.flaky, _flaky),
         section("Quarantined", "quarantined test", digest.quarantined, _quarantined),
+        grouped("Advisories", "advisory", "advisories"),
         section("Notes", "note", summary.notes, _note),
+        grouped("Skipped", "reason", "skips"),
+        grouped("Passed with a case unchecked", "reason", "unchecked"),
+        grouped("Passed with a miss excused", "reason", "excused"),
     ]
     return [each for each in found if each.total]
 
@@ -127,7 +144,7 @@ def _named(test: Result, *remarks: str) -> Line:
     )
 
 
-def _evidence(test: Result, title: str = "") -> Iterator[Block]:
+def _evidence(test: Result, title: str = "", first: bool = False) -> Iterator[Block]:
     failure = test.last_failure
     if not title.endswith(failure.headline.strip()):
         yield _line(Span(failure.headline.strip(), "error"))
@@ -136,7 +153,9 @@ def _evidence(test: Result, title: str = "") -> Iterator[Block]:
     if test.command:
         yield Command(test.command)
     if failure.message.strip() != failure.headline.strip():
-        yield Folded("Traceback", [Listing(excerpt(failure.message, _TRACEBACK_LIMIT))])
+        yield Folded(
+            "Traceback", [Listing(excerpt(failure.message, _TRACEBACK_LIMIT))], urgent=first
+        )
 
 
 def _members(first: Sequence[Result], total: int, link: str) -> Folded:
@@ -146,17 +165,32 @@ def _members(first: Sequence[Result], total: int, link: str) -> Folded:
     return Folded(f"The {total:,} tests", lines, link)
 
 
-def _failure(failure: Failure, tests: Sequence[Result]) -> Entry:
+def _failure(failure: Failure, digest: Digest) -> Entry:
     history = Span(failure.history, "new" if failure.new else "known")
     blocks = [
         _line(Span(failure.group.title, "strong"), Span(failure.history and " "), history),
         _named(failure.example, failure.example.reason),
-        *_evidence(failure.example, failure.group.title),
+        *_evidence(failure.example, failure.group.title, first=failure is digest.failures[0]),
     ]
     if len(failure.group.members) > 1:
-        first = [tests[index] for index in failure.group.members[:_MEMBERS]]
+        first = [digest.summary.tests[index] for index in failure.group.members[:_MEMBERS]]
         blocks.append(_members(first, len(failure.group.members), _link(group=failure.number)))
     return blocks
+
+
+def _omission(key: str, group: Group, summary: Summary) -> Entry:
+    link = _link(group=key)
+    if group.finding is None:
+        count = plural(len(group.members), "test")
+        return [_line(Span(count, "strong", link), Span(f": {group.cause}"))]
+    first = [summary.tests[index] for index in group.members[:_MEMBERS]]
+    rest = describe(group.finding).partition("\n")[2]
+    return [
+        _line(Span(group.title, "strong")),
+        *([Listing(excerpt(rest, _TRACEBACK_LIMIT))] if rest else []),
+        _named(first[0], group.finding.case),
+        *([_members(first, len(group.members), link)] if len(first) > 1 else []),
+    ]
 
 
 def _error(error: Error) -> Entry:

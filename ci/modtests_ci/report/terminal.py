@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 _ENTRIES = 5
 _INDENT = Span("  ")
+_BAR = Span("| ", "quiet")
 _GUTTER = 3
 _STYLES = {
     "strong": "bold",
@@ -62,7 +63,7 @@ def print_summary(summary: Summary, out: Path | None, console: Console) -> None:
         lines += [[], [Span(section.title, "strong")], *_section(section, console)]
     if sections:
         # A log is read from its end.
-        lines += [[], verdict]
+        lines += [[], verdict, *(line.spans for line in outline.limits(digest))]
     if out is not None:
         lines.append([Span(f"Report: {out / 'report.html'}")])
     _print(lines, console)
@@ -119,8 +120,8 @@ def _block(block: Block, console: Console) -> Sequence[Spans]:
             return [[Span(inert_command(text, console.encoding), "command")]]
         case Table():
             return _table(block, console.width - len(_INDENT.text))
-        case Folded():
-            return []
+        case Folded(blocks=blocks, urgent=urgent):
+            return [[_BAR, *line] for each in blocks if urgent for line in _block(each, console)]
 
 
 def _table(table: Table, width: int) -> list[Spans]:

@@ -177,3 +177,16 @@ def test_durations_follow_recent_runs_of_that_backend_and_variant(run, history):
     assert durations(history, "cpu") == {"t": 6}
     assert durations(history, "cuda") == {"t": 50}
     assert durations(history, "cpu", "other") == {}
+
+
+def test_a_known_flaky_test_that_passes_has_its_history_and_a_mended_one_has_none(run):
+    run({"flaky": "Fp", "mended": "FF", "sound": "p"}, "c1")
+    flaky, mended, sound = run(dict.fromkeys(["flaky", "mended", "sound"], "p"), "c2").tests
+    assert (flaky.past.status, flaky.past.recent, flaky.past.flaky_runs) == ("known-flaky", "kp", 1)
+    assert (mended.past, sound.past) == (None, None)
+
+
+def test_a_new_failure_is_its_groups_example(run):
+    run({"old": "F", "new": "p"}, "c1")
+    summary = run({"old": "F", "new": "F"}, "c2")
+    assert [summary.tests[index].id for index in summary.groups[0].members] == ["new", "old"]

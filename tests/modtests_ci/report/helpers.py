@@ -1,10 +1,12 @@
-"""Summaries to render, built by hand so that the views are tested apart from the merge."""
+"""Summaries to render, most built by hand so that the views are tested apart from the merge."""
 
 import itertools
 import re
 from collections import Counter, defaultdict
 from shlex import quote
 
+from modtests_ci.merge import merge
+from modtests_ci.records.finding import Finding
 from modtests_ci.records.journal import Attempt, Environment, Explanation
 from modtests_ci.records.plan import Revision
 from modtests_ci.records.summary import (
@@ -17,6 +19,7 @@ from modtests_ci.records.summary import (
     Summary,
     TrackRecord,
 )
+from tests.modtests_ci.merge.helpers import attempt, make_plan, write_run
 
 START = 1_800_000_000.0
 TRACEBACK = 'AssertionError: off by 0.31\n  File "conv.py", line 7, in forward\n    return x * w'
@@ -173,3 +176,25 @@ def _extras(id, outcome, module):
         past = TrackRecord("known-flaky", "", 8, 2, (0.07, 0.59), "ppkpp-kp")
     reason = "races on the first allocation" if outcome == "quarantined" else ""
     return {"command": f"modtests rerun --test '{id}'", "past": past, "reason": reason}
+
+
+def green_with_omissions(folder):
+    """A real merge of a run that passed, and left out something of each kind."""
+
+    def passed(check, kind, symptom, **fields):
+        finding = Finding(kind, symptom, check=check, case="Net(4) on (2, 4)", **fields)
+        return [attempt("p", findings=(finding,), properties=(("ticket", "T-41"),))]
+
+    advice = {"cure": "Work on a copy.", "script": "import torch\n\nprint('shown')\n"}
+    results = {
+        "purity-train": passed("purity", "advisory", "It writes into its input.", **advice),
+        "purity-eval": passed("purity", "advisory", "It writes into its input.", **advice),
+        "forward-eval": passed("forward", "unchecked", "its output is an integer"),
+        "grad-eval": passed("grad", "excused", "a rounding step has no gradient"),
+        "copies-eval": "p",
+        **{f"parity-{n}": [attempt("s", "CUDA not available")] for n in range(3)},
+        "compile-eval": [attempt("s", "")],
+    }
+    axes = {test: {"module": "Net", "check": test.partition("-")[0]} for test in results}
+    plan = make_plan({"cpu-1": results}, axes, filters=("-k net",), untested_backends=("cuda",))
+    return merge([write_run(folder, plan, results)])

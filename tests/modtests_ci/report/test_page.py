@@ -1,17 +1,20 @@
 """report.html in a real browser."""
 
+import itertools
 import re
 
 import pytest
 
+from modtests_ci.records.finding import Finding
 from modtests_ci.records.journal import Attempt
-from modtests_ci.records.summary import ShardRun
+from modtests_ci.records.summary import ShardRun, TrackRecord
 from modtests_ci.report import write_reports
 from tests.modtests_ci.report.browser import NO_BROWSER, find_browser, launch, open_report
 from tests.modtests_ci.report.helpers import (
     HOSTILE,
     START,
     TRACEBACK,
+    green_with_omissions,
     hostile_summary,
     matrix_summary,
     result,
@@ -144,7 +147,7 @@ def test_outcomes_differ_by_sign_and_history_can_be_read_out(page, visit):
     assert strip == "Recent runs, oldest first: " + ", ".join(["passed"] * 5 + ["failed"] * 3)
 
 
-def test_the_theme_follows_the_system_until_it_is_switched(page, visit):
+def test_the_theme_follows_the_system_until_it_is_switched_and_then_outlives_a_reload(page, visit):
     def brightness():
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
         return int(re.search(r"\d+", colour)[0])
@@ -155,6 +158,10 @@ def test_the_theme_follows_the_system_until_it_is_switched(page, visit):
     assert brightness() < 50
     page.locator("#theme").click()
     assert brightness() > 200
+    page.reload()
+    page.locator("#status").wait_for(state="detached")
+    assert brightness() > 200
+    page.evaluate("localStorage.clear()")
 
 
 def test_the_timeline_gives_a_replacement_worker_the_free_lane(page, visit):
@@ -236,3 +243,138 @@ def test_a_hundred_thousand_missing_tests_make_a_small_document(page, visit):
     page.get_by_role("link", name="The 100,000 tests").click()
     matches(page, "100,000 of 100,000")
     assert page.locator("*").count() < 2_000
+
+
+def test_a_heat_map_cells_filters_give_way_to_the_next_choice(page, visit):
+    visit(matrix_summary())
+    page.get_by_label("Linear forward: ").click()
+    matches(page, "20 of 600")
+    page.locator("#grid").get_by_label("sim (simulated) bfloat16: 12 failed").click()
+    matches(page, "60 of 600")
+    expect(page.locator("#list tbody tr").first).to_contain_text("failed")
+    page.get_by_label("Linear forward: ").click()
+    page.get_by_label("Search").fill("lstm-grad")
+    matches(page, "20 of 600")
+    expect(page.get_by_label("module", exact=True)).to_have_value("")
+
+
+def test_a_filter_from_a_menu_stays_and_says_what_it_hides(page, visit):
+    visit(matrix_summary())
+    page.get_by_label("outcome", exact=True).select_option("passed")
+    page.get_by_label("Search").fill("lstm-grad")
+    expect(page.locator("#elsewhere")).to_contain_text("The filters hide 20 of the matches.")
+    matches(page, "0 of 600")
+    page.get_by_role("button", name="Search all tests").click()
+    matches(page, "20 of 600")
+
+
+def test_a_lost_shard_shows_on_the_first_screen_and_in_the_table(page, visit):
+    def outcome_of(number, backend, axes):
+        return "missing" if number % 2 else "failed" if axes["module"] == "LSTM" else "passed"
+
+    lost = ShardRun("cpu-2", "cpu", "", "absent", 150, 0.0)
+    visit(summary_of(*matrix_summary(6, outcome_of).tests, shards=(lost,)))
+    expect(page.locator("header").get_by_text("Shard cpu-2 did not finish")).to_be_in_viewport()
+    expect(page.locator("#grid").get_by_label("cpu float32")).to_have_text("5 of 60 30 missing")
+
+
+@pytest.mark.parametrize("same_tab", [False, True])
+def test_the_address_of_a_cell_opens_at_its_tests_with_the_cell_marked(
+    page, visit, tmp_path, same_tab
+):
+    tests = [result(f"t{n}", axes={"module": f"M{n}", "check": "grad"}) for n in range(250)]
+    fragment = "#module=M249&check=grad"
+    visit(summary_of(*tests), "" if same_tab else fragment)
+    if same_tab:
+        page.goto(page.url + fragment)
+    matches(page, "1 of 250")
+    expect(page.locator("#list a")).to_be_in_viewport()
+    cell = page.locator("#heatmap [aria-current]")
+    expect(cell).to_have_attribute("aria-label", "M249 grad: 1 passed")
+    page.locator("#map").evaluate("map => map.scrollIntoView()")
+    expect(cell).to_be_in_viewport()
+
+
+def test_each_standing_has_a_badge_and_a_known_flaky_pass_its_history(page, visit):
+    flaky = TrackRecord("known-flaky", "", 4, 1, (0.05, 0.7), "pkpp")
+    visit(
+        summary_of(
+            result("a", "failed", past=TrackRecord("new", recent="pF")),
+            result("b", "failed", past=TrackRecord("already-failing", recent="FF")),
+            result("c", past=flaky),
+        )
+    )
+    badges = page.locator("#list :is(.new, .known)")
+    expect(badges).to_have_text(["new", "already failing", "known flaky"])
+    expect(page.locator("#list .strip")).to_have_count(3)
+    page.locator("#list a").last.click()
+    expect(page.locator("#detail dl")).to_contain_text("known to be flaky, in 1 of 4 runs")
+
+
+def test_search_reads_whole_messages_and_enter_opens_the_first_match(page, visit):
+    long = f"ValueError: {'x' * 300} needle\n{'frame ' * 500}haystack"
+    visit(
+        summary_of(*(result(f"t{n}") for n in range(2_100)), result("it", "failed", message=long))
+    )
+    page.get_by_label("Search").fill("needle haystack")
+    page.keyboard.press("Enter")
+    expect(page.locator("#detail h2")).to_have_text("it")
+    matches(page, "1 of 2,101")
+
+
+def test_back_works_at_once_after_escape(page, visit):
+    visit(matrix_summary())
+    page.get_by_label("LSTM grad: 20 failed").click()
+    page.locator("#list a").first.click()
+    expect(page.locator("#detail")).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page).not_to_have_url(re.compile("test="))
+    matches(page, "20 of 600")
+    page.go_back()
+    matches(page, "600 of 600")
+
+
+def test_escape_from_a_linked_test_stays_on_the_page(page, visit):
+    visit(summary_of(result("t")), "#test=t&on=cpu")
+    expect(page.locator("#detail")).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page).to_have_url(re.compile(r"report.html#?$"))
+
+
+@pytest.mark.parametrize("width", [320, 390, 600])
+def test_the_timelines_labels_keep_apart_on_a_phone(page, visit, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    shard = ShardRun("cpu-1", "cpu", "py3.12-torch2.11", "finished", 1, 1.0, START, 3_500.0, 1)
+    visit(summary_of(result("t"), shards=(shard,)))
+    boxes = [each.bounding_box() for each in page.locator(".axis span:visible").all()]
+    assert len(boxes) > 1 and len({box["height"] for box in boxes}) == 1
+    assert all(a["x"] + a["width"] + 4 < b["x"] for a, b in itertools.pairwise(boxes))
+
+
+def test_an_advisory_marks_its_cell_and_each_omission_is_in_the_detail(page, visit, tmp_path):
+    visit(green_with_omissions(tmp_path / "run"))
+    expect(page.get_by_label("Net purity: 2 advisory")).to_have_attribute(
+        "data-outcome", "advisory"
+    )
+    page.get_by_role("link", name="1 advisory in 2 cells").click()
+    matches(page, "2 of 9")
+    page.get_by_role("link", name="3 tests").click()
+    matches(page, "3 of 9")
+    page.get_by_role("button", name="Clear").click()
+    for test, words in (
+        ("purity-eval", "Advisory.*It writes into its input.\nWork on a copy."),
+        ("forward-eval", "ticketT-41.*Not checked.*its output is an integer"),
+        ("grad-eval", "Miss excused.*a rounding step"),
+    ):
+        page.locator("#list").get_by_role("link", name=test).click()
+        expect(page.locator("#detail")).to_contain_text(re.compile(words))
+        page.keyboard.press("Escape")
+        expect(page).not_to_have_url(re.compile("test="))
+
+
+def test_a_failures_script_can_be_copied(page, visit):
+    script = "import torch\n\nif 1 < 2:\n    print('</script>')"
+    failure = Attempt("failed", 1.0, "It differs.", findings=(Finding("failure", script=script),))
+    visit(summary_of(result("t", "failed", attempts=(failure,))), "#test=t&on=cpu")
+    page.locator("#detail .script").get_by_role("button", name="Copy").click()
+    assert page.evaluate("getSelection().toString()") == script

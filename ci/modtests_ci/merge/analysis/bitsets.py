@@ -33,9 +33,13 @@ class Bitsets:
         return self._ending("passed", "flaky")
 
     @functools.cached_property
-    def settled(self) -> int:
-        """Skipped, missing and excused tests say nothing either way."""
-        return self.passing | self._ending("failed")
+    def missing(self) -> int:
+        return self._ending("missing")
+
+    @functools.cached_property
+    def relevant(self) -> int:
+        """Skipped tests and known failures say nothing either way. A missing one might have."""
+        return self.passing | self.missing | self._ending("failed")
 
     def _ending(self, *outcomes: str) -> int:
         return self._bits([at for at, each in enumerate(self._results) if each.outcome in outcomes])

@@ -1,15 +1,21 @@
-"""The failed tests of one fault, as one group of the summary."""
+"""The summary's groups: tests that share a fault, an advisory, or a reason for leaving out."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from modtests_ci.grouping import Located, group_findings, shared_headline
 from modtests_ci.merge.analysis.regions import Regions
 from modtests_ci.records.finding import Finding
 from modtests_ci.records.summary import Group, Result
-from modtests_ci.wording import plural
+from modtests_ci.wording import first_line, listed, plural
 
 DESCRIBED_GROUPS = 200
 """Past the largest so many, a group's title is its cause: each search visits every test."""
+EXACT_REASONS = 20
+"""Of more reasons than this, those that differ only in numbers and axis values are one."""
+
+Owned = tuple[int, Finding]
+"""A finding, with the index of its test."""
 
 
 def group_failures(results: Sequence[Result]) -> tuple[Group, ...]:
@@ -18,14 +24,9 @@ def group_failures(results: Sequence[Result]) -> tuple[Group, ...]:
     groups = []
     for rank, (members, cause) in enumerate(by_fault(results, failed)):
         where = regions.describe(members) if rank < DESCRIBED_GROUPS else None
-        groups.append(
-            Group(
-                title=f"{plural(len(members), 'failure')}: {where or cause}",
-                tests=tuple(dict.fromkeys(results[index].id for index in members)),
-                cause=cause,
-                members=tuple(sorted(members, key=lambda index: not _is_new(results[index]))),
-            )
-        )
+        title = f"{plural(len(members), 'failure')}: {where or cause}"
+        members.sort(key=lambda index: not _is_new(results[index]))
+        groups.append(_group(title, cause, members, results))
     return tuple(groups)
 
 
@@ -44,6 +45,58 @@ def by_fault(results: Sequence[Result], chosen: Sequence[int]) -> Iterator[tuple
         yield [owners[at] for at in group], shared_headline([located[at] for at in group])
 
 
+def group_omissions(results: Sequence[Result]) -> dict[str, tuple[Group, ...]]:
+    """What the verdict does not rest on, by the field of `Summary` that holds it."""
+    advisories: list[Owned] = []
+    reasons: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for index, result in enumerate(results):
+        if result.outcome == "skipped":
+            reasons["skips"][_why_skipped(result)].append(index)
+        elif result.attempts and result.attempts[-1].findings and not result.attempts[-1].failed:
+            for finding in result.attempts[-1].findings:
+                if finding.kind == "advisory":
+                    advisories.append((index, finding))
+                elif finding.kind in ("unchecked", "excused"):
+                    reasons[finding.kind][first_line(finding)].append(index)
+    found = {name: _largest_first(_by_reason(each, results)) for name, each in reasons.items()}
+    return found | {"advisories": _largest_first(_by_advisory(advisories, results))}
+
+
+def _by_advisory(advisories: Sequence[Owned], results: Sequence[Result]) -> Iterator[Group]:
+    for group in group_findings([(finding, results[at].axes) for at, finding in advisories]):
+        members = list(dict.fromkeys(advisories[at][0] for at in group))
+        lead = advisories[group[0]][1]
+        modules = list(
+            dict.fromkeys(filter(None, (results[m].axes.get("module") for m in members)))
+        )
+        title = plural(len(members), "cell") + (f" of {listed(modules)}" if modules else "")
+        yield _group(f"{title}: {first_line(lead)}", first_line(lead), members, results, lead)
+
+
+def _by_reason(reasons: Mapping[str, list[int]], results: Sequence[Result]) -> Iterator[Group]:
+    located = [(Finding("unchecked", why), results[at[0]].axes) for why, at in reasons.items()]
+    apart = [[at] for at in range(len(located))]
+    for group in group_findings(located) if len(located) > EXACT_REASONS else apart:
+        members = sorted({index for at in group for index in reasons[located[at][0].symptom]})
+        reason = shared_headline([located[at] for at in group])
+        yield _group(f"{plural(len(members), 'test')}: {reason}", reason, members, results)
+
+
+def _group(
+    title: str,
+    cause: str,
+    members: Sequence[int],
+    results: Sequence[Result],
+    finding: Finding | None = None,
+) -> Group:
+    tests = tuple(dict.fromkeys([results[index].id for index in members]))
+    return Group(title, tests, cause, tuple(members), finding)
+
+
+def _largest_first(groups: Iterator[Group]) -> tuple[Group, ...]:
+    return tuple(sorted(groups, key=lambda group: -len(group.members)))
+
+
 def _failures(result: Result) -> list[Finding]:
     """Of its last failed attempt. Where that has no finding, its first line stands for one."""
     attempt = result.last_failure
@@ -51,6 +104,15 @@ def _failures(result: Result) -> list[Finding]:
         return found
     line = attempt.headline.strip() or f"{attempt.outcome} without a message"
     return [Finding("failure", line.replace(result.id, "<test>") if "::" in result.id else line)]
+
+
+def _why_skipped(result: Result) -> str:
+    """A cell's finding has the reason without the case that its message names."""
+    attempt = result.attempts[-1]
+    for finding in attempt.findings:
+        if finding.kind == "unchecked":
+            return first_line(finding)
+    return attempt.message.strip().partition("\n")[0] or "no reason given"
 
 
 def _is_new(result: Result) -> bool:

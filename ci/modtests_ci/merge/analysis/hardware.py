@@ -46,7 +46,8 @@ def across_runs(run: Run, timeline: Timeline) -> Iterator[Note]:
     repeaters = [
         result
         for result in run.results
-        if result.past and result.past.flaky_runs >= MIN_FAILURES and result.attempts
+        if result.past and result.past.flaky_runs >= MIN_FAILURES
+        if result.outcome in TROUBLED and result.attempts
     ]
     repeaters.sort(key=lambda result: -result.past.flaky_runs if result.past else 0)
     for result in repeaters[:MAX_TRACED]:

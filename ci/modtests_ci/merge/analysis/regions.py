@@ -40,7 +40,7 @@ class Regions:
         cells = all(self._results[index].axes for index in members)
         if not cells and self._sets.one_environment:
             return None
-        among = self._sets.settled & self._sets.with_axes if cells else self._sets.settled
+        among = self._sets.relevant & self._sets.with_axes if cells else self._sets.relevant
         region = self._tightest(members, among)
         if region.passing and (parts := self._split(members, among)):
             return ", and ".join(self._words(part, len(each), cells, among) for each, part in parts)
@@ -103,7 +103,9 @@ class Regions:
             phrases.append(named[axis] and form.format(named[axis]))
         phrases.append(checks and f"in the checks {checks}")
         phrases += [f"but for {listed(names)}" for names in exceptions.values()]
-        if failures < size and not region.passing:
+        if missing := (region.tests & self._sets.missing).bit_count():
+            phrases.append(f"({missing:,} of those {'has' if missing == 1 else 'have'} no result)")
+        elif failures < size and not region.passing:
             phrases.append("(the rest fail otherwise)")
         return " ".join(filter(None, phrases))
 

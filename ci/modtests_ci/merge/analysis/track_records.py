@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import msgspec
 from modtests_ci.errors import UsageError
 from modtests_ci.history import store
 from modtests_ci.history.run import Run, letter
-from modtests_ci.history.timeline import Timeline
+from modtests_ci.history.timeline import RECENT_RUNS, Timeline
 from modtests_ci.merge.analysis import hardware
 from modtests_ci.records.outcome import TROUBLED
 from modtests_ci.records.summary import Note, Result
@@ -40,14 +39,19 @@ def consult_and_record(
 
 
 def with_track_records(run: Run, timeline: Timeline) -> Run:
-    # Tests that broke together share a strip.
-    judge = functools.cache(functools.partial(timeline.track_record, run=run))
+    """Marks each test that failed, and each that passed and was flaky in its recent runs."""
+    judge, lately = timeline.judge(run), set(timeline.troubled(last=RECENT_RUNS - 1))
 
     def marked(result: Result) -> Result:
-        past = judge(timeline.strip(result.id), letter(result))
+        past = judge(timeline.strip(result.id) + letter(result))
+        if result.outcome == "passed" and past.status != "known-flaky":
+            return result
         return msgspec.structs.replace(result, past=past)
 
-    results = [marked(result) if result.outcome in TROUBLED else result for result in run.results]
+    results = [
+        marked(r) if r.outcome in TROUBLED or (r.id in lately and r.outcome == "passed") else r
+        for r in run.results
+    ]
     return dataclasses.replace(run, results=results)
 
 

@@ -23,6 +23,7 @@ _STYLES = ("theme.css", "layout.css", "topics.css", "heatmap.css", "tests.css", 
 # They share one scope, so each may use what those before it declare.
 _SCRIPTS = (
     "dom.js",
+    "theme.js",
     "records.js",
     "view.js",
     "heatmap.js",

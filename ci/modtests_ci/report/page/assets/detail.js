@@ -6,6 +6,7 @@ function facts(test, details) {
     ["backend", test.backend && test.environment],
     ["shard", test.shard],
     ...Object.entries(test.axes),
+    ...propertiesOf((details.attempts ?? test.attempts).at(-1)),
     ["reason", test.reason],
     ["history", history],
     ["cause", details.cause],
@@ -21,6 +22,23 @@ function facts(test, details) {
 function commandBox(command) {
   const code = el("code", {}, command);
   return el("div", { class: "command" }, code, copyButton(code));
+}
+
+const KINDS = new Map([
+  ["advisory", "Advisory"],
+  ["known", "Known failure"],
+  ["unchecked", "Not checked"],
+  ["excused", "Miss excused"],
+]);
+
+function findingView({ kind, case: where, text, script }) {
+  const heading = (title) => el("h3", {}, `${title} `, el("small", {}, where));
+  const code = el("pre", {}, script);
+  return [
+    ...(KINDS.has(kind) ? [heading(KINDS.get(kind)), el("pre", {}, text)] : []),
+    script && heading("A script that shows it without modtests"),
+    script && el("div", { class: "script" }, copyButton(code), code),
+  ];
 }
 
 function attemptView(attempt, index) {
@@ -47,11 +65,12 @@ async function drawDetail(view) {
     "div",
     {},
     el("form", { method: "dialog" }, el("button", {}, "Close (Esc)")),
-    el("p", { class: "strong" }, mark(test.outcome), ` ${test.outcome}`),
+    el("p", { class: "strong" }, mark(marks[test.rank]), ` ${test.outcome}`),
     el("h2", {}, test.id),
     details.command && commandBox(details.command),
     facts(test, details),
     (details.attempts ?? test.attempts).map(attemptView),
+    details.findings?.map(findingView),
   );
   $("#detail").replaceChildren(content);
   $("#detail").showModal();
@@ -60,7 +79,12 @@ async function drawDetail(view) {
 
 function setUpDetail() {
   const dialog = $("#detail");
-  dialog.addEventListener("close", () => change({ test: null, on: null }, { replace: true }));
+  dialog.addEventListener("close", () => {
+    if (!currentView().on) return;
+    // Closing undoes the step that opened it, or else Back would seem to do nothing.
+    if (history.state?.overList) history.back();
+    else change({ test: null, on: null }, { replace: true });
+  });
   dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
   watch(["test", "on"], drawDetail);
 }

@@ -1,7 +1,7 @@
 // The backend × dtype table, and the module × check heat map of the part chosen there.
 
 const MODULES_PER_PAGE = 200;
-/** Outcomes of a lower rank need attention. */
+/** Marks of a lower rank need attention. */
 const URGENT = rankOf.get("xfailed");
 
 /** For a cell of many tests: an outcome that needs attention, or else the commonest. */
@@ -28,7 +28,7 @@ function setUpGrid() {
   function choice(environment, dtype, label, attributes = {}) {
     // No filter picks the tests without a dtype, so their column chooses the whole backend.
     const chosen = { environment, dtype };
-    const act = $("#map").hidden ? showList : change;
+    const act = $("#map").hidden ? showList : (view) => show({ ...view, picked: 1 });
     const button = el("button", { ...attributes, onclick: () => act(chosen) }, label);
     if (dtype !== "") choices.push([button, linkTo(chosen)]);
     return button;
@@ -38,9 +38,14 @@ function setUpGrid() {
     const tally = rows.get(environment).get(dtype);
     if (!tally) return el("td", {});
     const rank = tellingRank(tally);
-    const label = number(tally[rank]) + (rank < URGENT ? ` of ${number(totalOf(tally))}` : "");
+    const missing = marks[rank] === "failed" && tally[rankOf.get("missing")];
+    const label = [
+      number(tally[rank]) + (rank < URGENT ? ` of ${number(totalOf(tally))}` : ""),
+      marks[rank] === "missing" && " missing",
+      missing && el("span", { "data-outcome": "missing" }, ` ${number(missing)} missing`),
+    ];
     const title = `${environment} ${dtype}: ${phraseOf(tally)}`;
-    const attributes = { "data-outcome": run.outcomes[rank], title, "aria-label": title };
+    const attributes = { "data-outcome": marks[rank], title, "aria-label": title };
     return el("td", {}, choice(environment, dtype, label, attributes));
   }
 
@@ -67,8 +72,9 @@ function heatCell(tally, view) {
   const rank = worstRank(tally);
   const title = `${view.module} ${view.check}: ${phraseOf(tally)}`;
   const onclick = () => showList(view);
-  const attributes = { class: "mark", "data-outcome": run.outcomes[rank], tabindex: -1, onclick };
+  const attributes = { class: "mark", "data-outcome": marks[rank], tabindex: -1, onclick };
   const button = el("button", { ...attributes, title, "aria-label": title });
+  button.dataset.view = linkTo(view);
   if (rank < URGENT && tally[rank] > 1) button.append(number(tally[rank]));
   button.classList.toggle("few", tally[rank] * 2 < totalOf(tally));
   return el("td", {}, button);
@@ -76,7 +82,7 @@ function heatCell(tally, view) {
 
 /** The rows' names. Those that need attention come first, worst first; the rest by name. */
 function worstFirst(rows) {
-  const urgent = run.outcomes.slice(0, URGENT);
+  const urgent = marks.slice(0, URGENT);
   const weighed = [...rows].map(([name, cells]) => {
     const tallies = [...cells.values()];
     return [name, urgent.map((_, rank) => tallies.reduce((sum, tally) => sum + tally[rank], 0))];
@@ -105,6 +111,21 @@ function drawHeatMap(view) {
   $("#map-scope").textContent = printable(`${scope}; ${number(rows.size)} modules, worst first`);
 }
 
+/** Marks the cell whose tests are listed, and brings it into the heat map's own view. */
+function markChosenCell(view) {
+  $("#heatmap [aria-current]")?.removeAttribute("aria-current");
+  if (!view.module || !view.check) return;
+  const find = () =>
+    [...$("#heatmap").querySelectorAll("button")].find((each) => each.dataset.view === linkTo(view));
+  while (!find() && !$("#more-modules").hidden) $("#more-modules").click();
+  const cell = find();
+  if (!cell) return;
+  cell.setAttribute("aria-current", true);
+  const { scrollX, scrollY } = window;
+  cell.scrollIntoView({ block: "nearest", inline: "nearest" });
+  scrollTo(scrollX, scrollY);
+}
+
 /** The heat map is one tab stop; arrow keys move within it, over the empty cells. */
 function moveInHeatMap(event) {
   const step = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[
@@ -130,9 +151,10 @@ function setUpMatrix() {
   if ($("#matrix").hidden) return;
   setUpGrid();
   $("#legend").append(
-    ...run.outcomes.map((outcome) => el("span", {}, mark(outcome), ` ${outcome}`)),
+    ...marks.map((outcome) => el("span", {}, mark(outcome), ` ${outcome}`)),
   );
   if ($("#map").hidden) return;
   $("#heatmap").addEventListener("keydown", moveInHeatMap);
   watch(["environment", "dtype"], drawHeatMap);
+  watch(["environment", "dtype", "module", "check"], markChosenCell);
 }

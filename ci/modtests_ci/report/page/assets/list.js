@@ -9,18 +9,20 @@ const ORDERS = new Map([
   ["name", ["By name", (a, b) => (a.id > b.id) - (a.id < b.id)]],
 ]);
 
+const BADGES = new Map([
+  ["new", "new"],
+  ["already-failing", "already failing"],
+  ["known-flaky", "known flaky"],
+]);
+
 function testRow(test) {
-  const isNew = test.outcome === "failed" && test.history === "new";
+  const badges = [BADGES.get(test.history), test.advised && "advisory"]
+    .filter(Boolean)
+    .map((text) => el("span", { class: text === "new" ? "new" : "known" }, text));
   return el(
     "tr",
     {},
-    el(
-      "td",
-      {},
-      mark(test.outcome),
-      ` ${test.outcome} `,
-      isNew && el("span", { class: "new" }, "new"),
-    ),
+    el("td", {}, mark(marks[test.rank]), ` ${test.outcome} `, badges),
     el(
       "td",
       {},
@@ -34,7 +36,7 @@ function testRow(test) {
 }
 
 function menu(name, label, options) {
-  const onchange = (event) => change({ [name]: event.target.value });
+  const onchange = (event) => change({ [name]: event.target.value, picked: null });
   const items = options.map(([value, text]) => el("option", { value }, text));
   return el("select", { name, "aria-label": label, onchange }, items);
 }
@@ -63,17 +65,37 @@ function syncFilters(view) {
     select.value = value;
     select.classList.toggle("active", Boolean(value));
   }
-  const title = run.groups[view.group]?.title;
+  const title = groups.get(view.group)?.title;
   $("#group").hidden = !title;
   $("#group").textContent = printable(`Within one group: ${title}`);
 }
 
-function drawList(view) {
+async function drawList() {
+  if (currentView().q) await indexForSearch();
+  const view = currentView();
   const [, compare] = ORDERS.get(view.order) ?? ORDERS.get("");
   const found = testsIn(view).toSorted(compare);
+  const elsewhere = view.q?.trim() ? testsIn({ q: view.q }).length - found.length : 0;
+  if (elsewhere && !found.length && view.picked) {
+    searchAll({ replace: true });
+    return drawList();
+  }
   syncFilters(view);
   paginate($("#list tbody"), $("#more-tests"), found, TESTS_PER_PAGE, testRow);
   $("#matches").textContent = `${number(found.length)} of ${number(tests.length)}`;
+  $("#elsewhere").hidden = !elsewhere;
+  $("#elsewhere span").textContent = `The filters hide ${number(elsewhere)} of the matches.`;
+}
+
+function searchAll(options) {
+  const { q, order } = currentView();
+  show({ q, order }, options);
+}
+
+async function openFirstMatch(event) {
+  event.preventDefault();
+  await drawList();
+  $("#list tbody a")?.click();
 }
 
 function setUpList() {
@@ -87,9 +109,10 @@ function setUpList() {
     ),
     el("button", { type: "button", onclick: () => show({}) }, "Clear"),
   );
-  $("#filters").addEventListener("submit", (event) => event.preventDefault());
+  $("#filters").addEventListener("submit", openFirstMatch);
+  $("#elsewhere button").addEventListener("click", () => searchAll());
   $("#filters input").addEventListener("input", (event) => {
     change({ q: event.target.value }, { replace: true });
   });
-  watch([...Object.keys(FACETS), "group", "q", "order"], drawList);
+  watch([...FILTERS, "q", "order"], drawList);
 }

@@ -1,11 +1,5 @@
 // Brings the page to life.
 
-function toggleTheme() {
-  const root = document.documentElement.dataset;
-  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  root.theme = (root.theme ?? system) === "dark" ? "light" : "dark";
-}
-
 /** A link to a test opens it over the present view; any other link sets the list's filters. */
 function followLink(event) {
   const link = event.target.closest("a[href]");
@@ -25,13 +19,14 @@ function focusSearch(event) {
 for (const slot of document.querySelectorAll("[data-recent]"))
   slot.append(strip(slot.dataset.recent));
 for (const code of document.querySelectorAll(".command code")) code.after(copyButton(code));
-$("#theme").hidden = false;
-$("#theme").addEventListener("click", toggleTheme);
+addEventListener("hashchange", arrive);
 addEventListener("click", followLink);
 addEventListener("keydown", focusSearch);
 
+if (currentView().q) await indexForSearch();
 setUpMatrix();
 setUpList();
 setUpTimeline();
 setUpDetail();
 $("#status").remove();
+arrive();

@@ -13,7 +13,10 @@ function unpack(script) {
 const [run, ...testSlices] = await Promise.all([...slices("run"), ...slices("tests")].map(unpack));
 const tests = testSlices.flat();
 
-const rankOf = new Map(run.outcomes.map((outcome, rank) => [outcome, rank]));
+/** A test's mark is its outcome, or `advisory` where that deserves more attention. */
+const marks = [...run.outcomes];
+if (run.advisories.members.length) marks.splice(marks.indexOf("xfailed"), 0, "advisory");
+const rankOf = new Map(marks.map((name, rank) => [name, rank]));
 const labels = new Map();
 for (const [backend, variant, label] of run.environments) {
   entry(labels, backend, () => new Map()).set(variant, label);
@@ -23,22 +26,46 @@ tests.forEach((test, index) => {
   test.rank = rankOf.get(test.outcome);
   test.environment = labels.get(test.backend).get(test.variant);
 });
+for (const index of run.advisories.members) {
+  tests[index].rank = Math.min(tests[index].rank, rankOf.get("advisory"));
+  tests[index].advised = true;
+}
+const groups = new Map([...Object.entries(run.groups), ["advisories", run.advisories]]);
 
-/** Whole attempts, the command and the phrases. Passed and missing tests have none. */
+/** Whole attempts, findings, the command and the phrases. A plain pass has none. */
 async function detailsOf(test) {
   const slice = await unpack(slices("details")[Math.floor(test.index / run.slice)]);
   return slice[test.index % run.slice] ?? {};
 }
 
+let indexing;
+
+/** Gives each test its `searchText`. Whole messages are unpacked only once they are wanted. */
+function indexForSearch() {
+  async function indexSlice(script, number) {
+    (await unpack(script)).forEach((details, offset) => {
+      const test = tests[number * run.slice + offset];
+      const attempts = details?.attempts ?? test.attempts;
+      const words = [test.id, test.environment, test.reason, ...Object.values(test.axes)];
+      for (const attempt of attempts) words.push(attempt.message, ...propertiesOf(attempt).flat());
+      for (const finding of details?.findings ?? []) words.push(finding.text);
+      test.searchText = [...new Set(words)].join("\n").toLowerCase();
+    });
+  }
+  return (indexing ??= Promise.all(slices("details").map(indexSlice)));
+}
+
+const propertiesOf = (attempt) => attempt?.properties ?? [];
+
 const FAILURES = new Set(["failed", "error", "crashed", "timeout"]);
 const outcomeOf = (attempt) => (FAILURES.has(attempt.outcome) ? "failed" : attempt.outcome);
 const secondsOf = (test) => test.attempts.reduce((sum, attempt) => sum + attempt.seconds, 0);
 
-/** Counts of tests, by the rank of their outcome. */
-const newTally = () => run.outcomes.map(() => 0);
+/** Counts of tests, by the rank of their mark. */
+const newTally = () => marks.map(() => 0);
 const worstRank = (tally) => tally.findIndex(Boolean);
 const totalOf = (tally) => tally.reduce((sum, count) => sum + count);
 const phraseOf = (tally) =>
   tally
-    .flatMap((count, rank) => (count ? `${number(count)} ${run.outcomes[rank]}` : []))
+    .flatMap((count, rank) => (count ? `${number(count)} ${marks[rank]}` : []))
     .join(", ");

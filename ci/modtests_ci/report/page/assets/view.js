@@ -11,6 +11,8 @@ const FACETS = {
   shard: (test) => test.shard,
 };
 
+const FILTERS = [...Object.keys(FACETS), "group"];
+
 const parseView = (hash) => Object.fromEntries(new URLSearchParams(hash.slice(1)));
 const currentView = () => parseView(location.hash);
 const linkTo = (view) =>
@@ -34,36 +36,44 @@ function watch(keys, draw) {
 }
 
 const redraw = () => watchers.forEach((update) => update());
-addEventListener("hashchange", redraw);
+
+/** Our own entries in the browser's history have a state; a pasted address has none. */
+function arrive() {
+  redraw();
+  if (history.state) return;
+  history.replaceState({}, "");
+  const view = currentView();
+  const listed = (name) => view[name] && !["environment", "dtype"].includes(name);
+  if ([...FILTERS, "q"].some(listed)) scrollToList();
+}
 
 function show(view, { replace = false } = {}) {
-  history[replace ? "replaceState" : "pushState"](null, "", linkTo(view));
+  if (replace) history.replaceState(history.state, "", linkTo(view));
+  else history.pushState({ overList: Boolean(view.on) }, "", linkTo(view));
   redraw();
 }
 
 const change = (changes, options) => show({ ...currentView(), ...changes }, options);
 
-function showList(view) {
-  show(view);
+function scrollToList() {
   $("#tests").scrollIntoView();
   $("#tests h2").focus({ preventScroll: true });
 }
 
-function searchTextOf(test) {
-  const { id, environment, reason, headline, axes } = test;
-  test.searchText ??= [id, environment, reason, headline, ...Object.values(axes)]
-    .join("\n")
-    .toLowerCase();
-  return test.searchText;
+/** `picked` says that a click set the filters, so they may give way to a search. */
+function showList(view) {
+  show({ ...view, picked: 1 });
+  scrollToList();
 }
 
+/** With a search in the view, await `indexForSearch` first. */
 function testsIn(view) {
-  let found = run.groups[view.group]?.members?.map((index) => tests[index]) ?? tests;
+  let found = groups.get(view.group)?.members.map((index) => tests[index]) ?? tests;
   for (const [name, valueOf] of Object.entries(FACETS)) {
     if (view[name]) found = found.filter((test) => valueOf(test) === view[name]);
   }
   for (const word of view.q?.toLowerCase().match(/\S+/g) ?? []) {
-    found = found.filter((test) => searchTextOf(test).includes(word));
+    found = found.filter((test) => test.searchText.includes(word));
   }
   return found;
 }

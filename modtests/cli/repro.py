@@ -1,0 +1,81 @@
+"""`modtests repro`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from modtests.cli import options
+from modtests.cli.output import say
+from modtests_ci.errors import UsageError, suggest
+from modtests_ci.merge import merge
+from modtests_ci.records.outcome import TROUBLED
+from modtests_ci.records.summary import Result
+from modtests_ci.text import clip, printable
+from modtests_ci.wording import first_line, listed
+
+_FAULTS = ("failure", "known", "advisory")
+"""The kinds of finding that may have a script, the gravest first."""
+
+
+@click.command(short_help="Print a script that shows a cell's fault without modtests.")
+@click.argument("id", type=options.test_id)
+@click.option("--backend", "only", metavar="NAME", help="Which backend, if several ran it.")
+@options.recorded_variant
+@options.source
+@options.out
+def repro(
+    id: str, only: str | None, recorded_variant: str | None, source: Path | None, out: Path
+) -> None:
+    """Print a Python script that shows the fault of cell ID in a recorded run, without modtests.
+
+    ID is the test's id, or the part of it in brackets. A known failure or an advisory will do.
+    """
+    folder = source or out
+    summary = merge([folder])
+    if not summary.tests:
+        cause = " ".join(error.message for error in summary.errors)
+        raise UsageError(f"{folder} holds no results. {cause} --from names the folder of a run.")
+    tests = _named(summary.tests, id)
+    tests = _narrowed(tests, "backend", only and only.casefold())
+    test = _narrowed(tests, "variant", recorded_variant)[0]
+    faults = [each for kind in _FAULTS for each in test.findings if each.kind == kind]
+    scripts = [each for each in faults if each.script]
+    if not faults and test.outcome not in (*TROUBLED, "xfailed"):
+        raise UsageError(f"{test.id} did not fail: its outcome is {test.outcome}.")
+    if not scripts:
+        replay = f" To replay it with modtests: {test.command}" if test.command else ""
+        raise UsageError(
+            f"There is no script for {test.id}: one is recorded when a check finds a fault in a "
+            f"module.{replay}"
+        )
+    click.echo(printable(scripts[0].script).rstrip("\n"))
+    for other in scripts[1:]:
+        say(f"report.html has a script for {other.case} too: {clip(first_line(other), 200)}")
+
+
+def _named(tests: Sequence[Result], id: str) -> list[Result]:
+    """One test, on each backend and variant that has it."""
+    cell = id.strip().removeprefix("[").removesuffix("]").casefold()
+    found = [test for test in tests if test.id == id.strip()]
+    found = found or [test for test in tests if test.axes and _cell(test).casefold() == cell]
+    if not found:
+        # A mistyped id is most likely that of a test which failed.
+        likely = [test for test in tests if test.outcome != "passed" or test.findings] or tests
+        names = (test.id if "::" in id or not test.axes else _cell(test) for test in likely)
+        raise UsageError(f"This run has no test {clip(id, 300)!r}. {suggest(id, names)}")
+    if len(ids := sorted({test.id for test in found})) > 1:
+        raise UsageError(f"Several tests have that cell. Give one whole id: {listed(ids)}")
+    return found
+
+
+def _cell(test: Result) -> str:
+    return test.id.rpartition("::")[2].partition("[")[2].removesuffix("]") or test.id
+
+
+def _narrowed(tests: list[Result], field: str, wanted: str | None) -> list[Result]:
+    values = sorted({getattr(test, field) for test in tests})
+    if wanted in values or (wanted is None and len(values) == 1):
+        return [test for test in tests if wanted in (None, getattr(test, field))]
+    choices = ", ".join(map(repr, values))
+    raise UsageError(f"Choose a {field} that ran {tests[0].id} with --{field}: {choices}.")
