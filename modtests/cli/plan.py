@@ -42,6 +42,7 @@ class PlanOptions:
     history: Path
     commit: str | None
     pytest_args: tuple[str, ...]
+    untested: tuple[str, ...] = ()
 
     @property
     def backends(self) -> list[Backend]:
@@ -55,6 +56,12 @@ class PlanOptions:
 
 @click.command(short_help="List every test, and deal them to shards.")
 @options.planning
+@click.option(
+    "--untested",
+    multiple=True,
+    metavar="BACKEND",
+    help="A backend that should have run too, for the report to name. May repeat.",
+)
 @options.workers
 @options.devices
 @options.out
@@ -106,7 +113,13 @@ def plan_run(
         variant=given.variant,
         retries=given.retries,
         timeout=given.timeout,
+        configured=[*_configured_backends(), *given.untested],
     )
+
+
+def _configured_backends() -> list[str]:
+    named = options.configured_defaults().get("backend", ())
+    return [*map(str.casefold, named), *load_config(Path.cwd()).backends]
 
 
 def _spread(given: PlanOptions, backend: Backend) -> tuple[int, float | None]:

@@ -87,6 +87,7 @@ def test_a_single_shard_with_what_init_wrote_and_real_installs(fresh_hub, tmp_pa
     run = fresh_hub.run(workflow="modtests-ci.yml")
     assert (run.green, run.outcomes(), list(run.shards())) == (True, ALL_PASSED, ["cpu-1"])
     assert "cuda was not tested: no runner is configured" in run.log
+    assert run.summary()["untested_backends"] == ["cuda"]
 
 
 def test_a_flaky_test_is_green_and_history_outlives_the_cache_and_reaches_the_plan(hub, tmp_path):
@@ -147,6 +148,7 @@ def test_a_fork_reaches_only_the_fork_runner(hub):
     run = hub.run(event="pull_request", head="stranger/repository")
     assert (run.green, run.verdicts, list(run.shards())) == (True, ["passed"], ["cpu-1"])
     assert "npu was not tested: this code comes from a fork" in run.log
+    assert run.summary()["untested_backends"] == ["npu"]
 
 
 @pytest.mark.parametrize(("workflow", "event"), [("ci.yml", "push"), ("nightly.yml", "schedule")])

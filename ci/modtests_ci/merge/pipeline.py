@@ -121,7 +121,7 @@ def merge(
         seed=seeds.pop() if len(seeds) == 1 else None,
         filters=tuple(dict.fromkeys(each for plan in plans for each in plan.filters)),
         untested_backends=tuple(sorted(untested - {backend for backend, _ in targets})),
-        **group_omissions(results),  # type: ignore[arg-type]
+        **group_omissions(results),
     )
 
 

@@ -33,6 +33,7 @@ class Collection:
     errors: tuple[Fault, ...]
     left_out: tuple[str, ...]
     preload: tuple[str, ...] = ()
+    filters: tuple[str, ...] = ()
 
 
 def collect(selection: Selection, backend: Backend, seed: int, timeout: float) -> Collection:
@@ -58,7 +59,9 @@ def collect(selection: Selection, backend: Backend, seed: int, timeout: float) -
                 ]
             tests = tuple({test.id: test for test in found.tests}.values())
             errors += [*failures, *map(Fault, found.repeats())]
-            return Collection(tests, tuple(errors), selection.left_out, found.preload)
+            return Collection(
+                tests, tuple(errors), selection.left_out, found.preload, found.filters
+            )
         files = [event.file for event in events if isinstance(event, Busy)]
         file = files[-1] if files else None
         doing = f"importing {file}" if file else "loading conftest.py, plugins or hooks"

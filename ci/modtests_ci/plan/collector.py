@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from modtests_ci.plan.narrowing import Narrowing
 from modtests_ci.processes import die_with_parent
 from modtests_ci.run.preload import preloadable
 from modtests_ci.run.protocol.messages import SETTINGS_VARIABLE, Found, Message
@@ -26,6 +27,7 @@ def _tell(event: Message) -> None:
 
 
 _COLLECTING = Collecting(_tell)
+_NARROWING = Narrowing()
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -46,6 +48,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.option.verbose = -2
     config.option.xmlpath = None
     config.pluginmanager.register(_COLLECTING)
+    config.pluginmanager.register(_NARROWING)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -53,6 +56,7 @@ def pytest_collection(session: pytest.Session) -> Generator[None, object, object
     result = yield  # Raises if collection is abandoned, whereas pytest_collection_finish is called.
     tests = describe(session.items, session.config.getoption("dist", "no"))
     preload = preloadable(_FIRST_ENVIRONMENT, os.environ, sys.modules)
-    _tell(Found(tests, _COLLECTING.skipped_files, preload=preload))
+    filters = _NARROWING.filters(session.config)
+    _tell(Found(tests, _COLLECTING.skipped_files, preload=preload, filters=filters))
     gc.freeze()
     return result

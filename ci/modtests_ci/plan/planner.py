@@ -52,7 +52,9 @@ def make_plan(
     variant: str,
     retries: int,
     timeout: float,
+    configured: Sequence[str] = (),
 ) -> Plan:
+    """`configured` are the backends that the project means to test, in this run or another."""
     estimates = [workload.estimates() for workload in workloads]
     counts = _shard_counts(workloads, estimates)
     shards = tuple(
@@ -76,6 +78,8 @@ def make_plan(
             for fault in workload.collection.errors
         ),
         preload=tuple(dict.fromkeys(m for each in workloads for m in each.collection.preload)),
+        filters=tuple(dict.fromkeys(f for each in workloads for f in each.collection.filters)),
+        untested_backends=tuple(sorted({*configured} - {each.backend for each in workloads})),
     )
 
 

@@ -116,6 +116,7 @@ def plan_of(choices: Sequence[Choice], revision: Revision) -> Plan:
         id=f"{origin(original)}+{digest}",
         shards=tuple(shards),
         revision=revision,
+        untested_backends=(),
         errors=(),
     )
 

@@ -33,6 +33,7 @@ def plan(project: Project, session: nox.Session) -> None:
     if not runners:
         raise UsageError("No backend has a runner, so nothing can be tested.")
     options = plan_options(inputs, list(runners))
+    options += [f"--untested={name}" for name in inputs["backends"].split() if name not in runners]
     planner = project.backends[next(iter(runners)) if inputs["plan-on-backend"] else "cpu"]
     PLAN.unlink(missing_ok=True)
     # A plan records what went wrong in collection, and the report fails for it after the rest ran.

@@ -378,3 +378,29 @@ def test_a_failures_script_can_be_copied(page, visit):
     visit(summary_of(result("t", "failed", attempts=(failure,))), "#test=t&on=cpu")
     page.locator("#detail .script").get_by_role("button", name="Copy").click()
     assert page.evaluate("getSelection().toString()") == script
+
+
+def test_an_advisory_and_the_filters_get_from_a_real_run_to_the_page(page, project):
+    project.write("pyproject.toml", '[tool.modtests]\nbackend = ["cpu", "sim"]')
+    project.write(
+        "test_net.py",
+        """
+        import modtests, torch
+
+        class Net(torch.nn.Module):
+            def forward(self, x):
+                return x.float()
+
+        test_net = modtests.suite(modtests.Case(Net, inputs=[(2, 3)]))
+        """,
+    )
+    filters = ("--check", "forward", "--dtype", "float64")
+    output = project.modtests("run", "--backend=cpu", "--workers=1", *filters)
+    (advisory,) = project.summary()["advisories"]
+    for words in ("1 advisory in", advisory["cause"], "--check forward", "of this run: sim."):
+        assert words in output
+    open_report(page, project.path / "test-results/report.html")
+    expect(page.locator("header")).to_contain_text("--check forward and --dtype float64")
+    page.locator("#heatmap [data-outcome=advisory]").click()
+    page.locator("#list a").first.click()
+    expect(page.locator("#detail pre").first).to_contain_text("float32")

@@ -119,6 +119,7 @@ class Found(_Message, frozen=True):
     capture_files: tuple[str, ...] = ()
     """Opened now, they still hold a test's output after it has killed the worker."""
     preload: tuple[str, ...] = ()
+    filters: tuple[str, ...] = ()
 
     def repeats(self) -> list[str]:
         """The error, if tests share an id."""

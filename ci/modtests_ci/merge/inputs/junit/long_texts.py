@@ -24,7 +24,7 @@ def has_long_text(file: IO[bytes]) -> bool:
 
 def copy_shortened(file: IO[bytes], copy: IO[bytes]) -> None:
     """The copy is damaged where the file is. Raises `ValueError` for an encoding like Shift JIS."""
-    writer = _Shortener(copy, "utf-8")  # type: ignore[arg-type]
+    writer = _Shortener(copy, "utf-8")
     parser = expat.ParserCreate()
     parser.buffer_text, parser.buffer_size = True, 2**20
     parser.StartElementHandler, parser.EndElementHandler = writer.start, writer.end
