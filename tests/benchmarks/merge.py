@@ -37,6 +37,7 @@ def run(bench):
     single = _write_junit(bench.scratch / "single", tests, shards=1)
     yield _beside_peer("The same in one file", *_with_peer(bench.scratch, single))
     yield _matrix(bench, tests)
+    yield _vast_output(bench)
 
     many = _write_junit(bench.scratch / "large", 10 * tests)
     small, large = best(lambda: _merge(bench.scratch, files), lambda: _merge(bench.scratch, many))
@@ -77,6 +78,18 @@ def _matrix(bench, tests):
     (ours,) = best(lambda: _merge(bench.scratch, [folder]))
     peer = measure([*JUNITPARSER, "out/junit.xml", "peer.xml"], bench.scratch)
     return _beside_peer(f"Merge {tests:,} cells from {SHARDS} shard folders", ours, peer)
+
+
+def _vast_output(bench):
+    megabytes, path = bench.size(600), bench.scratch / "vast.xml"
+    with path.open("w") as file:
+        file.write("<testsuite><testcase name='t'><system-out>")
+        file.writelines(["a line of the output\n" * 50_000] * megabytes)
+        file.write("</system-out></testcase></testsuite>")
+    peak = _merge(bench.scratch, [path]).megabytes
+    path.unlink()
+    what = f"Peak memory with {megabytes} MB of one test's output"
+    return Figure(what, "MB", peak, target="under 100", met=peak < 100)
 
 
 def _long_history(bench):

@@ -152,10 +152,8 @@ def _evidence(test: Result, title: str = "", first: bool = False) -> Iterator[Bl
         yield _line(Span(f"It {explanation_phrase(test.explanation)}."))
     if test.command:
         yield Command(test.command)
-    if failure.message.strip() != failure.headline.strip():
-        yield Folded(
-            "Traceback", [Listing(excerpt(failure.message, _TRACEBACK_LIMIT))], urgent=first
-        )
+    if rest := failure.message.partition("\n")[2].strip("\r\n"):
+        yield Folded("Traceback", [Listing(excerpt(rest, _TRACEBACK_LIMIT))], urgent=first)
 
 
 def _members(first: Sequence[Result], total: int, link: str) -> Folded:

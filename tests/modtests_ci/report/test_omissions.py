@@ -7,6 +7,7 @@ import pytest
 from rich.console import Console
 
 from modtests_ci.merge import merge
+from modtests_ci.records.finding import Finding, raised_from
 from modtests_ci.report import print_summary, write_reports
 from tests.modtests_ci.merge.helpers import attempt, make_plan, write_run, write_shard
 from tests.modtests_ci.report.helpers import green_with_omissions
@@ -89,3 +90,15 @@ def test_the_terminal_has_the_traceback_of_the_first_failure_alone(tmp_path):
     results = {name: [attempt("F", f"{name}Error\n  in {name}.py")] for name in ("Key", "Value")}
     text = terminal(merge([write_run(tmp_path, make_plan({"cpu-1": results}), results)]))
     assert "|   in Key.py" in text and "Value.py" not in text
+
+
+def test_an_advisory_that_its_modules_failure_explains_is_no_further_fault(tmp_path):
+    def met(letter, kind, check):
+        finding = Finding(kind, check, raised_from(KeyError("w")), "net.py:3: f()", check=check)
+        return [attempt(letter, findings=(finding,))]
+
+    results = {"A1": met("F", "failure", "forward"), "A2": met("p", "advisory", "meta_init")}
+    results["B1"] = met("p", "advisory", "meta_init")
+    plan = make_plan({"cpu-1": results}, {test: {"module": test[0]} for test in results})
+    summary = merge([write_run(tmp_path, plan, results)])
+    assert [group.tests for group in (*summary.groups, *summary.advisories)] == [("A1",), ("B1",)]

@@ -63,9 +63,21 @@ def group_omissions(results: Sequence[Result]) -> dict[str, tuple[Group, ...]]:
 
 
 def _by_advisory(advisories: Sequence[Owned], results: Sequence[Result]) -> Iterator[Group]:
-    for group in group_findings([(finding, results[at].axes) for at, finding in advisories]):
-        members = list(dict.fromkeys(advisories[at][0] for at in group))
-        lead = advisories[group[0]][1]
+    """Without those that a failure of the same module explains: they are no further fault."""
+    advised = {results[at].axes.get("module") for at, _ in advisories}
+    failures = [
+        (at, finding)
+        for at, result in enumerate(results if advisories else ())
+        if result.outcome == "failed" and result.axes.get("module") in advised
+        for finding in _failures(result)
+    ]
+    found = [*failures, *advisories]
+    for group in group_findings([(finding, results[at].axes) for at, finding in found]):
+        broken = {results[found[at][0]].axes.get("module") for at in group if at < len(failures)}
+        own = [found[at] for at in group if results[found[at][0]].axes.get("module") not in broken]
+        if not own:
+            continue
+        members, lead = list(dict.fromkeys(at for at, _ in own)), own[0][1]
         modules = list(
             dict.fromkeys(filter(None, (results[m].axes.get("module") for m in members)))
         )
