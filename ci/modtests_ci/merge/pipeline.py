@@ -1,10 +1,8 @@
 """The steps of a merge, in order."""
 
-import contextlib
 import dataclasses
 import datetime
-import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +19,7 @@ from modtests_ci.merge.inputs.uploads import read_planned_runs
 from modtests_ci.merge.ledger.results import settle
 from modtests_ci.merge.ledger.verdict import count, idleness, verdict
 from modtests_ci.merge.parts import Part, Scope, incomplete
+from modtests_ci.records.bulk import without_gc
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.plan import Revision
 from modtests_ci.records.summary import Error, Note, Result, ShardRun, Summary
@@ -34,19 +33,7 @@ _DEFAULTS = Config()
 _UNKNOWN = Revision()
 
 
-@contextlib.contextmanager
-def _without_gc() -> Iterator[None]:
-    """The records hold no cycles, and looking for some among millions costs a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_gc()
+@without_gc()
 def merge(
     paths: Sequence[str | Path],
     *,

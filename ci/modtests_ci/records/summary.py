@@ -78,8 +78,9 @@ class Result(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def findings(self) -> list[Finding]:
         """Those of its last failure, and of its last attempt."""
-        last = self.attempts[-1].findings if self.attempts else ()
-        return list(dict.fromkeys((*self.last_failure.findings, *last)))
+        if not any(attempt.findings for attempt in self.attempts):
+            return []
+        return list(dict.fromkeys((*self.last_failure.findings, *self.attempts[-1].findings)))
 
 
 class Group(Struct, frozen=True, omit_defaults=True):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from modtests_ci.records.bulk import without_gc
 from modtests_ci.records.summary import Group, Outcome, Result, ShardRun, Summary
 from modtests_ci.report.phrases import SIMULATED, short_commit, target_label, track_record_phrase
 from modtests_ci.wording import duration, listed, plural
@@ -76,6 +77,7 @@ class Digest:
     balance: Sequence[str]
 
 
+@without_gc()
 def digest_of(summary: Summary) -> Digest:
     notable: defaultdict[str, list[Result]] = defaultdict(list)
     for test in summary.tests:

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from modtests_ci.errors import UsageError
 from modtests_ci.namesakes import bears_mark, set_aside
+from modtests_ci.records.bulk import without_gc
 from modtests_ci.records.summary import SUMMARY_FILE, Summary
+from modtests_ci.report.digest import Digest, digest_of
 from modtests_ci.report.junit import render_junit
 from modtests_ci.report.markdown import render_markdown
 from modtests_ci.report.page import render_page
@@ -16,15 +18,17 @@ from modtests_ci.report.summary_json import render_json
 
 
 class _Format(NamedTuple):
-    render: Callable[[Summary], Iterable[bytes]]
+    render: Callable[[Digest], Iterable[bytes]]
     mark: bytes
     """Stands near the start of the file, and tells it from another program's of that name."""
 
 
 # summary.json comes first: CI reads the verdict from it, so it gets the last room on a full disk.
 _FORMATS = {
-    SUMMARY_FILE: _Format(render_json, b'"verdict"'),
-    "junit.xml": _Format(render_junit, b'<testsuites name="modtests"'),
+    SUMMARY_FILE: _Format(lambda digest: render_json(digest.summary), b'"verdict"'),
+    "junit.xml": _Format(
+        lambda digest: render_junit(digest.summary), b'<testsuites name="modtests"'
+    ),
     "summary.md": _Format(render_markdown, b" modtests: "),
     "report.html": _Format(render_page, b" modtests</title>"),
 }
@@ -32,10 +36,12 @@ _FORMATS = {
 REPORT_FILES = tuple(_FORMATS)
 
 
+@without_gc()
 def write_reports(summary: Summary, out: Path) -> None:
     """Write each of `REPORT_FILES` into the folder `out`. Raises `UsageError` if it cannot."""
+    digest = digest_of(summary)
     for name, format in _FORMATS.items():
-        _write(format.render(summary), out / name)
+        _write(format.render(digest), out / name)
 
 
 def delete_reports(out: Path) -> None:

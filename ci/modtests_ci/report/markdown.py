@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from modtests_ci.records.summary import Summary
 from modtests_ci.report import outline
 from modtests_ci.report.blocks import (
     Block,
@@ -17,7 +16,7 @@ from modtests_ci.report.blocks import (
     Table,
     bracketed,
 )
-from modtests_ci.report.digest import Digest, digest_of
+from modtests_ci.report.digest import Digest
 from modtests_ci.text import clip, inert_command, one_line, printable
 from modtests_ci.wording import plural
 
@@ -35,8 +34,8 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#@]|:(?=[\w/+-])|(?<=www)\.", re.IGNORECA
 _BLOCK_START = re.compile(r"^(\d*)(?=[-+=.)])")
 
 
-def render_markdown(summary: Summary) -> Iterator[bytes]:
-    yield markdown(digest_of(summary), SIZE_LIMIT)
+def render_markdown(digest: Digest) -> Iterator[bytes]:
+    yield markdown(digest, SIZE_LIMIT)
 
 
 def markdown(digest: Digest, size: int) -> bytes:

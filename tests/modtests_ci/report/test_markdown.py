@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from modtests_ci.records.summary import Error, Note
+from modtests_ci.report.digest import digest_of
 from modtests_ci.report.markdown import render_markdown
 from modtests_ci.text import one_line
 from tests.modtests_ci.report.helpers import (
@@ -20,7 +21,7 @@ PIECES = [*"\\`*_[]()<>&|~#!-+=.1 \n", "```", "<b>", "</details>", "    ", "---"
 
 
 def source(summary):
-    return b"".join(render_markdown(summary))
+    return b"".join(render_markdown(digest_of(summary)))
 
 
 def rendered(summary):

@@ -360,6 +360,7 @@ def test_an_advisory_marks_its_cell_and_each_omission_is_in_the_detail(page, vis
     matches(page, "2 of 9")
     page.get_by_role("link", name="3 tests").click()
     matches(page, "3 of 9")
+    expect(page.locator("#list p")).to_have_text(["CUDA not available"] * 3)
     page.get_by_role("button", name="Clear").click()
     for test, words in (
         ("purity-eval", "Advisory.*It writes into its input.\nWork on a copy."),

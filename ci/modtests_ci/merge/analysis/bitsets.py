@@ -15,14 +15,15 @@ class Bitsets:
         self._results = results
         self.column = functools.cache(self._column)
         self.by_value = functools.cache(self._by_value)
+        self._variety = functools.cache(lambda axis: len(set(self.column(axis))))
         self.having = functools.lru_cache(maxsize=512)(self._having)
 
     def values(self, axis: str, indices: Iterable[int]) -> tuple[str, ...]:
         return tuple(sorted(set(map(self.column(axis).__getitem__, indices))))
 
     @functools.cached_property
-    def one_environment(self) -> bool:
-        return all(len(set(self.column(axis))) == 1 for axis in ("backend", "variant"))
+    def one_target(self) -> bool:
+        return all(self._variety(axis) == 1 for axis in ("backend", "variant"))
 
     @functools.cached_property
     def with_axes(self) -> int:
@@ -56,9 +57,9 @@ class Bitsets:
         return indices
 
     def _having(self, axis: str, values: tuple[str, ...]) -> int:
-        indices = self.by_value(axis)
-        if len(values) == len(indices):
+        if len(values) == self._variety(axis):
             return (1 << len(self._results)) - 1
+        indices = self.by_value(axis)
         return self._bits(itertools.chain.from_iterable(indices[value] for value in values))
 
     def _bits(self, indices: Iterable[int]) -> int:

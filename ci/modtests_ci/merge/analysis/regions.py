@@ -38,7 +38,7 @@ class Regions:
     def describe(self, members: Sequence[int]) -> str | None:
         """`None` where no axis, backend or variant says anything about them."""
         cells = all(self._results[index].axes for index in members)
-        if not cells and self._sets.one_environment:
+        if not cells and self._sets.one_target:
             return None
         among = self._sets.relevant & self._sets.with_axes if cells else self._sets.relevant
         region = self._tightest(members, among)

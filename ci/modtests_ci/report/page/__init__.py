@@ -11,7 +11,7 @@ from pathlib import Path
 
 from modtests_ci.records.summary import Summary
 from modtests_ci.report import outline
-from modtests_ci.report.digest import digest_of
+from modtests_ci.report.digest import Digest, digest_of
 from modtests_ci.report.page.data import packed_records
 from modtests_ci.report.phrases import tally
 from modtests_ci.text import inert_command, printable
@@ -34,7 +34,7 @@ _SCRIPTS = (
 )
 
 
-def render_page(summary: Summary) -> Iterator[bytes]:
+def render_page(digest: Digest) -> Iterator[bytes]:
     import jinja2
 
     templates = jinja2.Environment(
@@ -47,10 +47,9 @@ def render_page(summary: Summary) -> Iterator[bytes]:
     )
     templates.filters.update(inert_command=inert_command, kind=lambda block: type(block).__name__)
     templates.globals.update(plural=plural)
-    digest = digest_of(summary)
     style, script = _joined(_STYLES), _joined(_SCRIPTS)
     parts = templates.get_template("page.html").generate(
-        summary=summary,
+        summary=digest.summary,
         digest=digest,
         tally=tally,
         preamble=outline.preamble(digest),

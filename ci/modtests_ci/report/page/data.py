@@ -48,7 +48,7 @@ def packed_records(digest: Digest) -> Iterator[tuple[str, str]]:
 
 def _is_terse(test: Result) -> bool:
     """It has nothing to tell, so its record is packed as it is, which is much quicker."""
-    if test.outcome == "passed":
+    if test.outcome in ("passed", "skipped"):
         return not (test.past or (test.attempts and test.attempts[-1].findings))
     return test.outcome == "missing"
 
@@ -85,7 +85,7 @@ def _details(test: Result) -> dict[str, object]:
             for each in test.findings
             if each.script or each.kind != "failure"  # The attempt's message tells of a failure.
         ],
-        "command": inert_command(test.command),
+        "command": test.command and inert_command(test.command),
         "history": test.past and track_record_phrase(test.past),
         "cause": cause and f"It {explanation_phrase(cause)}. {cause.evidence}",
     }

@@ -15,6 +15,9 @@ const BADGES = new Map([
   ["known-flaky", "known flaky"],
 ]);
 
+const headlineOf = (test) =>
+  test.headline ?? test.attempts.at(-1)?.message.split("\n", 1)[0].slice(0, 200);
+
 function testRow(test) {
   const badges = [BADGES.get(test.history), test.advised && "advisory"]
     .filter(Boolean)
@@ -27,7 +30,7 @@ function testRow(test) {
       "td",
       {},
       el("a", { class: "code", href: linkToTest(test) }, test.id.slice(0, 1000) || "(no name)"),
-      el("p", { class: "quiet" }, test.headline || test.reason),
+      el("p", { class: "quiet" }, headlineOf(test) || test.reason),
     ),
     el("td", {}, test.backend && test.environment),
     el("td", {}, test.recent && strip(test.recent)),

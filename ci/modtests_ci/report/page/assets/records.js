@@ -32,7 +32,7 @@ for (const index of run.advisories.members) {
 }
 const groups = new Map([...Object.entries(run.groups), ["advisories", run.advisories]]);
 
-/** Whole attempts, findings, the command and the phrases. A plain pass has none. */
+/** Whole attempts, findings, the command and the phrases. A plain pass or skip has none. */
 async function detailsOf(test) {
   const slice = await unpack(slices("details")[Math.floor(test.index / run.slice)]);
   return slice[test.index % run.slice] ?? {};
