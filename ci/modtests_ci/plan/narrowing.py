@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import pytest
 
 from modtests_ci.plugin.options import FILTERS
+from modtests_ci.text import writable
 
 _OPTIONS = {
     **{f"mt_{axis}": f"--{axis}" for axis in FILTERS},
@@ -31,7 +32,7 @@ class Narrowing:
         options = list(_options(config))
         if self._deselected and not options:
             options.append("a plugin or conftest.py that deselects tests")
-        return (*_paths(config), *options)
+        return tuple(map(writable, (*_paths(config), *options)))
 
 
 def _options(config: pytest.Config) -> Iterator[str]:

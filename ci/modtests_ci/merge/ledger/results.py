@@ -48,19 +48,15 @@ def settle(planned: PlannedRun, only_shard: str | None) -> Iterator[Part]:
 
     sources = {u.journal.started.execution: _size(u) for u in (*comparable, *uploads)}
     torch = ", ".join(sorted({upload.torch for upload in uploads}))
-    yield (
-        run := Run(
-            planned.backend, plan.variant, results, _revision(planned, uploads), torch, sources
-        )
-    )
+    revision = _revision(planned, uploads)
+    yield (run := Run(planned.backend, plan.variant, results, revision, torch, sources))
     if len(results) == sum(map(len, owed.values())):
         yield from idleness(run)
     if only_shard:
         yield Scope(f"shard {only_shard} of {len(plan.shards)} alone")
     for shard in chosen:
-        yield from shards.review(
-            shard, plan.variant, planned.newest.get(shard.id), len(owed[shard.id])
-        )
+        upload = planned.newest.get(shard.id)
+        yield from shards.review(shard, plan.variant, upload, len(owed[shard.id]))
 
 
 def _attempts(uploads: Iterable[Upload]) -> dict[str, list[Attempt]]:

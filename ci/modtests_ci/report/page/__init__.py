@@ -9,9 +9,8 @@ import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from modtests_ci.records.summary import Summary
 from modtests_ci.report import outline
-from modtests_ci.report.digest import Digest, digest_of
+from modtests_ci.report.digest import Digest
 from modtests_ci.report.page.data import packed_records
 from modtests_ci.report.phrases import tally
 from modtests_ci.text import inert_command, printable

@@ -1,7 +1,7 @@
 """The records inside report.html: slices of JSON, each deflated and in base64.
 
 Base64 cannot close a script element, whatever a test says. The page unpacks every slice of tests
-as it opens, and a slice of details only to show one of its tests, so tracebacks cost no time.
+as it opens, and details only to show a test or to search, so tracebacks cost no time before that.
 """
 
 import base64
