@@ -67,7 +67,7 @@ class CellItem(pytest.Item):
         findings = [result.finding for result in results if result.finding]
         if self.strict:
             findings = [replace(f, kind="failure") if f.kind == "advisory" else f for f in findings]
-        self.stash[FINDINGS] = tuple(findings)
+        self.stash[FINDINGS] = (*findings, *(each for r in results for each in r.remarks))
         having = {f.kind: [each for each in findings if each.kind == f.kind] for f in findings}
         if "failure" in having:
             errors = [result.error for result in results if result.error]

@@ -3,7 +3,7 @@
 import html
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from modtests.cells.execution import Result
 from modtests.devices.dtypes import dtype_name
@@ -56,6 +56,8 @@ class Report:
     """Empty in a strict run, where they are failures."""
     skipped: list[Finding]
     """What could not be checked, and why."""
+    excused: list[Finding]
+    """The misses that a rule let pass, one a rule."""
     _checked: bool = field(compare=False)
     _title: str = field(compare=False)
     _table: list[list[str]] = field(compare=False)
@@ -88,23 +90,26 @@ class Report:
         verdict = "Passed" if self.ok else "Failed" if self.failures else "Nothing was checked"
         return [
             *(f"{kind} {finding}" for kind, findings in kinds.items() for finding in findings),
+            *([self._excuses()] if self.excused else []),
             f"{verdict} ({counts}).",
         ]
+
+    def _excuses(self) -> str:
+        lines = (f"    {', '.join((e.check, *e.also))}: {e.message}" for e in self.excused)
+        return "\n".join(["EXCUSED", *dict.fromkeys(lines)])
 
 
 def report_of(results: Sequence[Result], strict: bool) -> Report:
     findings = [_finding(group) for group in _by_cause(results, ("failure", "advisory"))]
-    skips: dict[object, list[Result]] = {}
-    for result in results:
-        if result.finding and result.finding.kind == "unchecked":
-            skips.setdefault((result.case, describe(result.finding)), []).append(result)
+    remarks = [replace(r, finding=each) for r in results for each in r.remarks]
     backends = _distinct(r.cell.backend.name for r in results)
     on = " and ".join(f"{name} (simulated)" if name == "sim" else name for name in backends)
     return Report(
         [each for each in findings if strict or each.kind == "failure"],
         [each for each in findings if not strict and each.kind == "advisory"],
-        [_finding(group) for group in skips.values()],
-        sum(map(len, skips.values())) < len(results),
+        _by_reason([*results, *remarks], "unchecked"),
+        _by_reason(remarks, "excused"),
+        any(not r.finding or r.finding.kind != "unchecked" for r in results),
         f"{', '.join(_distinct(r.cell.family.name for r in results))} on {on}",
         _table(results, strict),
     )
@@ -117,6 +122,14 @@ def _by_cause(results: Sequence[Result], kinds: tuple[Kind, ...]) -> Iterator[li
         own = [result for result in having if result.case is case]
         for group in group_findings([(r.finding, r.cell.axes) for r in own if r.finding]):
             yield [own[index] for index in group]
+
+
+def _by_reason(results: Sequence[Result], kind: Kind) -> list[Finding]:
+    groups: dict[object, list[Result]] = {}
+    for result in results:
+        if result.finding and result.finding.kind == kind:
+            groups.setdefault((result.case, describe(result.finding)), []).append(result)
+    return [_finding(group) for group in groups.values()]
 
 
 def _finding(group: list[Result]) -> Finding:

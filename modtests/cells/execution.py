@@ -1,17 +1,19 @@
 """Runs a cell, and judges each of its cases."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import msgspec
 
 from modtests.case import OTHER_CHECKS, Case, Xfail, as_tuple
 from modtests.cells.cell import Cell
+from modtests.cells.pytest_habits import Accepted, run_check
 from modtests.devices.access import use
 from modtests.devices.gaps import missing_kernel
 from modtests.devices.presence import DeviceAbsent
 from modtests.engine.building.factories import describe
 from modtests.engine.diagnosis.experiments import blame_unregistered
-from modtests.engine.faults import Advisory, Unchecked, as_fault
+from modtests.engine.faults import Advisory, Remark, Unchecked, as_fault
 from modtests.engine.trials import runs
 from modtests.engine.trials.randomness import CPU, isolated
 from modtests.engine.trials.threads import threads_for
@@ -42,6 +44,8 @@ class Result:
     """None for a pass."""
     error: BaseException | None = None
     """What the module raised, with its traceback."""
+    remarks: tuple[Finding, ...] = ()
+    """The misses that a rule let pass, and the parts that were left out."""
 
 
 def run_cell(cell: Cell, seed: int) -> list[Result]:
@@ -67,36 +71,43 @@ def _run_trial(cell: Cell, trial: Trial, gaps: list[KnownFailure]) -> Result:
     case = trial.case
     known = [entry for xfail in case.xfail if (entry := _known_failure(xfail, cell))]
     try:
-        cell.check.run(trial)
+        run_check(cell.check, trial)
     except Unchecked as reason:
-        return _not_checked(cell, case, reason)
+        return _result(cell, case, _finding(reason))
+    except Accepted as accepted:
+        return _result(cell, case, Finding("known", reason=str(accepted)))
     except Exception as error:
         fault = as_fault(error)
     else:
-        return _result(cell, case, unexpected_pass(known))
+        remarks = dict.fromkeys(_located(cell, case, _finding(each)) for each in trial.remarks)
+        return replace(_result(cell, case, unexpected_pass(known)), remarks=tuple(remarks))
     finding = cover([*gaps, *known], fault.finding(check=cell.check.name))
     if finding.kind == "known":
         return _result(cell, case, finding)
     if case.reference is None and _NO_KERNEL.covers(finding):
         fault = fault.but(Advisory, cure=_NO_KERNEL.reason, cause="no kernel")
     elif case.reference is None and _needs_real_device(trial, finding):
-        return _not_checked(cell, case, Unchecked(_NO_CPU_KERNEL.reason, error=fault.error))
+        return _result(cell, case, _finding(Unchecked(_NO_CPU_KERNEL.reason, error=fault.error)))
     elif not isinstance(fault, Advisory):
-        fault = blame_unregistered(trial, cell.check.run, fault) or fault
+        fault = blame_unregistered(trial, partial(run_check, cell.check), fault) or fault
     return _result(cell, case, fault.finding(), fault.error)
 
 
-def _not_checked(cell: Cell, case: Case, reason: Unchecked) -> Result:
-    return _result(cell, case, replace(reason, symptom=f"Not checked: {reason.symptom}").finding())
+def _finding(remark: Remark) -> Finding:
+    lead = "Not checked: " if isinstance(remark, Unchecked) else ""
+    return replace(remark, symptom=lead + remark.symptom).finding()
 
 
 def _result(
     cell: Cell, case: Case, finding: Finding | None, error: BaseException | None = None
 ) -> Result:
-    if finding:
-        name, check = describe(case, cell.family.name), cell.check
-        finding = msgspec.structs.replace(finding, check=check.name, case=name, echoes=check.echoes)
-    return Result(cell, case, finding, error)
+    return Result(cell, case, finding and _located(cell, case, finding), error)
+
+
+def _located(cell: Cell, case: Case, finding: Finding) -> Finding:
+    name, check = describe(case, cell.family.name), cell.check
+    echoes = check.echoes if finding.kind in ("failure", "advisory") else ()
+    return msgspec.structs.replace(finding, check=check.name, case=name, echoes=echoes)
 
 
 def _needs_real_device(trial: Trial, finding: Finding) -> bool:

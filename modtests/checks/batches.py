@@ -16,7 +16,6 @@ from modtests.engine.toolkit import (
     check,
     generator_states,
     modules,
-    oracle,
     runs,
     tracing,
     trees,
@@ -134,7 +133,7 @@ def _shifts_noise(trial: Trial, alone: Trial) -> bool:
         return True
     # A router hands tokens to its experts, and so to their dropout, in an order of its own.
     routes = tracing.trace(trial).first(lambda op: op.name in _ROUTING and _gives_indices(op))
-    return routes is not None and oracle.is_random(trial)
+    return routes is not None and trial.is_random
 
 
 _ROUTING = ("sort", "argsort", "nonzero", "argwhere", "where", "topk", "argmax", "max")

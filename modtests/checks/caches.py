@@ -55,6 +55,7 @@ def _after_moving(start: Trial, end: Trial, cached: list[str]) -> None:
     try:
         runs.outputs_of(start, used)
     except Exception:  # It does not run there at all, which `forward` reports.
+        end.leave_out(f"a move from {start.dtype} on {start.device}, where it does not run")
         return
     end.move(used)
     with contextlib.suppress(RuntimeError):  # A saved cache may have grown.

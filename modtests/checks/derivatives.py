@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from modtests.case import Case
@@ -120,20 +119,24 @@ def _confirm(derivative: differences.Derivative) -> None:
     if narrowest.itemsize < 4:
         raise Unchecked(f"it computes in {narrowest} inside, too coarse for finite differences")
     precision = differences.DOUBLE if narrowest in _DOUBLES else differences.SINGLE
-    for name, direction in derivative.direction.items():
-        if not derivative.holds({name: direction}, precision):
-            _explain(derivative, name, precision, which)
+    directions = derivative.direction.items()
+    wrong = [name for name, each in directions if not derivative.holds({name: each}, precision)]
+    for name in wrong:
+        rest = _without_surrogates(derivative, name)
+        if rest and not rest.holds({name: derivative.direction[name]}, precision):
+            _explain(rest, name, precision, which)
+    if wrong:
+        raise Unchecked("it has a surrogate gradient, such as a straight-through estimator")
+    if precision is differences.SINGLE:
+        trial.excuse("A step inside is less exact than float64, and sets the tolerance.")
 
 
 def _explain(
     derivative: differences.Derivative, name: str, precision: differences.Precision, which: str
 ) -> None:
     declared = derivative.trial.case.derivatives is not None
-    operations, leaves = _traced(derivative, {})
+    operations = _traced(derivative, {})
     cut = next((operation for operation in operations if _cuts_graph(operation)), None)
-    for leaf in [] if declared else [name] if derivative.order == 1 else leaves:
-        if _has_flat_step(derivative, leaf):
-            raise Unchecked("it has a surrogate gradient, such as a straight-through estimator")
     message = (
         f"The {which} of {name} differs from finite differences. "
         f"{derivative.worst_element(name, precision)}"
@@ -157,11 +160,11 @@ def _explain(
 
 def _traced(
     derivative: differences.Derivative, shift: differences.Direction
-) -> tuple[list[tracing.Operation], dict[str, Tensor]]:
-    module, inputs, leaves = derivative.prepare(shift)
+) -> list[tracing.Operation]:
+    module, inputs, _ = derivative.prepare(shift)
     with tracing.Trace() as record:
         derivative.trial.call(module, inputs)
-    return record.operations, leaves
+    return record.operations
 
 
 def _cuts_graph(operation: tracing.Operation) -> bool:
@@ -172,21 +175,32 @@ def _cuts_graph(operation: tracing.Operation) -> bool:
     return lost and operation.loses_gradient
 
 
-def _has_flat_step(derivative: differences.Derivative, name: str) -> bool:
-    """Whether some value that depends on this tensor stands still when the tensor moves."""
-    before, leaves = _traced(derivative, {})
-    after, _ = _traced(derivative, {name: 1e-7 * derivative.direction[name]})
-    for old, new in zip(before, after, strict=False):
-        for result, value, moved in zip(old.results, old.values, new.values, strict=False):
-            if result.grad_fn is None or not torch.allclose(value, moved, 1e-13, 1e-13):
-                continue
-            seed = [derivative.trial.output_gradient(0, result)]
-            gradient = runs.gradients_of([result], seed, {name: leaves[name]}, retain_graph=True)[
-                name
-            ]
-            if gradient is not None and (old.name in _STEPS or gradient.abs().max() > 1e-3):
-                return True
-    return False
+def _without_surrogates(
+    derivative: differences.Derivative, name: str
+) -> differences.Derivative | None:
+    """The derivative along every path but those through a surrogate gradient, which are stopped.
+
+    None for a second derivative behind a surrogate, which has no true value.
+    """
+    if derivative.trial.case.derivatives is not None:
+        return derivative
+    if derivative.order == 1:
+        return replace(derivative, stopped=_flat_values(derivative, name))
+    first = replace(derivative, order=1)
+    for leaf in first.direction:
+        rest = replace(first, stopped=_flat_values(first, leaf))
+        if not torch.equal(rest.gradients[leaf], first.gradients[leaf]):
+            return None
+    return derivative
 
 
-_STEPS = ("round", "floor", "ceil", "trunc", "sign")
+def _flat_values(derivative: differences.Derivative, name: str) -> frozenset[tuple[int, int]]:
+    """The values in the graph that stand still when this tensor moves."""
+    shift = {name: 1e-7 * derivative.direction[name]}
+    pairs = enumerate(zip(_traced(derivative, {}), _traced(derivative, shift), strict=False))
+    return frozenset(
+        (number, place)
+        for number, (old, new) in pairs
+        for place, (value, moved) in enumerate(zip(old.values, new.values, strict=False))
+        if old.results[place].grad_fn and torch.allclose(value, moved, 1e-13, 1e-13)
+    )

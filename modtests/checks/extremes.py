@@ -81,6 +81,7 @@ def _judge_gradient(trial: Trial, name: str, what: str) -> None:
     if all(map(modules.is_finite, true)) and any(
         (modules.dense(each).abs() > _MODEST).any() for each in true
     ):
+        trial.excuse("A gradient overflows where the true one is large too.")
         return
     sure = not all(map(modules.is_finite, true)) and all(
         map(modules.is_finite, exact.outputs.values())
@@ -98,27 +99,27 @@ def _judge_gradient(trial: Trial, name: str, what: str) -> None:
 def half_overflow(trial: Trial) -> None:
     """In float16, large inputs give the right output if float16 can hold that output."""
     large = _varied(trial, lambda tensor: tensor * (_LARGE / tensor.abs().max()))
+    try:
+        oracle.under_one_noise(large, _compare_with_float64)
+    except Mismatch as mismatch:
+        source = experiments.source_of_infinity(large)
+        if source is None:
+            trial.excuse("On large inputs the output is off, though nothing overflows.")
+            return
+        cure = "Do that step in float32, and cast the result back."
+        overflow = f"float16 overflows in {source.name}()"
+        raise mismatch.but(Advisory, overflow, cure=cure, line=source.line) from None
+
+
+def _compare_with_float64(large: Trial) -> None:
     when = f"With inputs up to {_LARGE:g}"
     with blaming(when, "Do that step in float32.", kind=Advisory):
         actual = runs.outputs_of(large, large.build())
-    wide = oracle.WideRun(large)
-    expected = wide.exact.outputs
+    expected = oracle.WideRun(large).exact.outputs
     limit = torch.finfo(torch.float16).max
     sizes = (
         modules.dense(x).abs() for x in expected.values() if isinstance(x, Tensor) and is_inexact(x)
     )
     if any((size.isfinite() & (size > limit)).any() for size in sizes):
         raise Unchecked("at that scale the true output is too large for float16")
-    try:
-        Comparison(large, when).require(actual, expected)
-    except Mismatch as mismatch:
-        # At this scale a result can be off from rounding alone. Only an overflow is a finding.
-        source = experiments.source_of_infinity(large)
-        if source is None or (
-            all(map(modules.is_finite, actual.values())) and oracle.is_random(large)
-        ):
-            return
-        cure = "Do that step in float32, and cast the result back."
-        raise mismatch.but(
-            Advisory, f"float16 overflows in {source.name}()", cure=cure, line=source.line
-        ) from None
+    Comparison(large, when).require(actual, expected)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -60,32 +61,33 @@ def _has_image(case: Case) -> bool:
 @check(cpu_suffices=True)
 def non_contiguous_tensors(trial: Trial) -> None:
     """Strided, permuted and narrowed inputs and output gradients change nothing."""
-    expected = runs.run(trial)
+    runs.plain(trial)
     for name, layout in _LAYOUTS.items():
         when = f"With {name} inputs and output gradients"
-        with blaming(when, _CURE):
-            actual = runs.run(trial, arrange=layout)
-        with _locating(trial, layout):
-            oracle.require_same(Comparison(trial, when, _CURE), actual, expected)
+        with _locating(trial, layout), blaming(when, _CURE):
+            oracle.require_same(Comparison(trial, when, _CURE), partial(runs.run, arrange=layout))
 
 
 @check(applies=_has_image, echoes=("non_contiguous_tensors",), cpu_suffices=True)
 def memory_format(trial: Trial) -> None:
     """Channels-last inputs and weights give equal values, and the declared output format."""
-    expected = runs.run(trial)
-    for inputs_last, weights_last in ((True, False), (True, True), (False, True)):
-        module = trial.build()
-        if weights_last and not _to_channels_last(module):
+    runs.plain(trial)
+    for parts in ("inputs", "inputs and weights", "weights"):
+        if "weights" in parts and not _to_channels_last(trial.build()):
             break
-        parts = ["inputs"] * inputs_last + ["weights"] * weights_last
-        when = f"With channels-last {' and '.join(parts)}"
+        when = f"With channels-last {parts}"
         with blaming(when, _CURE):
-            actual = runs.run(
-                trial, module, arrange=_channels_last if inputs_last else Tensor.clone
-            )
-        if inputs_last and trial.case.keeps_channels_last is not None:
-            _require_format(actual.returned, trial.case.keeps_channels_last, when)
-        oracle.require_same(Comparison(trial, when, _CURE), actual, expected)
+            oracle.require_same(Comparison(trial, when, _CURE), partial(_run_last, parts, when))
+
+
+def _run_last(parts: str, when: str, trial: Trial) -> runs.Run:
+    module = trial.build()
+    if "weights" in parts:
+        _to_channels_last(module)
+    actual = runs.run(trial, module, arrange=_channels_last if "inputs" in parts else Tensor.clone)
+    if "inputs" in parts and trial.case.keeps_channels_last is not None:
+        _require_format(actual.returned, trial.case.keeps_channels_last, when)
+    return actual
 
 
 @contextlib.contextmanager

@@ -118,6 +118,7 @@ def _outputs_if_kernel_exists(trial: Trial, module: nn.Module, optional: bool) -
         return runs.outputs_of(trial, module)
     except RuntimeError as error:
         if optional and "not implemented for" in str(error):
+            trial.leave_out("a call on the CPU, which lacks a kernel for it")
             return {}
         raise
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,6 @@ from modtests.engine.toolkit import (
     Trial,
     check,
     factories,
-    generator_states,
     maybe_deliberate,
     modules,
     oracle,
@@ -61,18 +61,23 @@ def check_inplace(trial: Trial) -> None:
     if changed := _changed_by_call(copying, copying.build()):
         message = f"With inplace=False it wrote into {', '.join(changed)}."
         raise Fault(message, "Pass self.inplace on.", _WRITES, source=_writer(copying))
-    expected = runs.run(copying)
     given: list[Inputs] = []
+    results: list[Any] = []
 
-    def call(module: nn.Module, inputs: Inputs) -> object:
-        given.append(inputs)
-        return writing.call(module, inputs)
+    def in_place(each: Trial) -> runs.Run:
+        twin = each.but(case=writing.case)
 
-    actual = runs.run(writing, call=call)
+        def call(module: nn.Module, inputs: Inputs) -> object:
+            given.append(inputs)
+            results.append(twin.call(module, inputs))
+            return results[-1]
+
+        return runs.run(twin, call=call)
+
     cure = "Make both branches compute the same."
-    oracle.require_same(Comparison(copying, "With inplace=True", cure), actual, expected)
+    oracle.require_same(Comparison(copying, "With inplace=True", cure), in_place)
     before, after = trial.inputs().tensors().values(), given[0].tensors().values()
-    result = next(iter(trees.tensors_in(actual.returned).values()))
+    result = next(iter(trees.tensors_in(results[0]).values()))
     # An output that equals the input, as dropout's does in eval, needs no writing.
     untouched = all(map(modules.identical, before, after))
     needless = any(modules.identical(result, tensor) for tensor in before)
@@ -90,7 +95,7 @@ def deterministic_in_eval(trial: Trial) -> None:
     module = trial.build()
     contents = modules.contents_of(module)
     first = runs.outputs_of(trial, module)
-    draws = _draws_random_numbers(trial, module)
+    draws = trial.draws_noise(module)
     comparison = Comparison(trial, "Called again in eval")
     try:
         # Rare noise, such as a small drop-path rate, takes many calls to show.
@@ -133,13 +138,6 @@ def _writer(trial: Trial) -> tracing.Operation | None:
     return record.first(
         lambda op: any(t is x or viewed(t) is x for t in op.written for x in given),
     )
-
-
-def _draws_random_numbers(trial: Trial, module: nn.Module) -> bool:
-    inputs, before = trial.inputs(), generator_states(trial.device)
-    with torch.no_grad():
-        trial.method_of(module)(*inputs.args, **inputs.kwargs)
-    return generator_states(trial.device) != before
 
 
 def _random_operations(trial: Trial) -> Iterator[tracing.Operation]:

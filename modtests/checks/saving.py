@@ -42,7 +42,9 @@ def save_load(trial: Trial) -> None:
     """A state_dict round trip into a new module, and a pickle round trip, keep the outputs."""
     _require_state_suffices(trial, trial.build(), "Loaded into a new module")
     module = trial.build()
-    if not _beyond_pickle(module):
+    if reason := _beyond_pickle(module):
+        trial.leave_out(reason)
+    else:
         _require_copy_works(trial, module, _pickled, "pickle")
 
 

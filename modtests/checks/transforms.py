@@ -15,7 +15,6 @@ from modtests.engine.toolkit import (
     Comparison,
     Fault,
     Inputs,
-    Mismatch,
     Trial,
     Unchecked,
     blaming,
@@ -33,7 +32,10 @@ def autocast(trial: Trial) -> None:
     """Under autocast it runs forward and backward, and keeps bfloat16's precision."""
     if not torch.amp.is_autocast_available(trial.device.type):
         raise Unchecked(f"{trial.backend.name} has no autocast")
+    oracle.under_one_noise(trial, _compare_under_autocast)
 
+
+def _compare_under_autocast(trial: Trial) -> None:
     def call(module: nn.Module, inputs: Inputs) -> Any:
         with torch.autocast(trial.device.type, torch.bfloat16):
             return trial.call(module, inputs)
@@ -47,11 +49,7 @@ def autocast(trial: Trial) -> None:
         if not modules.is_finite(value) and modules.is_finite(expected.values[name]):
             raise Fault(f"{when}, {name} is not finite.", _IN_FLOAT32)
     comparison = Comparison(trial, when, _IN_FLOAT32, dtype=torch.bfloat16)
-    try:
-        comparison.require(actual.outputs, expected.outputs, oracle.WideRun(trial).noise)
-    except Mismatch:
-        if not oracle.is_random(trial):
-            raise
+    oracle.require_close(comparison, actual.outputs, expected.outputs, oracle.WideRun(trial))
 
 
 _IN_FLOAT32 = "Do the sensitive step under torch.autocast(enabled=False), on float32 inputs."
@@ -60,15 +58,19 @@ _IN_FLOAT32 = "Do the sensitive step under torch.autocast(enabled=False), on flo
 @check("compile", on=is_real, dtypes="one", mode="one", slow=True, echoes=("forward",))
 def compiled(trial: Trial) -> None:
     """torch.compile captures one graph, whose outputs and gradients are those of eager mode."""
-    expected = runs.run(trial)
     cure = "Look for side effects in forward(), and for a branch on is_compiling()."
-    try:
-        actual, graph_break = _run_compiled(trial, whole=True), None
-    except Exception as error:
+    graph_breaks: list[Exception] = []
+
+    def run(each: Trial) -> runs.Run:
+        try:
+            return _run_compiled(each, whole=True)
+        except Exception as error:
+            graph_breaks.append(error)
         with blaming("Under torch.compile", cure):
-            actual, graph_break = _run_compiled(trial, whole=False), error
-    oracle.require_same(Comparison(trial, "Under torch.compile", cure), actual, expected)
-    if graph_break:
+            return _run_compiled(each, whole=False)
+
+    oracle.require_same(Comparison(trial, "Under torch.compile", cure), run)
+    for graph_break in graph_breaks:
         stack = getattr(graph_break, "real_stack", None) or []
         frames = [frame for frame in stack if lines.is_own(frame.filename)]
         line = lines.show_line(frames[-1].filename, frames[-1].lineno) if frames else ""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -12,14 +13,12 @@ from modtests.engine.toolkit import (
     NOT_FINITE,
     Comparison,
     Fault,
-    Mismatch,
     Trial,
+    Unchecked,
     check,
     digits,
     experiments,
     is_accelerator,
-    is_real,
-    long_sums,
     modules,
     oracle,
     placement,
@@ -32,7 +31,7 @@ from modtests.engine.toolkit import (
 def forward(trial: Trial) -> None:
     """Outputs, gradients and updated state equal the reference's, as do shape, dtype and device."""
     if trial.case.reference is None:
-        _against_float64(trial)
+        oracle.under_one_noise(trial, _against_float64)
         return
     module = trial.build()
     before = oracle.snapshot(module)
@@ -48,19 +47,22 @@ def forward(trial: Trial) -> None:
 @check(on=is_accelerator, echoes=("forward",))
 def cpu_gpu_parity(trial: Trial) -> None:
     """Outputs, gradients and updated buffers on the device match the CPU's."""
-    actual = runs.run(trial)
+    runs.plain(trial)
+    cure = "Look for a branch on the device, or else for a fault in the device's kernel."
+    comparison = Comparison(trial, "Against the CPU", cure)
+    oracle.apart_from_torchs_sums(
+        trial.but(device=CPU),
+        lambda run: oracle.require_same(comparison, runs.plain, partial(_on_cpu, run)),
+    )
+
+
+def _on_cpu(run: Callable[[Trial], runs.Run], trial: Trial) -> runs.Run:
     try:
-        expected = runs.run(replace(trial, device=CPU))
+        return run(trial.but(device=CPU))
     except RuntimeError as error:
         if "not implemented for" not in str(error):
             raise
-        expected = runs.run(trial.widened())
-    cure = "Look for a branch on the device, or else for a fault in the device's kernel."
-    _require_apart_from_torchs_sums(
-        replace(trial, device=CPU),
-        expected,
-        lambda run: oracle.require_same(Comparison(trial, "Against the CPU", cure), actual, run),
-    )
+        return runs.run(trial.widened())
 
 
 @check(applies=lambda case: case.modes_differ is not None, mode="one")
@@ -70,9 +72,9 @@ def if_train_and_eval_modes_differ(trial: Trial) -> None:
     cure = "Correct the module, or declare modes_differ=True."
     comparison = Comparison(trial, "In eval, against train", cure)
     if not trial.case.modes_differ:
-        if not runs.all_identical(train.values, evaluation.values) and oracle.is_random(trial):
+        if not runs.all_identical(train.values, evaluation.values) and trial.is_random:
             comparison.require(evaluation.values, train.values)
-        oracle.require_same(comparison, evaluation, train)
+        oracle.require_same(comparison, lambda _: evaluation, lambda _: train)
         return
     training = replace(trial, mode="train")
     # Noise may leave a small input as it is, so one draw proves nothing.
@@ -118,6 +120,7 @@ def _against_reference(
         comparison = Comparison(trial, when, _REFERENCE_CURE)
         comparison.require(actual.values, reference.exact.values, reference.noise)
         placement.require_outputs_placed(trial, actual.outputs, reference.exact.outputs)
+        _require_numbers(actual)
     return actual, reference
 
 
@@ -143,46 +146,31 @@ def _without_gradients(
 
 
 def _against_float64(trial: Trial) -> None:
-    actual = runs.run(trial)
+    actual = runs.plain(trial)
     _require_finite(trial, actual)
-    if trial.device != CPU or trial.dtype.to_real() != torch.float64:
+    if trial.device == CPU and trial.dtype.to_real() == torch.float64:
+        placement.require_outputs_placed(trial, actual.outputs)
+    else:
         wide = oracle.WideRun(trial)
         cure = "Look for a step that needs float32, or that depends on the dtype or device."
         comparison = Comparison(trial, "Against its own float64 run", cure)
         expected = wide.exact.values
-        try:
-            _require_apart_from_torchs_sums(
-                trial,
-                actual,
-                lambda run: oracle.require_close(comparison, run.values, expected, wide),
-            )
-        except Mismatch:
-            # Another dtype or device draws other noise. Nesting and shapes have been compared.
-            if not oracle.is_random(trial):
-                raise
+        oracle.apart_from_torchs_sums(
+            trial, lambda run: oracle.require_close(comparison, run(trial).values, expected, wide)
+        )
         placement.require_outputs_placed(trial, actual.outputs)
         digits.require_digits_kept(trial, actual.outputs, wide.exact.outputs)
-    else:
-        placement.require_outputs_placed(trial, actual.outputs)
+    _require_numbers(actual)
 
 
-def _require_apart_from_torchs_sums(
-    trial: Trial, actual: runs.Run, require: Callable[[runs.Run], None]
-) -> None:
-    try:
-        require(actual)
-    except Mismatch:
-        has_cpu_kernels = trial.device == CPU or not is_real(trial.backend)
-        if trial.case.reference or trial.dtype.itemsize > 2 or not has_cpu_kernels:
-            raise
-        try:
-            with long_sums.SumsInFloat32():
-                again = runs.run(trial)
-        except RuntimeError:  # The CPU may lack a kernel of the device's.
-            again = actual
-        if runs.all_identical(again.values, actual.values):
-            raise
-        require(again)
+def _require_numbers(actual: runs.Run) -> None:
+    """Two runs agree, too, if neither gives a number."""
+    results = [each for each in actual.outputs.values() if each is not None]
+    if not results and not actual.state:
+        raise Unchecked("it returns nothing, and has no state")
+    tensors = (isinstance(x, Tensor) and modules.dense(x).isnan() for x in results)
+    if results and all(nan is not False and nan.numel() and nan.all() for nan in tensors):
+        raise Unchecked("it and its reference give only NaN", "Give it inputs in its domain.")
 
 
 def _require_finite(trial: Trial, actual: runs.Run) -> None:

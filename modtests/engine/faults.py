@@ -48,7 +48,9 @@ class Source(Protocol):
 
 
 @dataclass(eq=False)
-class _Objection(Exception):
+class Remark(Exception):
+    """What a check has to say of a trial."""
+
     kind: ClassVar[Kind]
 
     symptom: str = ""
@@ -79,7 +81,7 @@ class _Objection(Exception):
         return describe(self.finding())
 
 
-class Fault(_Objection, AssertionError):
+class Fault(Remark, AssertionError):
     """A broken promise."""
 
     kind: ClassVar[Kind] = "failure"
@@ -101,10 +103,16 @@ class Advisory(Fault):
     kind: ClassVar[Kind] = "advisory"
 
 
-class Unchecked(_Objection):
+class Unchecked(Remark):
     """The promise could not be put to the test, for the reason given."""
 
     kind: ClassVar[Kind] = "unchecked"
+
+
+class Excuse(Remark):
+    """A rule let a miss pass. It is never raised."""
+
+    kind: ClassVar[Kind] = "excused"
 
 
 @contextlib.contextmanager
@@ -112,7 +120,7 @@ def blaming(when: str, cure: str, cause: str = "", kind: type[Fault] = Fault) ->
     """Turn an error of the module into a fault that says what was being done to it."""
     try:
         yield
-    except _Objection:
+    except Remark:
         raise
     except Exception as error:
         raise kind(when, cure, cause, error) from error

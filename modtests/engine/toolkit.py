@@ -1,7 +1,8 @@
 """All that a check may use. import-linter keeps the checks from the rest of the engine.
 
 A check is a function of a `Trial` under `@check`. It returns if the promise is kept, and raises
-`Fault`, `Advisory` or `Unchecked` otherwise.
+`Fault`, `Advisory` or `Unchecked` otherwise. If it lets a miss pass or leaves a part out, it says
+so with `trial.excuse` or `trial.leave_out`.
 
 | To | Use |
 |---|---|
@@ -10,7 +11,7 @@ A check is a function of a `Trial` under `@check`. It returns if the promise is 
 | Compare results | `Comparison`, `oracle`, `placement`, `digits`, `differences` |
 | Turn its error into a fault | `blaming`, `as_fault`, and a cause such as `NOT_FINITE` |
 | Find where a fault starts | `experiments`, `tracing`, `lines` |
-| Get round a habit of torch | `cudnn`, `long_sums`, `meta` |
+| Get round a habit of torch | `cudnn`, `meta` |
 
 A check never chooses a tolerance, seeds a generator, looks at a known failure or reads a fault's
 text. The engine does the first three, and `Fault.but` changes a fault by its fields.
@@ -34,7 +35,7 @@ from modtests.engine.faults import (
 )
 from modtests.engine.numbers import differences, digits, oracle, placement
 from modtests.engine.numbers.compare import Comparison
-from modtests.engine.quirks import cudnn, long_sums, meta
+from modtests.engine.quirks import cudnn, meta
 from modtests.engine.trials import runs
 from modtests.engine.trials.checks import (
     Check,

@@ -18,13 +18,10 @@ class State:
     """
 
     training: bool
-    observed: Any
-    """What the module returned, in float64 and detached. The reference of a random module reads
-    the noise from it (which elements were dropped), asserts that its distribution is right, and
-    returns the output that follows from that noise. Where the noise cannot be read, it asserts
-    what it can and returns None."""
     _tensors: dict[str, Tensor | None]
     _options: Mapping[str, Any]
+    _observed: Any
+    """The value, or a function that gives it."""
     _prefix: str
 
     def __init__(
@@ -36,8 +33,22 @@ class State:
         prefix: str = "",
     ) -> None:
         vars(self).update(
-            _tensors=tensors, _options=options, _prefix=prefix, training=training, observed=observed
+            _tensors=tensors,
+            _options=options,
+            _prefix=prefix,
+            training=training,
+            _observed=observed,
         )
+
+    @property
+    def observed(self) -> Any:
+        """What the module returned, in float64 and detached.
+
+        The reference of a random module reads the noise from it (which elements were dropped),
+        asserts that its distribution is right, and returns the output that follows from that
+        noise. Where the noise cannot be read, it asserts what it can and returns None.
+        """
+        return self._observed() if callable(self._observed) else self._observed
 
     def option(self, name: str, default: Any = ...) -> Any:
         """The constructor argument that the case gives, by position or keyword, or else `default`.
@@ -59,14 +70,14 @@ class State:
 
     def with_options(self, options: Mapping[str, Any]) -> "State":
         """The same tensors under other options, to hand a submodule to its own reference."""
-        return State(self._tensors, options, self.training, self.observed, self._prefix)
+        return State(self._tensors, options, self.training, self._observed, self._prefix)
 
     def __getitem__(self, name: str | int) -> Any:
         path = f"{self._prefix}{name}"
         if path in self._tensors:
             return self._tensors[path]
         if any(known.startswith(f"{path}.") for known in self._tensors):
-            return State(self._tensors, self._options, self.training, self.observed, f"{path}.")
+            return State(self._tensors, self._options, self.training, self._observed, f"{path}.")
         raise IndexError(
             f"The module has no parameter or buffer at {path!r}. "
             "A reference reads the constructor's arguments with m.option(name, default)."

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -64,17 +65,22 @@ class Comparison:
         until that is explained or the samples are used up.
         """
         self.require_structure(actual, expected)
-        pairs = [(n, a, expected[n]) for n, a in actual.items() if isinstance(a, Tensor)]
+        numbers = ((n, _numbers(a), _numbers(expected[n])) for n, a in actual.items())
+        pairs = [(n, a, e) for n, a, e in numbers if a is not None and e is not None]
         terms = self._terms([a for _, a, _ in pairs])
         misses = [miss for pair in pairs if (miss := self._miss(*pair, terms))]
-        if misses:
-            misses = self._without_cancelled(misses, expected, terms)
+        excuses = []
+        if misses and len(left := self._without_cancelled(misses, expected, terms)) < len(misses):
+            misses, excuses = left, ["A gradient is mere rounding on both sides, and counts as 0."]
         if misses and noisy and self._declared is None:
             misses = self._unexplained(misses, noisy)
+            excuses.append("The formula magnifies rounding, which explains a larger error.")
         if misses:
             others = ", ".join(miss.name for miss in misses[1:4])
             also = f"\nOthers that differ: {others}{', ...' * (len(misses) > 4)}." if others else ""
             raise Mismatch(f"{self.when}, {misses[0]}{also}", self.cure, self.cause)
+        for excuse in excuses:
+            self.trial.excuse(excuse)
 
     def require_structure(self, actual: Values, expected: Values) -> None:
         """The same nesting and shapes, and the same values where they are no tensors."""
@@ -117,7 +123,10 @@ class Comparison:
             allowed = tolerance.allowance(wanted, dtype, terms, self._declared) * self.rounded
             if bool((error <= allowed).all()):
                 return None
-            error = error.masked_fill(_same_extreme(got, wanted, dtype), 0)
+            extreme = _same_extreme(got, wanted, dtype)
+            if bool((extreme & (got != wanted)).any()):
+                self.trial.excuse("Some values are NaN, or out of range, on both sides.")
+            error = error.masked_fill(extreme, 0)
         error = error.nan_to_num(math.inf, math.inf)
         miss = _Miss(name, got, wanted, error, allowed, torch.zeros_like(error))
         return miss if bool((error > allowed).any()) else None
@@ -166,6 +175,18 @@ def changes(noisy: Values, exact: Values) -> Values:
     }
 
 
+def _numbers(value: Any) -> Tensor | None:
+    """A module may return a Python float or a NumPy array."""
+    if isinstance(value, Tensor):
+        return value
+    is_array = getattr(getattr(value, "dtype", None), "kind", "O") in "biufc"
+    if is_array or isinstance(value, float | complex):
+        plain = value.tolist() if is_array else value
+        is_complex = torch.tensor(plain).is_complex()
+        return torch.tensor(plain, dtype=torch.complex128 if is_complex else torch.float64)
+    return None
+
+
 def _wide(tensor: Tensor) -> Tensor:
     return tensor.to(like(torch.float64, tensor) if is_inexact(tensor) else torch.float64)
 
@@ -187,7 +208,8 @@ def _same_kind(actual: object, expected: object) -> bool:
         return False
     if isinstance(actual, int | str | None):
         return actual == expected
-    return type(actual) is type(expected)
+    shapes = (getattr(each, "shape", None) for each in (actual, expected))
+    return type(actual) is type(expected) and next(shapes) == next(shapes)
 
 
 def _kind(value: object) -> str:

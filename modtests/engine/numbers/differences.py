@@ -4,6 +4,7 @@ A wrong gradient is orthogonal to a random direction with probability zero, so t
 work of two calls an element. Single tensors and elements are probed only to explain a miss.
 """
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,10 +15,13 @@ from torch import Tensor, nn
 
 from modtests.engine.building import modules, trees
 from modtests.engine.building.draws import Inputs
+from modtests.engine.diagnosis.tracing import Trace
 from modtests.engine.trials import runs
 from modtests.engine.trials.trial import Trial
 
 Direction = Mapping[str, Tensor]
+
+_HUGE = 1e8
 
 _SECOND = 1000
 """Added to the number of an output gradient, for weights that are independent of it."""
@@ -50,6 +54,8 @@ class Point:
 class Derivative:
     trial: Trial
     order: int
+    stopped: frozenset[tuple[int, int]] = frozenset()
+    """Values that send no gradient back, each as the number of its operation and of its result."""
 
     def prepare(self, shift: Direction) -> tuple[nn.Module, Inputs, dict[str, Tensor]]:
         """A new module and inputs, since a call may change either, with these tensors shifted."""
@@ -64,7 +70,11 @@ class Derivative:
 
     def at(self, shift: Direction) -> Point:
         module, inputs, leaves = self.prepare(shift)
-        ends = runs.differentiable(trees.flatten(self.trial.call(module, inputs), "output"))
+        with Trace() if self.stopped else contextlib.nullcontext(Trace()) as record:
+            ends = runs.differentiable(trees.flatten(self.trial.call(module, inputs), "output"))
+        for operation, result in self.stopped:
+            with contextlib.suppress(IndexError):  # A shifted call may take another path.
+                record.operations[operation].results[result].register_hook(torch.zeros_like)
         weights = [self.trial.output_gradient(index, end) for index, end in ends.items()]
         terms = list(ends.values())
         if self.order == 2:
@@ -77,6 +87,8 @@ class Derivative:
         products = [
             _finite(t * w.conj()).real.flatten() for t, w in zip(terms, weights, strict=True)
         ]
+        if not shift and not all(bool((t.detach().abs() < _HUGE).all()) for t in terms):
+            self.trial.leave_out("the gradient of outputs that are infinite or huge")
         joined = torch.cat(products) if products else torch.zeros(0)
         size = joined.detach().abs().sum().item()
         return Point(joined.sum(dtype=torch.float64), size, leaves, module)
@@ -151,4 +163,4 @@ def _strided(tensor: Tensor) -> Tensor:
 
 def _finite(tensor: Tensor) -> Tensor:
     """Without masked outputs, which are infinite or huge and would drown the rest."""
-    return tensor.where(tensor.detach().abs() < 1e8, 0)
+    return tensor.where(tensor.detach().abs() < _HUGE, 0)

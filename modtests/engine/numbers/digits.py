@@ -29,7 +29,7 @@ def require_digits_kept(trial: Trial, actual: Values, exact: Values) -> None:
     if trial.dtype.itemsize > 2 or declared_tolerance(trial.case, trial.dtype) is not None:
         return
     lost = _lost(trial, actual, exact)
-    if not lost or oracle.is_random(trial):
+    if not lost:
         return
     for draw in range(1, _DRAWS):
         other = replace(trial, seed=trial.seed + draw)

@@ -1,6 +1,8 @@
 """What a run should have given: by the case's reference, or else by the module in float64."""
 
 import contextlib
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,8 +19,11 @@ from modtests.engine.diagnosis.tracing import narrowest_dtype
 from modtests.engine.faults import Fault, Mismatch, Unchecked
 from modtests.engine.numbers.compare import Comparison, changes
 from modtests.engine.numbers.tolerance import Rounding
+from modtests.engine.quirks.long_sums import SumsInFloat32
+from modtests.engine.quirks.same_noise import SameNoise
 from modtests.engine.quirks.thresholds import RoundedThresholds
 from modtests.engine.trials import runs
+from modtests.engine.trials.randomness import CPU
 from modtests.engine.trials.runs import Run, Values, all_identical
 from modtests.engine.trials.trial import Trial
 
@@ -62,12 +67,15 @@ class Reference:
         weights = {n: t for n, t in start.items() if t is not None and t.requires_grad}
         leaves |= {name: tensor for name, tensor in weights.items() if tied[id(tensor)] == name}
         slots = trees.map_tensors(lambda t: arrange(t) if t.requires_grad else t, start)
-        observed = trees.map_tensors(_widen, self.observed)
-        state = State(slots, _options(wide), wide.mode == "train", observed)
+        observe = functools.cache(lambda: trees.map_tensors(_widen, self.observed))
+        state = State(slots, _options(wide), wide.mode == "train", observe)
         with rounding or contextlib.nullcontext():
             returned = wide.case.reference(state, *inputs.args, **inputs.kwargs)
-            if returned is None:
+            if returned is None and observe.cache_info().currsize:
                 return None
+            if returned is None and self.observed is not None:
+                cure = "Return the expected output. Only one that reads m.observed may return None."
+                raise Fault("The reference returned None.", cure, "reference")
             outputs = trees.flatten(returned, "output")
             gradients = runs.backward(wide, outputs, leaves, arrange)
         return Run(returned, outputs, gradients, {n: t for n, t in slots.items() if t is not None})
@@ -105,46 +113,92 @@ class WideRun:
         raise Unchecked("it has no reference, and no float64 run to stand in for one", error=last)
 
 
-def is_random(trial: Trial) -> bool:
-    first = runs.outputs_of(trial, trial.build())
-    others = (runs.outputs_of(trial, trial.build(), variant) for variant in range(1, 17))
-    return not all(all_identical(first, other) for other in others)
-
-
-def require_same(comparison: Comparison, actual: Run, expected: Run) -> None:
-    """Two runs of the trial that took different paths must agree, up to their rounding.
-
-    A random module may draw other noise on another path. It is held to its reference, if any.
-    """
-    trial = comparison.trial
-    comparison = replace(comparison, rounded=2)
+def under_one_noise(trial: Trial, attempt: Callable[[Trial], None]) -> None:
+    """Make a comparison of two runs. If it misses and the module is random, its noise is pinned."""
     try:
-        comparison.require(actual.values, expected.values)
-        return
+        attempt(trial)
     except Mismatch:
-        pass
-    if is_random(trial):
-        exact = trial.case.reference and _reference(trial, actual).exact
-        if not exact:
-            raise Unchecked("it runs, but draws other random numbers, so values cannot be compared")
-        noise = _reference(trial, actual).noise
-        comparison.require(actual.values, {n: exact.values[n] for n in actual.values}, noise)
+        if trial.noise or not trial.is_random:
+            raise
+    else:
         return
-    oracle = _reference(trial, expected) if trial.case.reference else WideRun(trial)
-    require_close(comparison, actual.values, expected.values, oracle)
+    noise = SameNoise(trial.precision)
+    try:
+        attempt(trial.but(noise=noise))
+    except Mismatch:
+        if not noise.diverged:
+            raise
+        raise Unchecked("it runs, but its values decide how much noise it draws") from None
 
 
-def require_close(
-    comparison: Comparison, actual: Values, expected: Values, oracle: Reference | WideRun
+def require_same(
+    comparison: Comparison,
+    run: Callable[[Trial], Run],
+    plain: Callable[[Trial], Run] = runs.plain,
 ) -> None:
-    """Allow for conditioning and, without a reference, for a float32 step inside float64."""
+    """Two runs of the trial that take different paths must agree, up to their rounding."""
+
+    def attempt(trial: Trial) -> None:
+        expected, actual = plain(trial), run(trial)
+        both = replace(comparison, trial=trial, rounded=2)
+        with contextlib.suppress(Mismatch):
+            both.require(actual.values, expected.values)
+            return
+        reference = _reference(trial, actual) if trial.case.reference else None
+        if not reference or not reference.exact:
+            require_close(both, actual.values, expected.values, WideRun(trial))
+        elif trial.is_random:  # The reference reads the noise, so the real kernel can draw it.
+            exact = reference.exact.values
+            both.require(actual.values, {n: exact[n] for n in actual.values}, reference.noise)
+        else:
+            both.require(actual.values, expected.values, reference.noise)
+
+    under_one_noise(comparison.trial, attempt)
+
+
+def require_close(comparison: Comparison, actual: Values, expected: Values, wide: WideRun) -> None:
+    """Allow for conditioning, and for a float32 step inside float64."""
+    trial = comparison.trial
     try:
-        comparison.require(actual, expected, oracle.noise)
+        comparison.require(actual, expected)
+        return
     except Mismatch:
-        trial = comparison.trial
+        if not trial.noise and trial.is_random:
+            raise
+    try:
+        comparison.require(actual, expected, wide.noise)
+    except Mismatch:
         if trial.case.reference or trial.dtype.to_real() != torch.float64:
             raise
-        replace(comparison, dtype=narrowest_dtype(trial)).require(actual, expected, oracle.noise)
+        replace(comparison, dtype=narrowest_dtype(trial)).require(actual, expected, wide.noise)
+        trial.excuse("A step inside is less exact than float64, and sets the tolerance.")
+
+
+def apart_from_torchs_sums(
+    trial: Trial,
+    require: Callable[[Callable[[Trial], Run]], None],
+    run: Callable[[Trial], Run] = runs.plain,
+) -> None:
+    """`require(run)`; and after a miss once more, without the CPU's sums in half precision."""
+
+    def mended(each: Trial) -> Run:
+        with SumsInFloat32():
+            return run(each.but())
+
+    try:
+        require(run)
+    except Mismatch:
+        has_cpu_kernels = trial.device == CPU or trial.backend.device == "sim"
+        if trial.case.reference or trial.dtype.itemsize > 2 or not has_cpu_kernels:
+            raise
+        try:
+            changed = not all_identical(mended(trial).values, run(trial).values)
+        except RuntimeError:  # The CPU may lack a kernel of the device's.
+            changed = False
+        if not changed:
+            raise
+        require(mended)
+        trial.excuse("torch adds up some gradients in half precision; in float32 they are right.")
 
 
 def _reference(trial: Trial, observed: Run) -> Reference:

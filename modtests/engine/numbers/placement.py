@@ -43,6 +43,8 @@ def require_outputs_placed(trial: Trial, outputs: Values, wide: Values | None = 
         if output.device != trial.device and (trial.case.reference or output.ndim):
             symptom = f"{name} is on {output.device}, expected {trial.device}."
             raise Fault(symptom, "Create it with device=x.device.", "device")
+        if output.device != trial.device:
+            trial.excuse("A 0-dim output lies on the CPU, where it mixes with any device.")
         if output.dtype != dtype and output.dtype != torch.complex32:
             raise _wrong_dtype(trial, name, output.dtype, dtype)
 

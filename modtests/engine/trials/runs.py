@@ -1,8 +1,9 @@
 """One forward and backward pass, and all that came of it."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -52,6 +53,13 @@ def run(
     return Run(returned, outputs, gradients, dict(module.named_buffers()))
 
 
+def plain(trial: Trial) -> Run:
+    """`run(trial)`, made once."""
+    if "plain run" not in vars(trial):
+        vars(trial)["plain run"] = run(trial)
+    return cast(Run, vars(trial)["plain run"])
+
+
 def outputs_of(trial: Trial, module: nn.Module, variant: int = 0) -> Values:
     """The outputs of one call without gradients, safe from what later calls overwrite."""
     with torch.no_grad():
@@ -91,7 +99,8 @@ def backward(
 ) -> dict[str, Tensor]:
     ends = differentiable(outputs)
     seeds = [arrange(trial.output_gradient(index, tensor)) for index, tensor in ends.items()]
-    found = gradients_of(list(ends.values()), seeds, leaves)
+    with trial.noise or contextlib.nullcontext():  # A checkpoint draws its noise again.
+        found = gradients_of(list(ends.values()), seeds, leaves)
     return {n: torch.zeros_like(leaves[n]) if g is None else g for n, g in found.items()}
 
 

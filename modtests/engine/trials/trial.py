@@ -1,5 +1,6 @@
 """One case on one device, in one dtype and mode."""
 
+import contextlib
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,9 +13,10 @@ from torch import Tensor, nn
 from modtests.case import Case, Mode
 from modtests.engine.building import modules, trees, unregistered
 from modtests.engine.building.draws import Drawn, Inputs, draw_inputs, is_inexact, like, make
-from modtests.engine.faults import Fault
+from modtests.engine.faults import Excuse, Fault, Remark, Unchecked
 from modtests.engine.quirks.cudnn import needs_backward_in_eval, without_cudnn
-from modtests.engine.trials.randomness import CPU, seed_all
+from modtests.engine.quirks.same_noise import SameNoise
+from modtests.engine.trials.randomness import CPU, generator_states, seed_all
 from modtests.inputs import Constant, Maker, Verbatim
 from modtests_ci.backends import BUILT_IN, Backend
 
@@ -39,6 +41,10 @@ class Trial:
     """A narrower dtype whose values this trial computes with."""
     carried: tuple[str, ...] = field(default=(), repr=False)
     """Unregistered attributes that are moved as if they were registered, to confirm a diagnosis."""
+    noise: SameNoise | None = field(default=None, repr=False)
+    """Set where the runs that are compared must draw the same random numbers."""
+    remarks: list[Remark] = field(default_factory=list, repr=False, compare=False)
+    """What a pass has to add. The trials that are made from this one share the list."""
 
     def build(self, variant: int = 0) -> nn.Module:
         """A new module on the device, in the dtype and mode. Another variant has other weights."""
@@ -69,8 +75,17 @@ class Trial:
         """Call the case's method. A random module draws the same noise for the same variant."""
         inputs = inputs or self.inputs()
         self._seed(_CALL, variant)
-        with without_cudnn(self.device.type == "cuda" and needs_backward_in_eval(module)):
+        in_eval = self.device.type == "cuda" and needs_backward_in_eval(module)
+        with without_cudnn(in_eval), self.noise.call() if self.noise else contextlib.nullcontext():
             return self.method_of(module)(*inputs.args, **inputs.kwargs)
+
+    def excuse(self, reason: str) -> None:
+        """Have the result say that a rule let a miss pass."""
+        self.remarks.append(Excuse(reason))
+
+    def leave_out(self, reason: str) -> None:
+        """Have the result say that a part of the promise was not checked."""
+        self.remarks.append(Unchecked(reason))
 
     def method_of(self, module: nn.Module) -> Any:
         return module if self.case.method == "forward" else getattr(module, self.case.method)
@@ -148,7 +163,11 @@ class Trial:
     def widened(self, dtype: torch.dtype = torch.float64) -> "Trial":
         """The same values on the CPU, computed with in a wider dtype."""
         wide = dtype.to_complex() if self.dtype.is_complex else dtype
-        twin = replace(self, device=CPU, dtype=wide, rounded_to=self.precision)
+        return self.but(device=CPU, dtype=wide, rounded_to=self.precision)
+
+    def but(self, **changes: Any) -> "Trial":
+        """Some fields changed, and the inputs kept."""
+        twin = replace(self, **changes)
         vars(twin)["drawn"] = self.drawn
         return twin
 
@@ -169,6 +188,17 @@ class Trial:
     def drawn(self) -> Drawn:
         self._seed(_INPUTS)
         return draw_inputs(self.case, self.dtype.is_complex)
+
+    @cached_property
+    def is_random(self) -> bool:
+        """Whether a call draws random numbers."""
+        return self.draws_noise(self.build())
+
+    @torch.no_grad()
+    def draws_noise(self, module: nn.Module) -> bool:
+        inputs, before = self.inputs(), generator_states(self.device)
+        self.method_of(module)(*inputs.args, **inputs.kwargs)
+        return generator_states(self.device) != before
 
     @torch.no_grad()
     def _make_complex(self, module: nn.Module) -> None:

@@ -1,5 +1,7 @@
 """The tolerances are tight: a small error in any class's outputs, or gradients, is red."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -21,13 +23,13 @@ class Scaled(torch.autograd.Function):
         return gradient * ctx.factor, None
 
 
-def scaling(factor):
+def scaling(factor, spared=None):
     def scale(output):
         if isinstance(output, tuple):
             parts = [scale(part) for part in output]
             return type(output)(*parts) if hasattr(output, "_fields") else tuple(parts)
         is_floating = isinstance(output, torch.Tensor) and output.is_floating_point()
-        return Scaled.apply(output, factor) if is_floating else output
+        return Scaled.apply(output, factor) if is_floating and output.dtype != spared else output
 
     def build(factory, *args, **kwargs):
         module = factory(*args, **kwargs)
@@ -47,11 +49,13 @@ def scaling(factor):
     ],
     ids=str,
 )
-def test_a_small_error_is_caught(name, dtype):
+@pytest.mark.parametrize("against", ["reference", "float64"])
+def test_a_small_error_is_caught(name, dtype, against):
     """Both errors are planted at once, and each must be named: neither causes the other."""
     unseen = {"output", "the gradient of"}
     for case in (case for case in running(name) if dtype in case.dtypes):
-        if found := failures(altered(case, scaling(1 + ERRORS[dtype])), dtype):
+        case = case if against == "reference" else replace(case, reference=None)
+        if found := failures(altered(case, scaling(1 + ERRORS[dtype], torch.float64)), dtype):
             assert "Worst at" in found[0].message
             assert not failures(altered(case, scaling(1)), dtype)
             unseen = {what for what in unseen if what not in found[0].message}
