@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import pytest
 
-from modtests.cli import commands
+from modtests.cli.group import commands
 from modtests_ci.config import load_config
 
 ROOT = Path(__file__).parents[1]

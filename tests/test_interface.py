@@ -12,7 +12,7 @@ import yaml
 
 import modtests
 from modtests.checks import CHECKS
-from modtests.cli import commands
+from modtests.cli.group import commands
 from modtests_ci import config
 from modtests_ci.sessions import add_sessions
 

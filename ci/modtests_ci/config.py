@@ -98,6 +98,7 @@ class Config(_Table, frozen=True):
     devices: str | tuple[int | str, ...] | None = None
     cold: bool | None = None
     retries: Annotated[int, Meta(ge=0)] | None = None
+    maxfail: Annotated[int, Meta(ge=0)] | None = None
     timeout: Annotated[float, Meta(gt=0)] | None = None
     seed: Annotated[int, Meta(ge=0)] | None = None
     explain: bool | None = None

@@ -1,10 +1,11 @@
 """The output folder: where each file lies, and which files are ours to delete."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from modtests_ci.claims import claim
 from modtests_ci.namesakes import bears_mark, set_aside
 from modtests_ci.records.journal import JOURNAL_FILE
 from modtests_ci.records.plan import PLAN_FILE, Plan, write_plan
@@ -33,7 +34,19 @@ class RunFolder:
         journals = (folder / JOURNAL_FILE for folder in self._shard_folders())
         return [path for path in (self.plan, *journals) if path.exists()]
 
-    def clear(self, say: Callable[[str], None]) -> None:
+    @contextlib.contextmanager
+    def take_over(self, shard: str | None = None) -> Iterator[None]:
+        """Claims the folder or one shard, and deletes the reports: their verdict is an older run's.
+
+        Its plan and journals stay until `begin`, so a run that cannot start loses nothing.
+        """
+        with claim(self.path, shard):
+            delete_reports(self.path)
+            for folder in [self.shard(shard)] if shard else self._shard_folders():
+                _delete(folder, (SHARD_JUNIT,))
+            yield
+
+    def begin(self, plan: Plan, say: Callable[[str], None]) -> None:
         """Delete what an older run left, and nothing else."""
         self.path.mkdir(parents=True, exist_ok=True)
         set_aside(self.plan, _PLAN_MARK, say)
@@ -43,9 +56,6 @@ class RunFolder:
             _delete(folder, _SHARD_FILES)
             with contextlib.suppress(OSError):
                 folder.rmdir()
-
-    def begin(self, plan: Plan, say: Callable[[str], None]) -> None:
-        self.clear(say)
         write_plan(plan, self.plan)
 
     def begin_shard(self, plan: Plan, id: str) -> None:
@@ -53,7 +63,7 @@ class RunFolder:
         folder = self.shard(id)
         folder.mkdir(parents=True, exist_ok=True)
         _delete(folder, _SHARD_FILES)
-        write_plan(plan, folder / PLAN_FILE)
+        write_plan(plan.copy_for(id), folder / PLAN_FILE)
 
     def _shard_folders(self) -> list[Path]:
         """Other programs have shards too, and results.jsonl is a common name."""

@@ -39,6 +39,18 @@ def detect_revision(folder: Path, commit: str | None = None) -> Revision:
     )
 
 
+def is_same_code(then: Revision, now: Revision, since: float, folder: Path) -> bool:
+    """Where git cannot tell, a Python file that was written after `since` is an edit."""
+    if then.commit or now.commit:
+        return (then.commit, then.changes) == (now.commit, now.changes)
+    for parent, children, files in os.walk(folder):
+        children[:] = [name for name in children if name[0] != "." and name != "site-packages"]
+        paths = (Path(parent, name) for name in files if name.endswith(".py"))
+        if any(path.lstat().st_mtime > since for path in paths):
+            return False
+    return True
+
+
 def job_attempt() -> int:
     """How often the CI has started this job, from 1."""
     for name, first in (

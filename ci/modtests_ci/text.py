@@ -1,6 +1,7 @@
 """Keeps what tests say as text, so that no terminal or CI service takes it for an instruction."""
 
 import contextlib
+import hashlib
 import re
 
 _NOT_ASCII_TEXT = re.compile(r"[^\n\t -~]")
@@ -60,6 +61,14 @@ def escaped(text: str) -> str:
 
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def short_id(test: str) -> str:
+    """A test's id as a command can hold it. Windows allows 8,191 characters, Linux 131,072."""
+    if len(test) <= 2_000 and "\0" not in test:
+        return test
+    digest = hashlib.sha256(escaped(test).encode()).hexdigest()[:16]
+    return f"{test[:200].partition(chr(0))[0]}...#{digest}"
 
 
 def excerpt(text: str, limit: int) -> str:

@@ -1,93 +1,23 @@
 """The `modtests` command: a module for each subcommand, loaded when it is asked for."""
 
-import contextlib
-import errno
-import importlib
 import signal
 import sys
-import traceback
 from typing import NoReturn
 
-import click
-
-from modtests.cli.options import configured_defaults
-from modtests.cli.output import make_printing_safe, say
-from modtests_ci.errors import UsageError, suggest
-from modtests_ci.text import clip
-
-_COMMANDS = (
-    *("run", "plan", "shard", "merge"),
-    *("rerun", "explain", "repro", "flaky"),
-    *("check", "doctor", "init"),
-)
-
-_USAGE, _INCOMPLETE, _INTERNAL = 2, 3, 4
-
-_CURES = {
-    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some space"),
-    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "Make it writable"),
-    **dict.fromkeys((errno.EEXIST, errno.ENOTDIR, errno.EISDIR), "Move it away"),
-    **dict.fromkeys((errno.ENOENT, errno.ENAMETOOLONG, errno.ELOOP), "Check the path"),
-}
-
-
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        if cmd_name not in _COMMANDS:
-            raise UsageError(f"There is no command {cmd_name!r}. {suggest(cmd_name, _COMMANDS)}")
-        module = importlib.import_module(f"{__name__}.{cmd_name}")
-        command: click.Command = getattr(module, cmd_name)
-        return command
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="modtests", message="modtests %(version)s")
-@click.pass_context
-def commands(context: click.Context) -> None:
-    """Test PyTorch modules on every device and dtype, in shards, with one summary.
-
-    \b
-    Exit status:
-      0  passed
-      1  failed
-      2  wrong usage or configuration, or the device is absent
-      3  incomplete: nothing failed, but not everything ran
-      4  a fault in modtests itself
-    """
-    context.default_map = {context.invoked_subcommand or "": configured_defaults()}
+INCOMPLETE = 3
 
 
 def main() -> NoReturn:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    make_printing_safe()
+    """Imports the rest only once an interrupt ends it cleanly."""
     try:
-        sys.exit(commands.main(prog_name="modtests", standalone_mode=False))
-    except click.ClickException as error:
-        error.show()
-        sys.exit(_USAGE)
-    except UsageError as error:
-        _stop(_USAGE, f"Error: {error}")
-    except click.Abort:
-        _stop(_INCOMPLETE, "Interrupted.")
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno in _CURES:
-            cause = f"cannot use {error.filename or 'the output folder'}: {error.strerror}"
-            _stop(_USAGE, f"Error: {cause}. {_CURES[error.errno]}, or choose another --out.")
-        if isinstance(error, UnicodeEncodeError) and _locale_is_to_blame(error):
-            cure = "Use a UTF-8 locale or PYTHONUTF8=1, and names in UTF-8"
-            _stop(_USAGE, f"Error: cannot encode {clip(ascii(error.object), 200)}. {cure}.")
-        _stop(_INTERNAL, f"{traceback.format_exc()}This is a fault in modtests. Please report it.")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        from modtests.cli.group import dispatch
 
-
-def _locale_is_to_blame(error: UnicodeEncodeError) -> bool:
-    """An argument that the locale could not decode, or a recorded one that it cannot encode."""
-    return sys.getfilesystemencoding() != "utf-8" or error.object in sys.argv
-
-
-def _stop(status: int, message: str) -> NoReturn:
-    with contextlib.suppress(UsageError):
-        say(message)
-    sys.exit(status)
+        dispatch()
+    except BaseException as error:
+        # Before Python 3.12, an interrupt while a class is made comes as a RuntimeError's cause.
+        if not isinstance(error.__cause__ or error, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(INCOMPLETE)

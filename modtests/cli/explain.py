@@ -12,10 +12,10 @@ from modtests.cli.output import say
 from modtests_ci.config import load_config
 from modtests_ci.records.journal import Explanation
 from modtests_ci.rerun import experiments
-from modtests_ci.rerun.choose import holding, in_shard
+from modtests_ci.rerun.choose import holding, in_shard, whole_id
 from modtests_ci.rerun.recorded import differences, load_records
 from modtests_ci.revision import detect_revision
-from modtests_ci.text import inert
+from modtests_ci.text import inert, short_id
 
 
 @click.command(short_help="Find why a test of a run fails.")
@@ -51,7 +51,9 @@ def explain(
     The answer is deterministic, seed, order, random or not-reproduced.
     """
     source = source or out
-    holders = holding(in_shard(load_records(source, recorded_variant, say), shard), id)
+    records = in_shard(load_records(source, recorded_variant, say), shard)
+    id = whole_id(records, id)
+    holders = holding(records, id)
     record = max(holders, key=lambda each: any(r.attempt.failed for r in each.run_up_to(id)[-1:]))
     backend = load_config(Path.cwd()).find_backend(record.shard.backend)
     machine = examine_machine(backend, detect_revision(Path.cwd()), None, devices, cold)
@@ -65,7 +67,7 @@ def explain(
     else:
         named = record.shard.id if shard or len(holders) > 1 else None
         where = options.again(source, shard=named, variant=recorded_variant)
-        click.echo(inert(_in_words(found, ["modtests", "rerun", "--test", id, *where])))
+        click.echo(inert(_in_words(found, ["modtests", "rerun", "--test", short_id(id), *where])))
 
 
 def _in_words(found: Explanation, rerun: list[str]) -> str:

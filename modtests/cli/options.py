@@ -3,7 +3,9 @@
 import math
 import os
 import re
+import shlex
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,6 +43,21 @@ def together(*options: Callable[[F], F]) -> Callable[[F], F]:
         return command
 
     return decorate
+
+
+class TakesPytestArgs(click.Command):
+    """A command that says where pytest's options go."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = list(args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            at = next((n for n, word in enumerate(words) if word.startswith(error.option_name)), 0)
+            theirs = shlex.join(takewhile(lambda word: not word.startswith("-"), words[at + 1 :]))
+            example = f"modtests {self.name} -- {shlex.quote(words[at])} {theirs}".strip()
+            hint = f"If it is an option of pytest, put it after `--`, as in: {example}"
+            raise click.UsageError(f"{error.format_message()}\n{hint}", ctx) from None
 
 
 class Bounded(click.Option):
@@ -148,8 +165,16 @@ retries = click.option(
     type=click.IntRange(0, 1000),
     default=2,
     metavar="N",
-    help="Retries of a failed test, each in a fresh process (default 2).",
+    help="Retries of a failed test, in a fresh process (default 2).",
 )
+maxfail = click.option(
+    "--maxfail",
+    cls=Bounded,
+    type=click.IntRange(0, 2**31),
+    metavar="N",
+    help="Stop once N tests have failed, retries and all. The rest are missing.",
+)
+exit_first = click.option("-x", "--exitfirst", is_flag=True, help="The same as --maxfail 1.")
 timeout = click.option(
     "--timeout",
     cls=Bounded,
@@ -213,5 +238,5 @@ filters = together(
 machine = together(workers, devices, cold)
 planning = together(
     *(backend, builtin, filters, slow, shards, target_minutes),
-    *(seed, variant, retries, timeout, history, commit, pytest_args),
+    *(seed, variant, retries, maxfail, exit_first, timeout, history, commit, pytest_args),
 )

@@ -38,6 +38,8 @@ class PlanOptions:
     seed: int
     variant: str
     retries: int
+    maxfail: int | None
+    exitfirst: bool
     timeout: float
     history: Path
     commit: str | None
@@ -54,7 +56,7 @@ class PlanOptions:
         return Selection(args, self.builtin, self.module, self.check, self.dtype, self.slow)
 
 
-@click.command(short_help="List every test, and deal them to shards.")
+@click.command(cls=options.TakesPytestArgs, short_help="List every test, and deal them to shards.")
 @options.planning
 @click.option(
     "--untested",
@@ -71,10 +73,11 @@ def plan(workers: int | None, devices: tuple[str, ...], out: Path, **planning: A
     Any machine can plan for any backend. --workers is what each shard will have.
     """
     given = PlanOptions(**planning)
-    resources = [Resources(backend, workers, devices) for backend in given.backends]
-    made = plan_run(given, resources, detect_revision(Path.cwd(), given.commit))
     folder = RunFolder(out)
-    folder.begin(made, say)
+    with folder.take_over():
+        resources = [Resources(backend, workers, devices) for backend in given.backends]
+        made = plan_run(given, resources, detect_revision(Path.cwd(), given.commit))
+        folder.begin(made, say)
     for shard in made.shards:
         estimate = f", about {duration(shard.seconds)}" if shard.estimates else ""
         click.echo(f"{shard.id}: {plural(len(shard.tests), 'test')}{estimate}")
@@ -113,8 +116,16 @@ def plan_run(
         variant=given.variant,
         retries=given.retries,
         timeout=given.timeout,
+        maxfail=_maxfail(given, workloads[0].collection.maxfail),
         configured=[*_configured_backends(), *given.untested],
     )
+
+
+def _maxfail(given: PlanOptions, of_pytest: int) -> int:
+    """Our command line, then pytest's own options, then the configuration."""
+    if given.exitfirst:
+        return 1
+    return of_pytest if of_pytest and not options.typed("maxfail") else given.maxfail or 0
 
 
 def _configured_backends() -> list[str]:

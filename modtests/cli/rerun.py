@@ -21,11 +21,21 @@ from modtests_ci.merge import merge
 from modtests_ci.plan.collect import collect
 from modtests_ci.records.plan import Plan, read_plan
 from modtests_ci.records.summary import EXIT_CODES, Summary
-from modtests_ci.rerun.choose import Choice, choose, distinct, in_shard, move, origin, plan_of
+from modtests_ci.rerun.choose import (
+    Choice,
+    choose,
+    distinct,
+    in_shard,
+    move,
+    origin,
+    plan_of,
+    whole_id,
+)
 from modtests_ci.rerun.recorded import RecordedShard, beyond_failed, differences, load_records
 from modtests_ci.revision import detect_revision
 from modtests_ci.run.replay import Replay
 from modtests_ci.run.shard import run_shard
+from modtests_ci.text import short_id
 from modtests_ci.wording import listed
 
 _ASIDE = Path(".modtests", "reruns")
@@ -86,7 +96,7 @@ def rerun(
     source = source or out
     config = load_config(Path.cwd())
     records = in_shard(load_records(source, recorded_variant, say), shard)
-    choices = choose(records, test, failed)
+    choices = choose(records, [whole_id(records, each) for each in test], failed)
     unreplayed = list(beyond_failed(records)) if failed or not choices else []
     for line in unreplayed:
         say(line)
@@ -102,22 +112,23 @@ def rerun(
         return _debug(plan, choices, seed, repeat)
 
     folder = RunFolder(_beside(source, choices[0].record.plan, out))
-    folder.begin(plan, say)
-    for choice, each in zip(choices, plan.shards, strict=True):
-        machine = machines[choice.backend]
-        folder.begin_shard(plan, each.id)
-        if run_shard(
-            plan,
-            each.id,
-            folder.shard(each.id),
-            machine.resources,
-            environment=machine.environment,
-            replays=[Replay(order, seed) for order in choice.orders] * repeat,
-        ):
-            break
-    # Without the quarantine: whoever replays a test wants to see it fail.
-    summary = merge(folder.records(), config=Config(out=config.out), fail_on_flaky=True)
-    status = conclude(summary if seed == plan.seed else _with_seed(summary, seed), folder.path)
+    with folder.take_over():
+        folder.begin(plan, say)
+        for choice, each in zip(choices, plan.shards, strict=True):
+            machine = machines[choice.backend]
+            folder.begin_shard(plan, each.id)
+            if run_shard(
+                plan,
+                each.id,
+                folder.shard(each.id),
+                machine.resources,
+                environment=machine.environment,
+                replays=[Replay(order, seed) for order in choice.orders] * repeat,
+            ):
+                break
+        # Without the quarantine: whoever replays a test wants to see it fail.
+        summary = merge(folder.records(), config=Config(out=config.out), fail_on_flaky=True)
+        status = conclude(summary if seed == plan.seed else _with_seed(summary, seed), folder.path)
     if summary.verdict == "passed" and seed == plan.seed:
         _point_to_explain(choices, options.again(source, shard=shard, variant=recorded_variant))
     return status
@@ -200,7 +211,7 @@ def _point_to_explain(choices: Sequence[Choice], where: Sequence[str]) -> None:
     for choice in choices:
         for test in choice.tests:
             if any(attempt.failed for attempt in choice.record.attempts.get(test, ())):
-                command = shlex.join(["modtests", "explain", test, *where])
+                command = shlex.join(["modtests", "explain", short_id(test), *where])
                 say(
                     "The recorded failure did not show here. It may need the tests that ran "
                     f"before it, which --shard {choice.record.shard.id} replays, or bad luck. "

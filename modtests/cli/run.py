@@ -1,6 +1,8 @@
 """`modtests run`."""
 
+import contextlib
 import re
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ from modtests.cli import options
 from modtests.cli.machine import examine_machine
 from modtests.cli.output import conclude, say
 from modtests.cli.plan import PlanOptions, plan_run
-from modtests.cli.shard import execute
+from modtests.cli.shard import execute, show_slowest
 from modtests_ci.config import load_config
 from modtests_ci.errors import UsageError
 from modtests_ci.folder import RunFolder
@@ -27,7 +29,7 @@ def _part(_context: click.Context, _option: click.Parameter, text: str) -> tuple
     return int(found[1]), int(found[2])
 
 
-@click.command(short_help="Plan, run every shard here, and merge.")
+@click.command(cls=options.TakesPytestArgs, short_help="Plan, run every shard here, and merge.")
 @options.planning
 @click.option(
     "--shard",
@@ -37,12 +39,28 @@ def _part(_context: click.Context, _option: click.Parameter, text: str) -> tuple
     metavar="2/4",
     help="Run one shard alone, of a plan on which all machines agree.",
 )
+@click.option(
+    "--lf",
+    "--last-failed",
+    "last_failed",
+    is_flag=True,
+    help="Only the tests that failed last time.",
+)
+@click.option(
+    "--durations",
+    cls=options.Bounded,
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="List the N slowest tests; 0 for all.",
+)
 @options.machine
 @options.explain
 @options.fail_on_flaky
 @options.out
 def run(
     part: tuple[int, int] | None,
+    last_failed: bool,
+    durations: int | None,
     workers: int | None,
     devices: tuple[str, ...],
     cold: bool,
@@ -52,40 +70,47 @@ def run(
     **planning: Any,
 ) -> int:
     """Run what pytest would: plan, run every shard on this machine, and merge one summary."""
-    given = PlanOptions(**planning)
-    if part:
-        _refuse_conflicts(given, total=part[1])
-    only = f"{given.backends[0].name}-{part[0]}" if part else None
-    revision = detect_revision(Path.cwd(), given.commit)
-    folder = RunFolder(out)
-    try:
-        machines = {
-            backend.name: examine_machine(backend, revision, workers, devices, cold)
-            for backend in given.backends
-        }
-        say(f"Collecting the tests for {', '.join(machines)}")
-        resources = [machine.resources for machine in machines.values()]
-        plan = plan_run(given, resources, revision, agreed=part[1] if part else None)
-    except KeyboardInterrupt:
-        folder.clear(say)
-        return conclude(merge([], problems=["The run was interrupted while it was planned."]), out)
+    planning["pytest_args"] += ("--lf",) * last_failed
+    given, folder = PlanOptions(**planning), RunFolder(out)
+    with folder.take_over(), contextlib.ExitStack() as stack:
+        if part:
+            _refuse_conflicts(given, total=part[1])
+        only = f"{given.backends[0].name}-{part[0]}" if part else None
+        try:
+            revision = detect_revision(Path.cwd(), given.commit)
+            machines = {
+                backend.name: examine_machine(backend, revision, workers, devices, cold)
+                for backend in given.backends
+            }
+            say(f"Collecting the tests for {', '.join(machines)}")
+            resources = [machine.resources for machine in machines.values()]
+            plan = plan_run(given, resources, revision, agreed=part[1] if part else None)
+        except KeyboardInterrupt:
+            problem = "The run was interrupted while it was planned."
+            return conclude(merge([], problems=[problem]), out)
 
-    folder.begin(plan, say)
-    problems = []
-    try:
-        for shard in [plan.shard(only)] if only else plan.shards:
-            execute(plan, shard.id, folder, machines[shard.backend], explain=explain)
-    except KeyboardInterrupt:
-        problems.append("The run was interrupted.")
-    summary = merge(
-        folder.records(),
-        config=load_config(Path.cwd()),
-        history=given.history,
-        fail_on_flaky=fail_on_flaky,
-        only_shard=only,
-        problems=problems,
-    )
-    return conclude(summary, out)
+        if plan.errors and not any(shard.tests for shard in plan.shards) and folder.records():
+            say(f"No test was collected, so the older run's plan and shards stay in {out}.")
+            folder = RunFolder(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        folder.begin(plan, say)
+        problems, failures = [], None
+        try:
+            for shard in [plan.shard(only)] if only else plan.shards:
+                machine = machines[shard.backend]
+                here = execute(plan, shard.id, folder, machine, explain, earlier_failures=failures)
+                failures = (failures or 0) + here
+        except KeyboardInterrupt:
+            problems.append("The run was interrupted.")
+        summary = merge(
+            folder.records(),
+            config=load_config(Path.cwd()),
+            history=given.history,
+            fail_on_flaky=fail_on_flaky,
+            only_shard=only,
+            problems=problems,
+        )
+        show_slowest(summary, plan.durations if durations is None else durations)
+        return conclude(summary, out)
 
 
 def _refuse_conflicts(given: PlanOptions, total: int) -> None:

@@ -38,7 +38,7 @@ def stamp():
 
 
 def run(bench):
-    for part in (throughput, mass_failure, replacement, interruption, schedule):
+    for part in (throughput, mass_failure, slow_fixture, replacement, interruption, schedule):
         yield from part(bench)
 
 
@@ -64,6 +64,46 @@ def mass_failure(bench):
     failing = measure(command, trivial(bench, "failing", count, "assert n < 0"), exits=[1]).wall
     what, name = f"Run {count:,} failing tests", "as many passing ones"
     yield Figure(what, "s", failing, passing, name, "under 10 times", failing < 10 * passing)
+
+
+def slow_fixture(bench):
+    folder = stamping(
+        bench,
+        "fixture",
+        """
+        @pytest.fixture(scope="session", autouse=True)
+        def model():
+            stamp()
+            time.sleep(3)
+
+        broken = []
+
+        @pytest.mark.parametrize("n", range(300))
+        def test_it(n):
+            assert not broken
+            if n == 125 and "POISON" in os.environ:
+                broken.append(n)
+            assert n % 10 != 5
+        """,
+    )
+
+    def timed(*command, **env):
+        (folder / "stamps").write_text("")
+        seconds = measure(command, folder, env=env, exits=[1]).wall
+        return seconds, len((folder / "stamps").read_text().split())
+
+    ours, set_ups = timed(*MODTESTS, "run", "--workers", 2)
+    peer, theirs = timed(*PYTEST, "-n", 2)
+    what, name = "30 of 300 tests fail behind a session fixture of 3 s", "pytest -n 2"
+    yield Figure(what, "s", ours, peer, name, "at most 3 times", ours <= 3 * peer)
+    yield Figure("Its set-ups", "", set_ups, theirs, name, "at most 10", set_ups <= 10)
+
+    timed(*MODTESTS, "run", "--workers", 2, POISON="1")
+    victims = (
+        270 - json.loads((folder / "test-results/summary.json").read_bytes())["counts"]["passed"]
+    )
+    what = "Victims, when one of the 30 also breaks a global"
+    yield Figure(what, "", victims, target="none", met=victims == 0)
 
 
 def replacement(bench):

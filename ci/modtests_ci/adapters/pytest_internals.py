@@ -1,11 +1,44 @@
 """What pytest has no public way to do."""
 
+import functools
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Any
+
 import pytest
+
+_LAST_FAILED = "cache/lastfailed"
 
 
 def tear_down(session: pytest.Session, next_item: pytest.Item | None) -> None:
     """Ends the fixtures that `next_item` does not share; all of them for `None`."""
     session._setupstate.teardown_exact(next_item)
+
+
+def around_shared_teardowns(context: Callable[[str], AbstractContextManager[None]]) -> None:
+    """From now on, what ends with a class, module, package or session does so in a context.
+
+    That is given its name, as in `the module fixture 'db' of test_a.py`.
+    """
+    finish, addfinalizer = pytest.FixtureDef.finish, pytest.Collector.addfinalizer
+
+    def finish_within(self: pytest.FixtureDef[Any], request: Any) -> None:
+        if self.cached_result is None or isinstance(request.node, pytest.Item):
+            return finish(self, request)
+        where = "" if self.scope == "session" else f" of {request.node.nodeid}"
+        with context(f"the {self.scope} fixture {self.argname!r}{where}"):
+            return finish(self, request)
+
+    def add_within(self: pytest.Collector, fin: Callable[[], object]) -> None:
+        def finalize() -> None:
+            with context(f"the finalizer of {self.nodeid or 'the session'}"):
+                fin()
+
+        of_fixture = isinstance(fin, functools.partial) and "request" in fin.keywords
+        addfinalizer(self, fin if of_fixture else finalize)
+
+    pytest.FixtureDef.finish = finish_within  # type: ignore[method-assign]
+    pytest.Collector.addfinalizer = add_within  # type: ignore[method-assign,assignment]
 
 
 def skip_at_test(reason: str) -> BaseException:
@@ -26,8 +59,14 @@ def is_built_in(plugin: object) -> bool:
     return getattr(plugin, "__name__", type(plugin).__module__).startswith("_pytest.")
 
 
-def keep_cache_unchanged(config: pytest.Config) -> None:
-    """Stops the plugins that write what --last-failed and --new-first read."""
+def take_last_failed(config: pytest.Config) -> list[str]:
+    """The node ids that `--lf` picks. pytest itself then writes neither them nor `--nf`'s."""
     for name in ("lfplugin", "nfplugin"):
         if config.pluginmanager.has_plugin(name):
             config.pluginmanager.unregister(name=name)
+    return list(config.cache.get(_LAST_FAILED, {})) if hasattr(config, "cache") else []
+
+
+def set_last_failed(config: pytest.Config, nodeids: Iterable[str]) -> None:
+    if hasattr(config, "cache"):
+        config.cache.set(_LAST_FAILED, dict.fromkeys(nodeids, True))

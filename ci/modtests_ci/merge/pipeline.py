@@ -16,6 +16,7 @@ from modtests_ci.merge.analysis.groups import group_failures, group_omissions
 from modtests_ci.merge.inputs.junit.combine import read_junit
 from modtests_ci.merge.inputs.search import find_inputs
 from modtests_ci.merge.inputs.uploads import read_planned_runs
+from modtests_ci.merge.ledger.coverage import judge_coverage
 from modtests_ci.merge.ledger.results import settle
 from modtests_ci.merge.ledger.verdict import count, idleness, verdict
 from modtests_ci.merge.parts import Part, Scope, incomplete
@@ -59,6 +60,7 @@ def merge(
     parts: list[Part] = [*map(incomplete, problems), *refusals]
     for planned in planned_runs:
         parts += settle(planned, only_shard)
+    parts += () if only_shard else judge_coverage(planned_runs)
     targets = {(planned.backend, planned.plan.variant) for planned in planned_runs}
     parts += (junit := list(read_junit(inputs.junit, backend, variant, revision, targets)))
     if not _only(Scope, junit):

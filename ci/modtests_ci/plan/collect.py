@@ -34,6 +34,8 @@ class Collection:
     left_out: tuple[str, ...]
     preload: tuple[str, ...] = ()
     filters: tuple[str, ...] = ()
+    maxfail: int = 0
+    durations: int | None = None
 
 
 def collect(selection: Selection, backend: Backend, seed: int, timeout: float) -> Collection:
@@ -59,9 +61,8 @@ def collect(selection: Selection, backend: Backend, seed: int, timeout: float) -
                 ]
             tests = tuple({test.id: test for test in found.tests}.values())
             errors += [*failures, *map(Fault, found.repeats())]
-            return Collection(
-                tests, tuple(errors), selection.left_out, found.preload, found.filters
-            )
+            asked = found.filters, max(0, found.maxfail), found.durations
+            return Collection(tests, tuple(errors), selection.left_out, found.preload, *asked)
         files = [event.file for event in events if isinstance(event, Busy)]
         file = files[-1] if files else None
         doing = f"importing {file}" if file else "loading conftest.py, plugins or hooks"

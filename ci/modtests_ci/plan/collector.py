@@ -19,6 +19,7 @@ from modtests_ci.run.pytest_side.collecting import Collecting, describe
 
 _EVENTS = Path(os.environ.pop(SETTINGS_VARIABLE))
 _FIRST_ENVIRONMENT = dict(os.environ)
+_MAXFAIL = pytest.StashKey[int]()
 
 
 def _tell(event: Message) -> None:
@@ -44,7 +45,7 @@ def pytest_load_initial_conftests() -> Generator[None]:
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     """Whatever the user's options ask for, list every test and write no report."""
-    config.option.maxfail = 0
+    config.stash[_MAXFAIL], config.option.maxfail = config.option.maxfail or 0, 0
     config.option.verbose = -2
     config.option.xmlpath = None
     config.pluginmanager.register(_COLLECTING)
@@ -56,7 +57,8 @@ def pytest_collection(session: pytest.Session) -> Generator[None, object, object
     result = yield  # Raises if collection is abandoned, whereas pytest_collection_finish is called.
     tests = describe(session.items, session.config.getoption("dist", "no"))
     preload = preloadable(_FIRST_ENVIRONMENT, os.environ, sys.modules)
-    filters = _NARROWING.filters(session.config)
-    _tell(Found(tests, _COLLECTING.skipped_files, preload=preload, filters=filters))
+    durations = session.config.getoption("durations", None)
+    asked = _NARROWING.filters(session.config), session.config.stash[_MAXFAIL]
+    _tell(Found(tests, _COLLECTING.skipped_files, (), preload, *asked, durations))
     gc.freeze()
     return result

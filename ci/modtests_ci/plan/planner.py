@@ -53,8 +53,10 @@ def make_plan(
     retries: int,
     timeout: float,
     configured: Sequence[str] = (),
+    maxfail: int = 0,
 ) -> Plan:
     """`configured` are the backends that the project means to test, in this run or another."""
+    collections = [workload.collection for workload in workloads]
     estimates = [workload.estimates() for workload in workloads]
     counts = _shard_counts(workloads, estimates)
     shards = tuple(
@@ -77,9 +79,11 @@ def make_plan(
             for workload in workloads
             for fault in workload.collection.errors
         ),
-        preload=tuple(dict.fromkeys(m for each in workloads for m in each.collection.preload)),
-        filters=tuple(dict.fromkeys(f for each in workloads for f in each.collection.filters)),
+        filters=tuple(dict.fromkeys(f for each in collections for f in each.filters)),
         untested_backends=tuple(sorted({*configured} - {each.backend for each in workloads})),
+        preload=tuple(dict.fromkeys(m for each in collections for m in each.preload)),
+        durations=collections[0].durations,
+        maxfail=maxfail,
     )
 
 

@@ -1,12 +1,15 @@
 """The pytest entry point. A suite that does not use modtests sees only unused options."""
 
+from collections.abc import Generator
+
 import pytest
 
 from modtests_ci.config import find_project
 from modtests_ci.errors import UsageError
 from modtests_ci.plugin import filters, hookspecs, options
-from modtests_ci.plugin.identity import AXES_MARK, axes_of, id_of, seed_test
+from modtests_ci.plugin.identity import AXES_MARK, axes_of, id_of, seed_generators, seed_of
 from modtests_ci.plugin.xfail import XfailEntries
+from modtests_ci.seeds import derive_seed
 
 DEVICES_MARK = "mt_devices"
 
@@ -108,8 +111,29 @@ def devices_needed(item: pytest.Item) -> int:
 
 
 class _Seeding:
-    """Seeds before the fixtures, so that a fixture that seeds has the last word."""
+    """Seeds before the fixtures, so that a test's own fixture that seeds has the last word."""
+
+    def __init__(self) -> None:
+        self._seeds = [0]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        seed_test(item)
+        self._seeds = [seed_of(item)]
+        seed_generators(item.config, self._seeds[0])
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        """A shared fixture draws the same whichever test comes first, and so does that test."""
+        if isinstance(request.node, pytest.Item):
+            return (yield)
+        place = "" if request.scope == "session" else id_of(request.node)
+        key = f"{place}:{request.fixturename}:{getattr(request, 'param_index', 0)}"
+        self._seeds.append(derive_seed(request.config.option.mt_seed, key))
+        seed_generators(request.config, self._seeds[-1])
+        try:
+            return (yield)
+        finally:
+            self._seeds.pop()
+            seed_generators(request.config, self._seeds[-1])

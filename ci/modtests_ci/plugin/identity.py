@@ -33,28 +33,21 @@ def axes_of(item: pytest.Item) -> Axes:
     return axes
 
 
-def group_of(item: pytest.Item, mode: str) -> str | None:
-    """Tests of one group share a worker: by `xdist_group`, or `--dist loadfile` or `loadscope`."""
-    if mode in ("loadfile", "loadscope"):
-        kinds = (pytest.Class, pytest.File) if mode == "loadscope" else pytest.File
-        return id_of(next((node for node in item.iter_parents() if isinstance(node, kinds)), item))
-    marks = item.iter_markers("xdist_group")
-    names = {str(m.args[0] if m.args else m.kwargs.get("name", "default")) for m in marks}
-    return escaped("_".join(sorted(names))) if names else None
-
-
 def seed_of(item: pytest.Item) -> int:
     """A 32-bit seed from the run's seed and the test's id, whatever the shard or order."""
     return derive_seed(item.config.option.mt_seed or 0, id_of(item))
 
 
 def seed_test(item: pytest.Item) -> None:
-    """Seed Python's generator, and NumPy's and the framework's where they are imported."""
-    seed = seed_of(item)
+    seed_generators(item.config, seed_of(item))
+
+
+def seed_generators(config: pytest.Config, seed: int) -> None:
+    """Python's, and NumPy's and the framework's where they are imported."""
     random.seed(seed)
     if "numpy" in sys.modules:
         sys.modules["numpy"].random.seed(seed)
-    item.config.hook.pytest_modtests_seed(seed=seed)
+    config.hook.pytest_modtests_seed(seed=seed)
 
 
 @functools.cache

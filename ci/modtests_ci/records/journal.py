@@ -77,6 +77,13 @@ class Explanation(Struct, frozen=True):
     """One sentence on what was tried and seen."""
 
 
+class Coverage(Struct, frozen=True):
+    threshold: float
+    precision: int
+    files: dict[str, tuple[int, tuple[str, ...]]]
+    """How many lines and branches each has, and those that were missed."""
+
+
 class _Event(Struct, frozen=True, tag_field="event", tag=str.lower):
     pass
 
@@ -118,6 +125,8 @@ class Note(_Event, frozen=True):
     """Something that the summary should say, and that changes no verdict."""
 
     message: str
+    victim: str | None = None
+    """A test whose failed attempts so far were other tests' doing. Readers leave them out."""
 
 
 class Explained(_Event, frozen=True):
@@ -128,6 +137,10 @@ class Explained(_Event, frozen=True):
 class Finished(_Event, frozen=True):
     time: float
     interrupted: bool = False
+    stopped: str = ""
+    """Why tests were left without a result on purpose."""
+    coverage: Coverage | None = None
+    """For a threshold that only the merge can judge."""
 
 
 Event = Started | Collected | Ran | Problem | Note | Explained | Finished
@@ -154,6 +167,10 @@ def encode(event: Event) -> bytes:
     return _ENCODER.encode(event) + b"\n"
 
 
+def _is_failure_of(test: str, event: Event) -> bool:
+    return isinstance(event, Ran) and event.test == test and event.attempt.failed
+
+
 def read_journal(path: Path) -> Journal:
     """All that can be read of a journal. Raises `UsageError` if not even its first line can."""
     events: list[Event] = []
@@ -163,9 +180,13 @@ def read_journal(path: Path) -> Journal:
             started = decode(lines.readline(), Started, path)
             for line in filter(bytes.strip, lines):
                 try:
-                    events.append(_DECODER.decode(line))
+                    event = _DECODER.decode(line)
                 except (msgspec.DecodeError, UnicodeError, RecursionError):
                     damaged += 1
+                    continue
+                if type(event) is Note and event.victim is not None:
+                    events = [each for each in events if not _is_failure_of(event.victim, each)]
+                events.append(event)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Copy the shard again.") from None
     return Journal(started, tuple(events), damaged)

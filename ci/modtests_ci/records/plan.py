@@ -14,6 +14,8 @@ AXES = ("module", "check", "device", "dtype", "mode")
 
 Axes = dict[str, str]
 
+_SMALL, _LISTED = 500, 4
+
 
 class Revision(Struct, frozen=True):
     """Which code ran."""
@@ -50,6 +52,8 @@ class Shard(Struct, frozen=True):
     """The expected seconds of each test; empty without history."""
     axes: dict[str, Axes] = {}
     """By test id, for the tests that have any."""
+    unlisted: int = 0
+    """How many tests it has, if this copy of the plan does not list them."""
 
 
 class PlanError(Struct, frozen=True):
@@ -79,6 +83,10 @@ class Plan(Struct, frozen=True):
     """What kept tests out, as in `-k conv`, whether it was typed or configured."""
     untested_backends: tuple[str, ...] = ()
     """Those that the project configures, and this plan does not have."""
+    maxfail: int = 0
+    """A shard stops after so many tests have failed for good; never for 0."""
+    durations: int | None = None
+    """pytest's `--durations`: how many of the slowest tests to list; all for 0."""
 
     def shard(self, id: str) -> Shard:
         for shard in self.shards:
@@ -86,6 +94,20 @@ class Plan(Struct, frozen=True):
                 return shard
         ids = [shard.id for shard in self.shards]
         raise UsageError(f"The plan has no shard {id!r}. {suggest(id, ids)}")
+
+    def copy_for(self, id: str) -> "Plan":
+        """What that shard's folder carries. Of a large plan it lists only the next few shards'
+        tests beside its own, which is enough to name those of a shard that is lost."""
+        if sum(len(shard.tests) for shard in self.shards) <= _SMALL:
+            return self
+        own = self.shards.index(self.shard(id))
+        shards = (
+            shard
+            if (place - own) % len(self.shards) < _LISTED
+            else Shard(shard.id, shard.backend, (), shard.seconds, unlisted=len(shard.tests))
+            for place, shard in enumerate(self.shards)
+        )
+        return msgspec.structs.replace(self, shards=tuple(shards))
 
     def adopter(self, test: str, backend: str) -> Shard:
         """The one shard that runs a test which the runners collect and the planner did not."""

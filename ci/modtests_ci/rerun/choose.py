@@ -11,6 +11,7 @@ from modtests_ci.errors import UsageError, suggest
 from modtests_ci.records.plan import Axes, Plan, Revision, Selection, Shard
 from modtests_ci.rerun.recorded import RecordedShard
 from modtests_ci.run.protocol.messages import Test
+from modtests_ci.text import short_id
 from modtests_ci.wording import listed
 
 
@@ -35,6 +36,11 @@ def in_shard(records: Sequence[RecordedShard], id: str | None) -> list[RecordedS
         ids = [each.shard.id for each in records]
         raise UsageError(f"That run has no shard {id!r}. {suggest(id, ids)}")
     return chosen
+
+
+def whole_id(records: Sequence[RecordedShard], given: str) -> str:
+    """The id that a command has shortened, or else the given one."""
+    return next((t for each in records for t in each.tests if short_id(t) == given), given)
 
 
 def holding(records: Sequence[RecordedShard], test: str) -> list[RecordedShard]:

@@ -12,10 +12,13 @@ from pathlib import Path
 import pytest
 
 from modtests_ci.plugin import arguments
+from modtests_ci.plugin.groups import groups_of
 from modtests_ci.plugin.identity import id_of
 from modtests_ci.records.plan import Plan
+from modtests_ci.run.schedule.groups import Groups
 
 _TESTS_VARIABLE = "MODTESTS_FOREGROUND_TESTS"
+_DIST = pytest.StashKey[str]()
 
 
 def debug(plan: Plan, backend: str, tests: Sequence[str], seed: int) -> int:
@@ -36,13 +39,16 @@ def debug(plan: Plan, backend: str, tests: Sequence[str], seed: int) -> int:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
-    config.option.numprocesses = 0
+    config.stash[_DIST] = config.option.dist
+    config.option.numprocesses, config.option.lf = 0, False
     config.option.continue_on_collection_errors = True
     return (yield)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> Generator[None]:
+def pytest_collection_modifyitems(
+    config: pytest.Config, items: list[pytest.Item]
+) -> Generator[None]:
     yield
     wanted = json.loads(Path(os.environ.pop(_TESTS_VARIABLE)).read_bytes())
     by_id = {id_of(item): item for item in items}
@@ -50,4 +56,6 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> Generator[None]:
         raise pytest.UsageError(
             f"{absent[0]} is not collected here. Check out the recorded commit."
         )
-    items[:] = [by_id[test] for test in wanted]
+    names = zip(map(id_of, items), groups_of(items, config.stash[_DIST]), strict=True)
+    groups = Groups({test: name for test, name in names if name is not None})
+    items[:] = [by_id[step.test] for step in groups.steps(wanted, without=())]

@@ -12,10 +12,11 @@ import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from modtests_ci.config import Quarantine
 from modtests_ci.errors import UsageError
 from modtests_ci.plugin.arguments import hash_seed
 from modtests_ci.records.formats import FORMAT
-from modtests_ci.records.journal import JOURNAL_FILE, Environment, Finished, Started
+from modtests_ci.records.journal import JOURNAL_FILE, Environment, Started
 from modtests_ci.records.plan import Plan
 from modtests_ci.run.preload import safe_for
 from modtests_ci.run.protocol.messages import ServerSettings
@@ -41,6 +42,8 @@ def run_shard(
     job_attempt: int = 1,
     resume: bool = False,
     replays: Sequence[Replay] = (),
+    earlier_failures: int | None = None,
+    quarantine: Sequence[Quarantine] = (),
     progress: bool = True,
 ) -> bool:
     """Write `results.jsonl` and `pytest.log` into `folder`. Returns whether it was interrupted.
@@ -52,7 +55,10 @@ def run_shard(
     shard = plan.shard(shard_id)
     workers, devices = resources.worker_count(), resources.mask_entries(os.environ)
     host = environment.host or socket.gethostname()
-    job = Job(plan, shard, workers, devices, host, folder / LOG_FILE, resume, replays)
+    log = folder / LOG_FILE
+    job = Job(
+        plan, shard, workers, devices, host, log, resume, replays, earlier_failures, quarantine
+    )
     started = Started(
         FORMAT, plan.id, shard.id, uuid.uuid4().hex, time.time(), job_attempt, workers, environment
     )
@@ -73,7 +79,7 @@ def run_shard(
                 results.note(str(error))
                 raise
             finally:
-                journal.write(Finished(time.time(), cut_short))
+                results.end(interrupted=cut_short)
     except OSError as error:
         raise UsageError(
             f"Cannot run shard {shard.id} into {folder}: {error}. Make room or fix the "
@@ -85,6 +91,8 @@ def run_shard(
 def _supervise(job: Job, results: Results, resources: Resources, signals: Sequence[int]) -> None:
     if not job.resume:
         job.log.write_bytes(b"")
+    if job.maxfail == 0:
+        return
     # A run inside another suite's xdist worker is not itself one.
     environ = {name: text for name, text in os.environ.items() if "PYTEST_XDIST_WORKER" not in name}
     environ |= hash_seed(job.plan.seed) | resources.thread_limits(environ)

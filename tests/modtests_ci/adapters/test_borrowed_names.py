@@ -1,4 +1,4 @@
-"""Says which borrowed name a new pytest, xdist or execnet broke, and keeps them in the adapters."""
+"""Says which borrowed name a new version of a library broke, and keeps them in the adapters."""
 
 import ast
 import functools
@@ -18,6 +18,9 @@ LIBRARIES = {"_pytest": "pytest", "xdist": "pytest-xdist", "execnet": "execnet"}
 BORROWED = {
     "_pytest.runner:pytest_sessionstart": "_setupstate",
     "_pytest.runner:SetupState.teardown_exact": "nextitem",
+    "_pytest.fixtures:FixtureDef.finish": "request cached_result",
+    "_pytest.fixtures:FixtureDef.execute": "functools.partial(self.finish, request=request)",
+    "_pytest.cacheprovider:LFPlugin.__init__": "cache/lastfailed",
     "_pytest.outcomes:Skipped.__init__": "_use_item_location",
     "_pytest._code.code:ExceptionRepr": "reprcrash",
     "_pytest._code.code:ReprFileLocation": "message",
@@ -43,12 +46,16 @@ BORROWED = {
     "execnet.gateway_base:get_execmodel": "main_thread_only",
     "execnet.gateway_base:Popen2IO.__init__": "outfile infile execmodel",
     "execnet.gateway:Gateway.__init__": "io spec",
+    "pytest_cov.plugin:pytest_load_initial_conftests": "'_cov'",
+    "pytest_cov.plugin:CovPlugin": "cov_controller options.cov_fail_under options.cov_precision",
+    "coverage.control:Coverage.get_data": "_collector.flush_data",
 }
 
 
 @pytest.mark.parametrize("name", BORROWED)
 def test_a_borrowed_name_is_still_there(name):
-    library = LIBRARIES[name.partition(".")[0]]
+    package = name.partition(".")[0]
+    library = LIBRARIES.get(package, package)
     blame = f"{library} {version(library)} broke its module in modtests_ci/adapters"
     try:
         source = inspect.getsource(pkgutil.resolve_name(name))

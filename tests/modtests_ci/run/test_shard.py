@@ -21,7 +21,7 @@ from modtests_ci.records.plan import Plan, Selection, Shard
 from modtests_ci.run.replay import Replay, replay_index
 from modtests_ci.run.resources import Resources
 from modtests_ci.run.shard import run_shard
-from modtests_ci.run.supervisor import watchdog
+from modtests_ci.run.supervisor import spawner, watchdog
 from modtests_ci.run.supervisor.spawner import Spawner
 from tests.modtests_ci.run.helpers import is_gone, suite, traces
 
@@ -122,6 +122,14 @@ def test_a_worker_that_waits_at_exit_for_a_tests_child_is_ended_with_it(project,
     (note,) = (event for event in events if isinstance(event, Note | Problem))
     assert isinstance(note, Note)
     assert note.message.startswith("pytest hung while running its exit handlers")
+    assert is_gone(traces(project)[0][0])
+
+
+def test_a_stopped_fork_server_ends_the_shard_with_the_reason(project, run, monkeypatch):
+    monkeypatch.setattr(spawner, "STOPPED_SECONDS", 0.3)
+    suite(project, "def test_a(): trace(os.getppid()); os.kill(os.getppid(), signal.SIGSTOP)")
+    (problem,) = (event.message for event in run(plan_of("a")) if isinstance(event, Problem))
+    assert "SIGSTOP" in problem
     assert is_gone(traces(project)[0][0])
 
 

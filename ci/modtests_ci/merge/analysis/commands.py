@@ -10,7 +10,7 @@ import msgspec
 from modtests_ci.merge.inputs.uploads import PlannedRun, Upload
 from modtests_ci.records.outcome import TROUBLED
 from modtests_ci.records.summary import Result
-from modtests_ci.text import writable
+from modtests_ci.text import short_id, writable
 
 
 def with_commands(
@@ -30,7 +30,7 @@ def with_commands(
         upload = uploads.get((result.variant, result.shard))
         if upload is None:
             return result
-        words = ["modtests", "rerun", "--test", result.id, *_source(upload, out)]
+        words = ["modtests", "rerun", "--test", short_id(result.id), *_source(upload, out)]
         if backends[result.id, result.variant] > 1:
             words += ["--shard", result.shard]
         if several_variants:

@@ -97,11 +97,13 @@ def _read_plans(
         else:
             decoded.append(data)
             first, first_path = plans.get(plan.id, plan), paths.setdefault(plan.id, found.path)
-            if first is not plan and _contents(first) != _contents(plan):
+            if first is not plan and not _agree(first, plan):
                 message = f"{found.path} and {first_path} differ. Copy the damaged one again."
                 errors.append(incomplete(message))
             met_anywhere = tuple(dict.fromkeys(first.errors + plan.errors))
-            plans[plan.id] = msgspec.structs.replace(first, errors=met_anywhere)
+            fuller = {shard.id: shard for shard in plan.shards if not shard.unlisted}
+            shards = tuple(fuller.get(s.id, s) if s.unlisted else s for s in first.shards)
+            plans[plan.id] = msgspec.structs.replace(first, shards=shards, errors=met_anywhere)
     return plans, paths
 
 
@@ -109,9 +111,12 @@ def _is_copy(plan: Path) -> bool:
     return os.path.lexists(plan.with_name(JOURNAL_FILE))
 
 
-def _contents(plan: Plan) -> dict[str, set[str]]:
+def _agree(one: Plan, other: Plan) -> bool:
     """Machines that each plan for themselves agree on this, and may differ in the rest."""
-    return {shard.id: set(shard.tests) for shard in plan.shards}
+    return len(one.shards) == len(other.shards) and all(
+        a.id == b.id and (a.unlisted or b.unlisted or set(a.tests) == set(b.tests))
+        for a, b in zip(one.shards, other.shards, strict=True)
+    )
 
 
 def _read_uploads(
@@ -139,7 +144,7 @@ def _read_upload(found: InputFile, plans: dict[str, Plan]) -> Upload:
     started = journal.started
     plan = plans.get(started.plan)
     shard = next((each for each in plan.shards if each.id == started.shard), None) if plan else None
-    if plan is None or shard is None:
+    if plan is None or shard is None or shard.unlisted:
         raise UsageError(
             f"{found.path} holds shard {started.shard} of plan {started.plan}, and no readable "
             f"{PLAN_FILE} here has that shard. Copy the shard's whole folder."

@@ -10,7 +10,7 @@ from modtests_ci.merge.inputs.uploads import PlannedRun, Upload
 from modtests_ci.merge.ledger import shards
 from modtests_ci.merge.ledger.verdict import idleness
 from modtests_ci.merge.parts import Part, Scope, incomplete
-from modtests_ci.records.journal import Attempt, Collected, Explained, Problem, Ran
+from modtests_ci.records.journal import Attempt, Collected, Explained, Problem, Ran, Started
 from modtests_ci.records.outcome import decide
 from modtests_ci.records.plan import Axes, Revision, Shard
 from modtests_ci.records.summary import Error, Note, Result
@@ -44,13 +44,13 @@ def settle(planned: PlannedRun, only_shard: str | None) -> Iterator[Part]:
         attempts = ran.get(shard.id, {})
         results += _results(planned, shard, owed[shard.id], attempts, earlier)
         yield from _trespasses(shard, owed[shard.id], attempts)
-    yield from _mixed_commits(uploads)
+    yield from _mixed_code(uploads)
 
     sources = {u.journal.started.execution: _size(u) for u in (*comparable, *uploads)}
     torch = ", ".join(sorted({upload.torch for upload in uploads}))
     revision = _revision(planned, uploads)
     yield (run := Run(planned.backend, plan.variant, results, revision, torch, sources))
-    if len(results) == sum(map(len, owed.values())):
+    if len(results) == sum(len(owed[each.id]) + each.unlisted for each in its_shards):
         yield from idleness(run)
     if only_shard:
         yield Scope(f"shard {only_shard} of {len(plan.shards)} alone")
@@ -127,11 +127,24 @@ def _same_code(old: Upload, new: Upload) -> bool:
     return old.revision.commit == new.revision.commit and same_changes and same_torch
 
 
-def _mixed_commits(uploads: Sequence[Upload]) -> Iterator[Error]:
-    commits = {u.revision.commit: u.shard.id for u in uploads if u.revision.commit}
+def _mixed_code(uploads: Sequence[Upload]) -> Iterator[Error]:
+    """Uncommitted files count on one machine. Between machines they may be what a job installs."""
+    commits: dict[str, str] = {}
+    edits: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for upload in uploads:
+        resumes = (event.environment.revision for event in shards.events(upload, Started))
+        for revision in (upload.revision, *resumes):
+            if revision.commit:
+                commits[revision.commit] = upload.shard.id
+                edits[upload.journal.started.environment.host][revision.changes] = upload.shard.id
     if len(commits) > 1:
         sides = [f"{shard} on {commit[:12]}" for commit, shard in commits.items()]
         yield incomplete(f"Shards ran different commits: {listed(sides)}. Run them all on one.")
+    elif names := next((each for each in edits.values() if len(each) > 1), None):
+        yield incomplete(
+            f"The code was edited between runs of {listed(sorted({*names.values()}))}. Run every "
+            "shard on the same files. If the tests themselves edit them, give each shard --commit."
+        )
 
 
 def _revision(planned: PlannedRun, uploads: Sequence[Upload]) -> Revision:

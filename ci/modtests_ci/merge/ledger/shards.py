@@ -31,6 +31,12 @@ def review(shard: Shard, variant: str, upload: Upload | None, tests: int) -> Ite
             else f"Run its job again, or finish it with `modtests shard {shard.id} --resume`."
         )
         yield incomplete(f"Shard {name} {_ENDINGS[state]}. {cure}", shard.id)
+    if shard.unlisted:
+        yield incomplete(
+            f"No plan.json here lists the {plural(shard.unlisted, 'test')} of shard {shard.id}, so "
+            "they are not counted as missing. Add the plan.json of the whole run.",
+            shard.id,
+        )
     if upload and upload.journal.damaged_lines:
         lines = plural(upload.journal.damaged_lines, "unreadable line")
         yield incomplete(
@@ -47,7 +53,8 @@ def events(upload: Upload | None, kind: type[E]) -> list[E]:
 
 
 def why_missing(shard: Shard, upload: Upload | None) -> str:
-    return f"Shard {shard.id} {_ENDINGS[_state(upload)]}."
+    finished = upload and upload.journal.finished
+    return (finished and finished.stopped) or f"Shard {shard.id} {_ENDINGS[_state(upload)]}."
 
 
 def _state(upload: Upload | None) -> ShardState:
@@ -60,7 +67,14 @@ def _state(upload: Upload | None) -> ShardState:
 
 
 def _shard_run(shard: Shard, variant: str, upload: Upload | None, tests: int) -> ShardRun:
-    planned = shard.id, shard.backend, variant, _state(upload), tests, shard.seconds
+    planned = (
+        shard.id,
+        shard.backend,
+        variant,
+        _state(upload),
+        tests + shard.unlisted,
+        shard.seconds,
+    )
     if upload is None:
         return ShardRun(*planned)
     started = upload.journal.started

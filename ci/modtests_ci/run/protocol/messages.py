@@ -4,10 +4,13 @@ from collections import Counter
 
 from msgspec import Struct
 
-from modtests_ci.records.journal import Attempt
+from modtests_ci.records.journal import Attempt, Coverage
 from modtests_ci.records.plan import Axes
 
 CONTROLLER = "controller"
+
+LONGEST_MESSAGE = 50_000
+"""Characters. The middle of a longer one is left out."""
 
 OUT_OF_MEMORY = "out-of-memory"
 """The `Finding.cause` of a worker that the system has killed."""
@@ -61,7 +64,9 @@ class Settings(_Message, frozen=True):
     describe: bool
     """Whether `Found` is to hold more than ids."""
     replaying: bool
-    resuming: bool
+    append_coverage: bool
+    one_of_many: bool
+    """Whether the run has other shards, with which this one shares a coverage threshold."""
 
 
 class Run(_Message, frozen=True):
@@ -69,12 +74,12 @@ class Run(_Message, frozen=True):
     following: str | None
     """The likely next test, whose fixtures stay set up. `None`: there will be none."""
     seed: int
-    retire_on_failure: bool
     mass_failure: bool
 
 
 class Stop(_Message, frozen=True):
-    pass
+    last_failed: tuple[str, ...] | None = None
+    """For the controller: the node ids that pytest's `--lf` is to pick from now on."""
 
 
 class Lost(_Message, frozen=True):
@@ -92,6 +97,11 @@ class Listening(_Message, frozen=True):
 
     address: str
     ignored_options: list[str]
+    last_failed: list[str]
+    """What pytest's cache holds for `--lf`."""
+
+
+ENDING = "ending its session"
 
 
 class Busy(_Message, frozen=True):
@@ -101,6 +111,8 @@ class Busy(_Message, frozen=True):
     """As in `importing tests/test_net.py`. `None`: on to the test that was given."""
     file: str | None = None
     """The file to leave out of later collections, should this work be fatal."""
+    in_test: bool = False
+    """Whether the test that was given has begun, so that it would have to run again."""
 
 
 class Test(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -120,6 +132,11 @@ class Found(_Message, frozen=True):
     """Opened now, they still hold a test's output after it has killed the worker."""
     preload: tuple[str, ...] = ()
     filters: tuple[str, ...] = ()
+    maxfail: int = 0
+    durations: int | None = None
+    """These two from the planner: pytest's own options, wherever they were given."""
+    last_failed_only: bool = False
+    """From a worker: `--lf` chose the plan's tests, so the others that it has are not to run."""
 
     def repeats(self) -> list[str]:
         """The error, if tests share an id."""
@@ -140,7 +157,11 @@ class Failing(_Message, frozen=True):
 class Result(_Message, frozen=True):
     attempts: list[Attempt]
     """None for a test that this worker did not collect; several under pytest-rerunfailures."""
-    retiring: bool = False
+    lost: bool = False
+    """The worker is dead, or beyond use."""
+    setup_seconds: float = 0.0
+    """After a failure: what a fresh worker would spend on class, module and session fixtures."""
+    nodeid: str = ""
 
 
 class Fault(_Message, frozen=True):
@@ -164,6 +185,7 @@ class Ended(_Message, frozen=True):
 
     failed_by_hook: bool
     """A plugin or a session hook turned the exit status into a failure."""
+    coverage: Coverage | None = None
 
 
 Message = (

@@ -1,7 +1,7 @@
 """Reduces what pytest reports of one test to the attempts that the journal keeps."""
 
 import traceback
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 
 import pytest
@@ -10,8 +10,9 @@ from modtests_ci.adapters.pytest_internals import error_text
 from modtests_ci.plugin.findings import FINDINGS
 from modtests_ci.records.finding import Finding, raised_from
 from modtests_ci.records.journal import Attempt, AttemptOutcome
+from modtests_ci.run.protocol.messages import LONGEST_MESSAGE
 from modtests_ci.run.protocol.stacks import source_line, without_machinery
-from modtests_ci.text import escaped
+from modtests_ci.text import escaped, excerpt
 
 _RERUN = "rerun"
 """The outcome that pytest-rerunfailures gives to a failure which it tries again."""
@@ -26,6 +27,7 @@ class _Execution:
     subtests: list[_Step] = field(default_factory=list)
     findings: tuple[Finding, ...] = ()
     """Those that a cell handed over."""
+    suite_properties: list[tuple[str, object]] = field(default_factory=list)
 
 
 class Attempts:
@@ -38,6 +40,11 @@ class Attempts:
         """Those since the last call: one, unless a plugin ran the test several times."""
         executions, self._executions = self._executions, [_Execution()]
         return [_attempt(each) for each in executions]
+
+    @pytest.fixture(scope="session")
+    def record_testsuite_property(self) -> Callable[[str, object], None]:
+        """In the place of pytest's, which drops what it is given in a worker."""
+        return lambda name, value: self._executions[-1].suite_properties.append((name, value))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -70,7 +77,7 @@ def has_failed(report: pytest.TestReport) -> bool:
 
 def headline(report: pytest.TestReport) -> str:
     """The error's own line, as in `ValueError: too big`."""
-    line = escaped(error_text(report).strip().partition("\n")[0])
+    line = escaped(error_text(report).strip()[:LONGEST_MESSAGE].partition("\n")[0])
     return f"AssertionError: {line}" if line.startswith("assert ") else line
 
 
@@ -98,7 +105,25 @@ def _attempt(execution: _Execution) -> Attempt:
             findings = (finding or Finding("failure", headline(first)), *findings)
     else:
         outcome, message = _without_failure(own)
-    return Attempt(outcome, 0.0, escaped(message), findings=findings)
+    return Attempt(
+        outcome,
+        0.0,
+        escaped(excerpt(message, LONGEST_MESSAGE)),
+        findings=findings,
+        properties=_as_texts(own[-1].user_properties if own else ()),
+        suite_properties=_as_texts(execution.suite_properties),
+    )
+
+
+def _as_texts(properties: Iterable[tuple[str, object]]) -> tuple[tuple[str, str], ...]:
+    return tuple((_text(name), _text(value)) for name, value in properties)
+
+
+def _text(value: object) -> str:
+    try:
+        return escaped(excerpt(str(value), LONGEST_MESSAGE))
+    except Exception:
+        return "(its str() fails)"
 
 
 def _without_failure(reports: list[pytest.TestReport]) -> tuple[AttemptOutcome, str]:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Generator
 import pytest
 
 from modtests_ci.plugin.entry import devices_needed
-from modtests_ci.plugin.identity import axes_of, group_of, id_of
+from modtests_ci.plugin.groups import groups_of
+from modtests_ci.plugin.identity import axes_of, id_of
 from modtests_ci.run.protocol.messages import Busy, Fault, Message, Test
 from modtests_ci.text import escaped
 
@@ -51,4 +52,5 @@ class Collecting:
 
 def describe(items: list[pytest.Item], dist: str) -> list[Test]:
     """`dist` is the `--dist` that the user gave."""
-    return [Test(id_of(i), axes_of(i), group_of(i, dist), devices_needed(i)) for i in items]
+    grouped = zip(items, groups_of(items, dist), strict=True)
+    return [Test(id_of(i), axes_of(i), group, devices_needed(i)) for i, group in grouped]

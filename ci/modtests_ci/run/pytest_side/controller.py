@@ -6,9 +6,10 @@ from types import ModuleType
 
 import pytest
 
-from modtests_ci.adapters.pytest_internals import is_built_in, keep_cache_unchanged
+from modtests_ci.adapters.coverage_internals import read_coverage, take_threshold
+from modtests_ci.adapters.pytest_internals import is_built_in, set_last_failed, take_last_failed
 from modtests_ci.plugin.entry import RUNS_NO_TEST
-from modtests_ci.run.protocol.messages import Listening, Lost
+from modtests_ci.run.protocol.messages import Listening, Lost, Stop
 from modtests_ci.run.protocol.sockets import Listener
 from modtests_ci.run.pytest_side.session import Session
 
@@ -16,6 +17,9 @@ from modtests_ci.run.pytest_side.session import Session
 class Controlling:
     def __init__(self, session: Session, scratch: Path) -> None:
         self._ours, self._listener = session, Listener(scratch / "xdist")
+        self._scratch = scratch
+        self._threshold: float | None = None
+        self._last_failed: tuple[str, ...] | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> None:
@@ -33,13 +37,23 @@ class Controlling:
         self._xdist.all_reports = _wants_reports(session.config)
         if not self._xdist.all_reports:
             session.config.option.verbose = -2  # Or the log would count the failures alone.
-        keep_cache_unchanged(session.config)  # The next shard is to collect the same tests.
+        if self._ours.settings.one_of_many:
+            self._threshold = take_threshold(session.config)
+        last_failed = take_last_failed(session.config)
         for loop in (self._admit_workers, self._hear_supervisor):
             threading.Thread(target=loop, daemon=True).start()
-        self._ours.link.send(Listening(self._listener.address, self._ours.ignored_options))
+        self._ours.link.send(
+            Listening(self._listener.address, self._ours.ignored_options, last_failed)
+        )
         self._xdist.serve()
+        if self._last_failed is not None:
+            set_last_failed(session.config, self._last_failed)
         self._ours.tests_are_over(session)
         return True
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._threshold:
+            self._ours.coverage = read_coverage(session.config, self._threshold, self._scratch)
 
     def _admit_workers(self) -> None:
         while True:
@@ -47,11 +61,12 @@ class Controlling:
                 self._xdist.admit(*caller)
 
     def _hear_supervisor(self) -> None:
-        while isinstance(lost := self._ours.link.receive(), Lost):
-            place = (lost.test, None, lost.test)
+        while isinstance(word := self._ours.link.receive(), Lost):
+            place = (word.test, None, word.test)
             self._xdist.report(
-                pytest.TestReport(lost.test, place, {}, "failed", lost.message, "call")
+                pytest.TestReport(word.test, place, {}, "failed", word.message, "call")
             )
+        self._last_failed = word.last_failed if isinstance(word, Stop) else None
         self._xdist.stop()
 
 

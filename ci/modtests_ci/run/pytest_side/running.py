@@ -1,27 +1,25 @@
 """A worker's run loop: one test at a time, each answered with its outcome."""
 
-import os
 import signal
-import sys
 from os import _exit, getpid  # By name, so that a test may mock those of `os`.
 from typing import cast
 
 import msgspec
 import pytest
 
-from modtests_ci.adapters.pytest_internals import tear_down
+from modtests_ci.adapters.coverage_internals import save_coverage
 from modtests_ci.plugin.identity import id_of
 from modtests_ci.plugin.options import requested_backends
 from modtests_ci.records.journal import Attempt, AttemptOutcome
-from modtests_ci.run.protocol.messages import Busy, Failing, Fault, Found, Result, Run, Test
+from modtests_ci.run.protocol.messages import ENDING, Busy, Failing, Fault, Found, Result, Run, Test
 from modtests_ci.run.protocol.stacks import expect_hang
 from modtests_ci.run.pytest_side.attempts import Attempts, finding_of, has_failed, headline
 from modtests_ci.run.pytest_side.collecting import Collecting, describe
+from modtests_ci.run.pytest_side.fixtures import SharedFixtures
 from modtests_ci.run.pytest_side.health import Health
+from modtests_ci.run.pytest_side.output import Output
 from modtests_ci.run.pytest_side.session import Session, headline_of, traceback_of
 from modtests_ci.text import escaped
-
-_LATE_FAILURE = "A module, class or session fixture failed in teardown"
 
 
 class Running:
@@ -29,34 +27,31 @@ class Running:
         self._ours, self._link = session, session.link
         self._pid = getpid()
         self._collecting, self._attempts = Collecting(self._link.send), Attempts()
-        self._capture_files: tuple[str, ...] = ()
+        self._output, self._fixtures = Output(), SharedFixtures(session)
+        self.plugins = self, self._collecting, self._output, self._fixtures
         self._failing = False
         self._prepared_for: pytest.Item | None = None
         """The test for which the last one left its wider fixtures standing."""
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:
-        """Descriptors 1 and 2 are now the files in which pytest captures a test's output."""
-        early_config.pluginmanager.register(self._collecting)
-        capture = getattr(early_config.known_args_namespace, "capture", None)
-        if sys.platform == "linux" and capture == "fd":
-            self._capture_files = tuple(f"/proc/{self._pid}/fd/{os.dup(fd)}" for fd in (1, 2))
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.pluginmanager.register(self._attempts)  # After pytest's, whose fixture it replaces.
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._health = Health(session.config, requested_backends(session.config)[0])
-        for plugin in (self._health, self._attempts):
-            session.config.pluginmanager.register(plugin)
+        session.config.pluginmanager.register(self._health)
         if self._ours.settings.describe:
             tests = describe(session.items, self._ours.dist)
         else:
             tests = [Test(id_of(item)) for item in session.items]
         items = {test.id: item for test, item in zip(tests, session.items, strict=True)}
-        self._link.send(Found(tests, self._collecting.skipped_files, self._capture_files))
+        skipped, narrowed = self._collecting.skipped_files, self._ours.last_failed_only
+        self._link.send(Found(tests, skipped, self._output.paths, last_failed_only=narrowed))
         while isinstance(run := self._link.receive(), Run):
             self._link.send(self._run(session, run, items) if run.test in items else Result([]))
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # An interruption asks for no more than this.
         self._tidy(session, None)
+        self._link.send(Busy(ENDING))
         self._ours.tests_are_over(session)
         return True
 
@@ -73,18 +68,16 @@ class Running:
         following = None if run.following is None else items.get(run.following, item)
         # pytest would keep the function's own fixtures for a test that follows itself.
         self._prepared_for = cast("pytest.Item", item.parent) if following is item else following
+        self._fixtures.in_test = True
         *earlier, last = self._attempt(item)
-        last, unusable = self._examine(last)
-        failed = any(attempt.failed for attempt in (*earlier, last))
-        retiring = unusable or (failed and run.retire_on_failure)
-        if retiring and (error := self._tear_down(session, None)):
-            if last.failed or unusable:
-                last = _amended(last, "When the worker's other fixtures were torn down", error)
-            else:
-                self._ours.complain(_LATE_FAILURE, error)
+        self._fixtures.in_test = False
+        last, self._fixtures.excused = self._examine(last)
+        save_coverage(session.config)
         if reason := session.shouldstop or session.shouldfail:
             self._link.send(Fault(escaped(f"A plugin stopped the session: {reason}"), fatal=True))
-        return Result([*earlier, last], retiring)
+        failed = earlier or last.failed
+        seconds = self._fixtures.setup_seconds(item) if failed else 0.0
+        return Result([*earlier, last], self._fixtures.excused, seconds, escaped(item.nodeid))
 
     def _apply(self, config: pytest.Config, run: Run) -> None:
         option = config.option
@@ -96,6 +89,7 @@ class Running:
 
     def _attempt(self, item: pytest.Item) -> list[Attempt]:
         self._failing = False
+        properties = len(item.user_properties)
         expect_hang(self._ours.settings.timeout)
         try:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._prepared_for)
@@ -103,6 +97,7 @@ class Running:
             self._leave_if_forked()
             self._attempts.take()
             return [_failure("crashed", "The test ended its pytest session", error)]
+        del item.user_properties[properties:]  # It may run here again.
         return self._attempts.take()
 
     def _examine(self, attempt: Attempt) -> tuple[Attempt, bool]:
@@ -118,22 +113,8 @@ class Running:
         return attempt, attempt.outcome == "crashed" or self._health.poisoned
 
     def _tidy(self, session: pytest.Session, item: pytest.Item | None) -> None:
-        """Tears down what was kept for a test that has gone to another worker."""
-        if self._prepared_for in (None, item):
-            return
-        self._link.send(Busy("tearing down module, class or session fixtures"))
-        if error := self._tear_down(session, item):
-            self._ours.complain(_LATE_FAILURE, error)
-        if item is not None:
-            self._link.send(Busy(None))
-
-    def _tear_down(self, session: pytest.Session, item: pytest.Item | None) -> BaseException | None:
-        self._prepared_for = item
-        try:
-            tear_down(session, item)
-        except BaseException as error:
-            return error
-        return None
+        if self._prepared_for not in (None, item):
+            self._fixtures.tear_down(session, item)
 
     def _leave_if_forked(self) -> None:
         """A child that a test forked, and that returned into pytest, must not answer for it."""

@@ -7,6 +7,7 @@ from collections.abc import Generator
 
 import pytest
 
+from modtests_ci.records.journal import Coverage
 from modtests_ci.run.protocol.messages import Ended, Fault, Refused, Settings
 from modtests_ci.run.protocol.sockets import Link, dial
 from modtests_ci.run.protocol.stacks import reclaim_fault_handler, without_machinery
@@ -14,7 +15,6 @@ from modtests_ci.text import escaped
 
 # By the name under which pytest stores it: the option, and the value that turns it off.
 _IGNORED = {
-    "maxfail": ("-x, --maxfail", 0),
     "xmlpath": ("--junitxml", None),
     "usepdb": ("--pdb", False),
     "trace": ("--trace", False),
@@ -39,9 +39,11 @@ class Session:
             raise ConnectionError("The supervisor is gone.")
         self.settings = settings
         self.ignored_options: list[str] = []
+        self.coverage: Coverage | None = None
         self._failures_of_tests: int | None = None
         self._failed_by_hook = False
         self._session: pytest.Session | None = None
+        self.last_failed_only = False
         self.dist = "no"
         """The `--dist` that the user gave, which xdist erases in a worker."""
 
@@ -51,7 +53,7 @@ class Session:
             pytest.main(self.settings.arguments, plugins=[self, *plugins])
         except BaseException as error:
             self.complain("pytest failed outside the tests", error)
-        self.link.send(Ended(self._failed_by_hook))
+        self.link.send(Ended(self._failed_by_hook, self.coverage))
 
     def complain(self, what: str, error: BaseException) -> None:
         self.link.send(Fault(escaped(f"{what}: {headline_of(error)}\n\n{traceback_of(error)}")))
@@ -78,7 +80,7 @@ class Session:
         early.dist = "load"
         if self.settings.replaying:
             early.cov_source = []  # A replay must not replace the run's coverage, or fail by it.
-        elif self.settings.resuming or "PYTEST_XDIST_WORKER" in os.environ:
+        elif self.settings.append_coverage or "PYTEST_XDIST_WORKER" in os.environ:
             early.cov_append = True  # Or it erases what earlier workers have saved.
         return (yield)
 
@@ -90,6 +92,8 @@ class Session:
             if getattr(option, name, off):
                 setattr(option, name, off)
                 self.ignored_options.append(spelling)
+        self.last_failed_only = getattr(option, "lf", False)
+        option.maxfail, option.lf = 0, False  # The plan has what they decide.
         option.numprocesses, option.tx, option.px, option.color = None, [], [], "no"
         try:
             if option.collectonly or not config.pluginmanager.has_plugin("xdist"):

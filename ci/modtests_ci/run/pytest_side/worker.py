@@ -23,7 +23,7 @@ def _work(channel: execnet.Channel, supervisor: str) -> None:
     os.environ["PYTEST_XDIST_WORKER"] = workerinput["workerid"]
     os.environ["PYTEST_XDIST_WORKER_COUNT"] = str(workerinput["workercount"])
     session = Session(supervisor, workerinput["workerid"])
-    session.run(_Joining(channel, workerinput, options.get("basetemp")), Running(session))
+    session.run(_Joining(channel, workerinput, options.get("basetemp")), *Running(session).plugins)
 
 
 class _Joining:

@@ -55,6 +55,7 @@ class Pool:
         longest = max((task.seconds for task in long), default=0.0)
         long.sort(key=lambda task: int(math.log(longest / task.seconds, _TIER)))
         self._first = deque(long)
+        self._samples: deque[Task] = deque()
         self._stretches = {"": deque(task for task in tasks if task.seconds <= limit)}
         self._workers: set[str] = set()
         self._size = len(tasks)
@@ -78,6 +79,20 @@ class Pool:
         self._first.appendleft(task)
         self._size += 1
 
+    def sample(self, count: int) -> list[Task]:
+        """Moves tasks from all over the pool, the last among them, ahead of all others."""
+        places = [
+            (queue, n)
+            for queue in (self._first, *self._stretches.values())
+            for n in range(len(queue))
+        ]
+        tasks = []
+        for queue, index in places[:: -max(1, len(places) // count)][:count]:
+            tasks.append(queue[index])
+            del queue[index]
+        self._samples += tasks
+        return tasks
+
     def leave(self, worker: str) -> None:
         """Its stretch goes whole to the next worker that has none."""
         self._workers.discard(worker)
@@ -85,8 +100,8 @@ class Pool:
             del self._stretches[worker]
 
     def _source(self, worker: str) -> deque[Task] | None:
-        if self._first:
-            return self._first
+        if self._samples or self._first:
+            return self._samples or self._first
         if self._size and not self._stretches.get(worker):
             self._workers.add(worker)
             self._stretches[worker] = self._new_stretch()

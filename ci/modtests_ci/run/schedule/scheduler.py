@@ -2,23 +2,25 @@
 
 import dataclasses
 import itertools
-import re
-from collections import Counter, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from modtests_ci.records.journal import Attempt
-from modtests_ci.run.protocol.messages import OUT_OF_MEMORY, Run
+from modtests_ci.run.protocol.messages import Run
 from modtests_ci.run.replay import Replay, worker_name
+from modtests_ci.run.schedule.failures import FAILURE_BUDGET, Failure, Failures, Victim
+from modtests_ci.run.schedule.groups import Groups, Step
+from modtests_ci.run.schedule.limits import WORTH_STOPPING, Allowance, Deaths
 from modtests_ci.run.schedule.pool import Pool, Task, make_tasks
+from modtests_ci.run.schedule.retries import Retries
 from modtests_ci.run.schedule.slots import Batch, Slot, place
-
-FAILURE_BUDGET = 40
-"""When more tests than this have failed, retries stop and a failure no longer retires a worker."""
 
 MOST_FAILED_STARTS = 2
 """Of workers in a row that never finished collecting, before no other is started."""
 
-_NO_MEMORY = re.compile(r"out of memory|MemoryError|can't allocate memory", re.IGNORECASE)
+FIRST_STREAK = 2
+"""After so many failures in a row a worker is replaced at any cost, to see whether it is poisoned.
+The next streak has to be four times as long, unless it was."""
 
 
 class Scheduler:
@@ -32,36 +34,46 @@ class Scheduler:
         retries: int,
         seed: int,
         expected: int,
+        maxfail: int | None = None,
         replays: Sequence[Replay] = (),
         first_serial: int = 0,
     ) -> None:
         """`expected` is how many tests there seem to be, until a worker has collected them."""
         self.slots: dict[str, Slot] = {}
-        self._workers = workers
-        self._devices = tuple(devices) or ("",)
-        self._retries = retries
-        self._seed = seed
-        self._expected = max(1, expected)
+        self.failures = Failures(retries)
+        self.victims: list[Victim] = []
+        self.endless_death: Attempt | None = None
+        """What every test dies of, if that has halted the shard."""
+        self._workers, self._devices = workers, tuple(devices) or ("",)
+        self._seed, self._maxfail = seed, maxfail
+        self._left = max(1, expected)
         self._serials = itertools.count(first_serial)
         self._pool = Pool((), workers) if replays else None
-        self._batches = [
-            Batch(replay.tests, replay.seed, replay=index) for index, replay in enumerate(replays)
-        ]
-        self._groups: Mapping[str, str] = {}
+        self._batches = [Batch("replay", r.tests, r.seed, n) for n, r in enumerate(replays)]
+        self._groups = Groups({})
         self._devices_needed: Mapping[str, int] = {}
-        self._failures: Counter[str] = Counter()
-        self._failed_starts = 0
-        self._halted = False
+        self._quarantined: Collection[str] = ()
+        self._urgent: list[str] = []
+        """Suspects that the next worker retries first."""
+        self._fatal: set[str] = set()
+        self._allowance, self._deaths = Allowance(), Deaths()
+        self._retries = Retries(self.failures, self._allowance, seed)
+        self._streak, self._failed_starts, self._halted = FIRST_STREAK, 0, False
 
     @property
-    def mass_failure(self) -> bool:
-        return len(self._failures) > FAILURE_BUDGET
+    def at_maxfail(self) -> bool:
+        """Only retries run, until one of them passes."""
+        standing = self.failures.standing
+        if self._maxfail is None or len(standing) < self._maxfail:
+            return False
+        return len(standing.difference(self._quarantined)) >= self._maxfail
 
     def recall(self, test: str, attempts: Sequence[Attempt]) -> None:
         """Takes over a test's attempts from before a resume, with the retries still owed."""
-        if failures := sum(attempt.failed for attempt in attempts):
-            self._failures[test] = failures - attempts[-1].failed
-            self._judge(test, attempts[-1])
+        for attempt in attempts:
+            self._note(test, attempt, Failure(attempt))
+        if attempts[-1].failed and self.failures.is_due(test):
+            self._retries.due.append(test)
 
     def learn(
         self,
@@ -69,9 +81,13 @@ class Scheduler:
         seconds: Mapping[str, float],
         groups: Mapping[str, str],
         devices_needed: Mapping[str, int],
+        quarantined: Collection[str] = (),
     ) -> None:
         """The first collection is in: these `tests` are to run, besides any replays."""
-        self._groups, self._devices_needed = groups, devices_needed
+        self._groups, self._left, self._quarantined = Groups(groups), len(tests), quarantined
+        self._retries.groups = self._groups
+        by_need = sorted(devices_needed.items(), key=lambda each: each[1])
+        self._devices_needed = {each: n for t, n in by_need for each in self._groups.members(t)}
         by_width: dict[int, list[Task]] = {1: []}
         for task in make_tasks(tests, seconds, groups):
             by_width.setdefault(self._width(task.tests), []).append(task)
@@ -80,7 +96,7 @@ class Scheduler:
             at_once = min(len(tasks), self._workers, len(self._devices) // width)
             for start in range(at_once):
                 share = tuple(test for task in tasks[start::at_once] for test in task.tests)
-                self._batches.append(Batch(share, self._seed))
+                self._batches.append(Batch("devices", share, self._seed))
 
     def fill_slots(self) -> list[Slot]:
         """The workers to start now. The shard is over when there are none, and no slots."""
@@ -95,82 +111,162 @@ class Scheduler:
         slot = self.slots[worker]
         if slot.fresh:
             slot.fresh, self._failed_starts = False, 0
+            self._hold(slot, [slot.held.popleft().test for _ in range(len(slot.held))])
             # A replay's worker may have started before the needs of its tests were known.
-            slot.retiring = self._width(slot.held) > len(slot.devices)
-        pool = None if slot.batch else self._pool
-        if (
-            not (slot.retiring or self._halted or slot.held)
-            and pool
-            and (task := pool.take(worker))
-        ):
-            slot.held.extend(task.tests)
-        if slot.retiring or self._halted or not slot.held:
-            slot.retiring = True
+            slot.lost = self._width(slot.tests) > len(slot.devices)
+        slot.lost |= self._halted or (self.at_maxfail and not slot.repeats)
+        pool = None if slot.batch or slot.retiring or slot.lost else self._pool
+        if not slot.held and pool and (task := pool.take(worker)):
+            self._hold(slot, task.tests)
+        if slot.lost or not slot.held:
             return None
-        following = slot.held[1] if len(slot.held) > 1 else None
+        test = slot.held[0].test
+        if slot.retiring and not self._groups.together(slot.last, test):
+            return None
+        following = slot.held[1].test if len(slot.held) > 1 else None
         if following is None and pool and (task := pool.peek(worker)):
             following = task.tests[0]
+        elif following is None and slot.shares_retries:
+            following = test
         # Session fixtures end with a test that has no successor, and are never set up twice.
-        slot.retiring = following is None
-        replaying = slot.batch is not None and slot.batch.replay is not None
-        return Run(
-            slot.held[0],
-            following,
-            seed=slot.batch.seed if slot.batch else self._seed,
-            retire_on_failure=not (replaying or self.mass_failure),
-            mass_failure=self.mass_failure,
-        )
+        slot.retiring |= following is None
+        seed = slot.batch.seed if slot.batch else self._seed
+        return Run(test, following, seed, self.failures.past_budget)
 
-    def finish(self, worker: str, attempt: Attempt | None, *, retiring: bool = False) -> None:
-        """The worker's test is over. There is no attempt if it had not collected that test."""
+    def finish(
+        self, worker: str, attempts: Sequence[Attempt], *, lost: bool = False, cost: float = 0.0
+    ) -> bool:
+        """Returns whether the attempts are kept. A worker that lacks the test has none.
+
+        `lost` says that the worker is dead or beyond use, and `cost` how long a new one takes.
+        """
         slot = self.slots[worker]
-        test = slot.held.popleft()
-        slot.retiring |= retiring
-        if attempt and (slot.batch is None or slot.batch.replay is None):
-            self._judge(test, attempt)
+        test, prerequisite = slot.held.popleft()
+        slot.last, slot.lost = test, lost
+        if lost:
+            self._fatal.add(test)
+        if prerequisite or not attempts or slot.purpose == "replay":
+            return not prerequisite
+        last, failures = attempts[-1], self.failures
+        if slot.purpose == "proof":
+            self.victims += filter(None, [failures.add_proof(test, last)])
+            while not last.failed and slot.held and slot.held[0].test == test:
+                slot.held.popleft()
+            return False
+        self._allowance.earn(last.seconds)
+        failure = Failure(last, () if lost or not last.failed else self._before(slot, test), cost)
+        poisoned = not failures.past_budget and failures.points_to_worker(test, failure)
+        if poisoned and test in failures.of:
+            slot.held.appendleft(Step(test))
+            slot.lost = True
+            return False
+        kept, was_past_budget = failures.has_attempt_left(test), failures.past_budget
+        if test not in failures.of and test not in self._retries.skipped:
+            self._count_first(test, last, lost)
+        self._note(test, last, failure)
+        slot.streak = slot.streak + 1 if last.failed else 0
+        if any(attempt.failed for attempt in attempts):
+            slot.failed.append(test)
+            if not (slot.retiring or lost or was_past_budget):
+                slot.retiring = poisoned or failure.out_of_memory or self._allowance.spend(cost)
+        if last.failed and failures.is_due(test):
+            self._owe_retry(slot, test, was_past_budget)
+        return kept
 
     def leave(self, worker: str, *, failed_to_start: bool = False) -> None:
         """Its process is gone. What it had not finished goes to another."""
         slot = self.slots.pop(worker)
         self._failed_starts += failed_to_start
+        self._retries.due += reversed(slot.due)  # So that a victim comes before what harmed it.
         if self._pool is not None:
             self._pool.leave(worker)
-        if slot.held and slot.batch:
-            self._batches.insert(0, dataclasses.replace(slot.batch, tests=tuple(slot.held)))
-        elif slot.held and self._pool is not None:
-            self._pool.put_back(Task(tuple(slot.held)))
+        if not slot.tests or slot.purpose == "proof":
+            return
+        if slot.purpose == "retry":
+            self._retries.due[:0] = [test for test in slot.tests if test in self.failures.standing]
+        elif slot.batch:
+            self._batches.insert(0, dataclasses.replace(slot.batch, tests=slot.tests))
+        elif self._pool is not None:
+            self._pool.put_back(Task(slot.tests))
 
     def halt(self) -> None:
         """Lets running tests finish, and starts no other."""
         self._halted = True
 
-    def _judge(self, test: str, attempt: Attempt) -> None:
-        if not attempt.failed:
-            return
-        self._failures[test] += 1
-        if self._failures[test] <= self._retries and not self.mass_failure:
-            alone = any(
-                finding.cause == OUT_OF_MEMORY
-                or any(_NO_MEMORY.search(f"{each.name} {each.text}") for each in finding.raised)
-                for finding in attempt.findings
-            )
-            avoid = tuple(attempt.device.split(","))
-            self._batches.append(Batch((test,), self._seed, retry=True, alone=alone, avoid=avoid))
+    def _hold(self, slot: Slot, tests: Iterable[str]) -> None:
+        slot.held += self._groups.steps(tests, without=self._fatal)
+
+    def _before(self, slot: Slot, test: str) -> tuple[str, ...]:
+        recent = slot.failed[-FAILURE_BUDGET:]
+        return tuple(each for each in recent if not self._groups.together(each, test))
+
+    def _count_first(self, test: str, attempt: Attempt, lost: bool) -> None:
+        assert self._pool is not None
+        self._left -= 1
+        endless = self._deaths.are_endless(test, attempt, lost and attempt.failed, self._pool)
+        if endless and self._left > WORTH_STOPPING:
+            self.endless_death, self._halted = attempt, True
+
+    def _note(self, test: str, attempt: Attempt, failure: Failure) -> None:
+        self._retries.skipped.discard(test)
+        if attempt.failed:
+            self.failures.add(test, failure)
+        elif test not in self.failures.of:
+            if attempt.outcome == "skipped":
+                self._retries.skipped.add(test)
+        elif attempt.outcome != "skipped":
+            self.failures.add_pass(test, attempt)
+            if self.failures.is_suspect(test):
+                self._streak = FIRST_STREAK
+
+    def _owe_retry(self, slot: Slot, test: str, too_late: bool) -> None:
+        stays = not (too_late or slot.retiring or slot.lost or test in self._groups.names)
+        alarming = slot.streak >= self._streak or self.failures.past_budget
+        if (
+            stays
+            and alarming
+            and not (slot.batch or self._maxfail)
+            and self.failures.is_suspect(test)
+        ):
+            slot.retiring, self._streak = True, 4 * self._streak
+            self._urgent.append(test)
+        elif stays and slot.shares_retries:
+            slot.held.append(Step(test))
+        else:
+            slot.due.append(test)
 
     def _next_slot(self) -> Slot | None:
         if self._halted or self._failed_starts >= MOST_FAILED_STARTS:
             return None
-        waiting = self._expected if self._pool is None else len(self._pool)
-        if waiting:
-            coming = sum(slot.fresh and not slot.batch for slot in self.slots.values())
-            return self._slot(None) if waiting > coming else None
-        if self.mass_failure:
-            self._batches = [batch for batch in self._batches if not batch.retry]
-        for index, batch in enumerate(self._batches):
-            if not self._group_in_use(batch) and (slot := self._slot(batch)):
+        slots, closed = self.slots.values(), self.at_maxfail and self._pool is not None
+        waiting = self._left if self._pool is None else len(self._pool) + len(self._urgent)
+        if waiting and not closed:
+            coming = sum(slot.fresh and not slot.batch for slot in slots)
+            if waiting <= coming or (self._maxfail and any(slot.repeats for slot in slots)):
+                return None
+            if (slot := self._slot(None)) and self._urgent:
+                slot.held.append(Step(self._urgent.pop()))
+            return slot
+        for index, batch in enumerate(() if closed else self._batches):
+            if slot := self._slot(batch):
                 del self._batches[index]
                 return slot
+        if self.failures.past_budget:
+            return None
+        for batch in self._retries.candidates():
+            if slot := self._slot(batch):
+                return self._with_retries(slot, batch)
+        if not slots and (tests := self.failures.next_proof()):
+            return self._slot(Batch("proof", tests, self._seed))
         return None
+
+    def _with_retries(self, slot: Slot, first: Batch) -> Slot:
+        def fits(test: str) -> bool:
+            return self._width([test]) == len(slot.devices) and not self._group_in_use([test])
+
+        tests = self._retries.take(first, fits)
+        slot.batch, slot.held = dataclasses.replace(first, tests=tests), deque(map(Step, tests))
+        return slot
 
     def _slot(self, batch: Batch | None) -> Slot | None:
         tests, avoid = (batch.tests, batch.avoid) if batch else ((), ())
@@ -180,20 +276,19 @@ class Scheduler:
         devices = place(
             self._devices, self._workers, slots, width=width, exclusive=exclusive, avoid=avoid
         )
-        if devices is None:
+        if devices is None or self._group_in_use(tests):
             return None
         name = worker_name(next(self._serials), batch.replay if batch else None)
-        return Slot(name, devices, exclusive, batch, deque(tests))
+        return Slot(name, devices, exclusive, batch, deque(map(Step, tests)))
 
     def _width(self, tests: Iterable[str]) -> int:
         """With too few devices a test gets all there are, and skips itself."""
         needed = max((self._devices_needed.get(test, 1) for test in tests), default=1)
         return min(needed, len(self._devices))
 
-    def _group_in_use(self, batch: Batch) -> bool:
+    def _group_in_use(self, tests: Sequence[str]) -> bool:
         """Tests of one group never run at the same time: they may share a port or a file."""
-        if not self._groups:
-            return False
-        held = (test for slot in self.slots.values() for test in slot.held)
-        in_use = {self._groups[test] for test in held if test in self._groups}
-        return any(self._groups.get(test) in in_use for test in batch.tests)
+        names = self._groups.names
+        held = (test for slot in self.slots.values() for test in slot.tests) if tests else ()
+        in_use = {names[test] for test in held if test in names}
+        return any(names.get(test) in in_use for test in tests)

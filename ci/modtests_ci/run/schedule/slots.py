@@ -4,16 +4,20 @@ import math
 from collections import Counter, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
+
+from modtests_ci.run.schedule.groups import Step
 
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """Tests that get a fresh worker of their own: a retry, a replay, or those on many devices."""
+    """Tests that get a fresh worker of their own."""
 
+    purpose: Literal["devices", "retry", "proof", "replay"]
+    """`devices`: they need several. `proof`: to see whether suspects are victims."""
     tests: tuple[str, ...]
     seed: int
     replay: int | None = None
-    retry: bool = False
     alone: bool = False
     """No other worker shares its device."""
     avoid: tuple[str, ...] = ()
@@ -30,10 +34,36 @@ class Slot:
     exclusive: bool = False
     batch: Batch | None = None
     """`None` for a worker that takes from the pool."""
-    held: deque[str] = field(default_factory=deque)
+    held: deque[Step] = field(default_factory=deque)
     """Tests that only it may run, the running one first."""
     fresh: bool = True
     retiring: bool = False
+    """It ends once it is through the group of its last test."""
+    lost: bool = False
+    """It runs nothing more."""
+    last: str = ""
+    failed: list[str] = field(default_factory=list)
+    streak: int = 0
+    """How many of its last tests failed."""
+    due: list[str] = field(default_factory=list)
+    """The tests to retry once it has gone."""
+
+    @property
+    def tests(self) -> tuple[str, ...]:
+        return tuple(step.test for step in self.held if not step.prerequisite)
+
+    @property
+    def purpose(self) -> str:
+        return self.batch.purpose if self.batch else "pool"
+
+    @property
+    def repeats(self) -> bool:
+        """Whether its tests have all run before."""
+        return self.purpose not in ("pool", "devices")
+
+    @property
+    def shares_retries(self) -> bool:
+        return self.batch is not None and self.purpose == "retry" and len(self.batch.tests) > 1
 
 
 def place(

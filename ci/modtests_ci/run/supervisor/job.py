@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from modtests_ci.config import Quarantine
 from modtests_ci.plugin.arguments import pytest_arguments
 from modtests_ci.records.plan import Plan, Shard
 from modtests_ci.run.protocol.messages import Settings
@@ -23,6 +24,16 @@ class Job:
     log: Path
     resume: bool
     replays: Sequence[Replay]
+    earlier_failures: int | None
+    """How many tests failed in the shards that this command ran before; `None` for its first."""
+    quarantine: Sequence[Quarantine]
+
+    @property
+    def maxfail(self) -> int | None:
+        """How many tests may fail in this shard."""
+        if self.replays or not self.plan.maxfail:
+            return None
+        return max(0, self.plan.maxfail - (self.earlier_failures or 0))
 
     def settings(self, *, left_out: Collection[str], describe: bool) -> Settings:
         """`left_out` are the files whose import has killed or hung a worker."""
@@ -35,7 +46,8 @@ class Job:
             timeout=plan.timeout,
             describe=describe,
             replaying=bool(self.replays),
-            resuming=self.resume,
+            append_coverage=self.resume or self.earlier_failures is not None,
+            one_of_many=len(plan.shards) > 1,
         )
 
     def log_tail(self) -> str:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from modtests_ci.errors import UsageError
 from modtests_ci.run.protocol import messages
-from modtests_ci.run.protocol.messages import CONTROLLER, Message
+from modtests_ci.run.protocol.messages import CONTROLLER, ENDING, Message
 from modtests_ci.run.protocol.sockets import Hub
 from modtests_ci.run.schedule.slots import Slot
 from modtests_ci.run.supervisor.job import Job
 from modtests_ci.run.supervisor.results import Results
 from modtests_ci.run.supervisor.spawner import Spawner
-from modtests_ci.run.supervisor.watchdog import ENDING, EXITING, STARTING, Watchdog
+from modtests_ci.run.supervisor.watchdog import EXITING, STARTING, Clock, Watchdog
 
 MOST_FATAL_FILES = 5
 """Each file whose import kills or hangs a worker costs another start, without that file."""
@@ -31,7 +31,7 @@ class Supervisor:
         self._controller_address: str | None = None
         self._fatal_files: list[str] = []
         self._hook_failed = False
-        self._next_check = 0.0
+        self._next_check, self._clock = 0.0, Clock()
 
     def run(self, signals: Sequence[int]) -> None:
         """Returns when the shard is over or a signal has come. The caller ends what still runs."""
@@ -64,10 +64,14 @@ class Supervisor:
             slot = self._unstarted.pop(0)
             self._start(slot.name, self._controller_address, slot.devices)
         if not self._scheduler.slots and self._watches[CONTROLLER].doing is None:
-            self._dismiss(CONTROLLER)
+            self._dismiss(CONTROLLER, self._results.last_failed())
 
     def _start(self, name: str, address: str, devices: tuple[str, ...]) -> None:
-        watch = self._watches[name] = Watchdog(self._scratch / name, self._job.plan.timeout)
+        watch = self._watches[name] = Watchdog(
+            self._clock, self._scratch / name, self._job.plan.timeout
+        )
+        watch.begin(STARTING)
+        watch.lap()
         start = messages.Start(name, address, str(watch.stack_file))
         self._spawner.start(start, ",".join(devices))
 
@@ -90,25 +94,26 @@ class Supervisor:
     def _note(self, name: str, message: Message) -> None:
         watch = self._watches[name]
         match message:
-            case messages.Result(attempts, retiring):
+            case messages.Result(attempts):
                 assert watch.test is not None
-                self._results.ran(name, watch.test, attempts, watch.seconds, retiring=retiring)
+                self._results.ran(name, watch.test, message, watch.lap(), watch.start_up)
                 if attempts and attempts[-1].outcome == "crashed":
                     self._hub.send(CONTROLLER, messages.Lost(watch.test, attempts[-1].message))
                 watch.test = None
-            case messages.Busy(doing, file):
+            case messages.Busy(doing, file, in_test):
                 watch.begin(doing, file)
+                watch.in_test = in_test
             case messages.Failing(headline):
                 watch.failing = headline
             case messages.Found():
-                watch.ready = True
+                watch.ready, watch.start_up = True, watch.lap()
                 watch.keep_output(message.capture_files)
                 self._results.collected(name, message)
-            case messages.Listening(address, ignored_options):
+            case messages.Listening(address):
                 watch.ready = True
                 watch.begin(None)
                 self._controller_address = address
-                self._results.ignored(ignored_options)
+                self._results.controller_is_ready(message)
             case messages.Fault(text, fatal, file):
                 watch.complained = True
                 self._results.problem(text, file)
@@ -116,10 +121,11 @@ class Supervisor:
                     self._scheduler.halt()
             case messages.Refused(text):
                 raise UsageError(text)
-            case messages.Ended(failed_by_hook):
+            case messages.Ended(failed_by_hook, coverage):
                 watch.ended = True
                 watch.begin(EXITING, watch.file)
                 self._hook_failed |= failed_by_hook
+                self._results.coverage = coverage or self._results.coverage
 
     def _assign(self, worker: str) -> None:
         run = self._scheduler.assign(worker)
@@ -127,13 +133,14 @@ class Supervisor:
             self._dismiss(worker)
             return
         watch = self._watches[worker]
-        watch.test = run.test
+        watch.test, watch.failing = run.test, ""
+        watch.lap()
         watch.begin(None)
         self._hub.send(worker, run)
 
-    def _dismiss(self, name: str) -> None:
+    def _dismiss(self, name: str, last_failed: tuple[str, ...] | None = None) -> None:
         self._watches[name].begin(ENDING)
-        self._hub.send(name, messages.Stop())
+        self._hub.send(name, messages.Stop(last_failed))
 
     def _on_exit(self, name: str, status: int) -> None:
         watch = self._watches[name]
@@ -143,8 +150,11 @@ class Supervisor:
         clean = watch.ended and status == 0
         if not clean:
             self._spawner.kill(name)  # For what it had started.
-        if watch.test is not None and watch.doing in (None, EXITING):
-            self._note(name, messages.Result([watch.blame_test(status)], retiring=True))
+        outside = watch.doing not in (None, EXITING)
+        if watch.test is not None and (watch.in_test or not outside):
+            if outside:  # No retry of the test may clear the fixture.
+                self._results.problem(watch.blame_work(status))
+            self._note(name, messages.Result([watch.blame_test(status)], lost=True))
         elif watch.ended and watch.timed_out:
             self._results.note(watch.blame_work(status))  # As when a failed test has left a child.
         elif not clean:
@@ -165,12 +175,13 @@ class Supervisor:
     def _check_deadlines(self) -> bool:
         """Enforces the deadlines and shows progress. False if the shard cannot go on."""
         self._next_check = time.monotonic() + _TICK
-        if fault := self._spawner.fault():
+        if fault := self._spawner.fault(self._clock.now()):
             self._results.problem(f"{fault}\n\n{self._job.log_tail()}")
             return False
         for name, watch in list(self._watches.items()):
             if not self._spawner.has_started(name):
                 watch.begin(STARTING)
+                watch.lap()
             elif watch.unkillable:
                 self._on_exit(name, 0)
             elif watch.overdue and not watch.timed_out:

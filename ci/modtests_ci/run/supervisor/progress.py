@@ -47,6 +47,12 @@ class Progress:
                 news = f"{attempt.outcome}: {clip(test, 200)}: {clip(attempt.headline, 200)}"
                 self._show(f"{self._shard}: {news}", keep=True)
 
+    def clear(self, test: str) -> None:
+        """Its failures were other tests' doing."""
+        self._counts[self._states[test]] -= 1
+        self._states[test] = "passed"
+        self._counts["passed"] += 1
+
     def tick(self, under_way: Mapping[str, float]) -> None:
         """`under_way` holds what each process is doing, and for how many seconds."""
         now = time.monotonic()

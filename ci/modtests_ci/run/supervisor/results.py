@@ -1,30 +1,24 @@
 """Turns what workers report into the journal's events, and keeps the scheduler informed."""
 
+import datetime
 import re
 import statistics
 import time
-from collections.abc import Sequence
 from typing import TextIO
 
 import msgspec
 
-from modtests_ci.records.journal import Attempt, Collected, Note, Problem, Ran
+from modtests_ci.records.journal import Collected, Coverage, Finished, Note, Problem, Ran
 from modtests_ci.records.plan import Axes
-from modtests_ci.run.protocol.messages import Found
-from modtests_ci.run.schedule.scheduler import FAILURE_BUDGET, Scheduler
+from modtests_ci.run.protocol.messages import LONGEST_MESSAGE, Found, Listening, Result
+from modtests_ci.run.schedule.failures import FAILURE_BUDGET, Victim
+from modtests_ci.run.schedule.scheduler import Scheduler
 from modtests_ci.run.supervisor.job import Job
 from modtests_ci.run.supervisor.journal_writer import JournalWriter
 from modtests_ci.run.supervisor.progress import Progress
 from modtests_ci.text import excerpt
+from modtests_ci.wording import listed, plural
 
-LONGEST_MESSAGE = 50_000
-"""Characters. The middle of a longer one is left out."""
-
-_MASS_FAILURE = (
-    f"Mass failure: more than {FAILURE_BUDGET} tests failed in one shard, which is past the retry "
-    "budget. Retries stopped, and workers were kept after ordinary failures, so one failure may "
-    "have caused others."
-)
 _UNSTEADY = (
     "The workers did not all collect the same tests, and those that only some of them had did "
     "not run. Make the ids independent of time, chance and device."
@@ -38,6 +32,9 @@ class Results:
         self._known = {t for each in job.plan.shards if each.backend == backend for t in each.tests}
         self._uncollectable = {error.file for error in job.plan.errors if error.backend == backend}
         self.has_collection = False
+        self.coverage: Coverage | None = None
+        self._last_failed: dict[str, bool] = {}
+        self._nodeids: dict[str, str] = {}
         left = sum(test not in journal.attempts for test in job.shard.tests)
         replayed = {test for replay in job.replays for test in replay.tests}
         self.progress = Progress(job.shard.id, len(replayed) or left, stream)
@@ -47,6 +44,7 @@ class Results:
             retries=job.plan.retries,
             seed=job.plan.seed,
             expected=left,
+            maxfail=job.maxfail,
             replays=job.replays,
             first_serial=journal.first_serial,
         )
@@ -63,14 +61,11 @@ class Results:
                 self._journal.write(Collected(surplus))
                 self.note(_UNSTEADY)
 
-    def ran(
-        self, worker: str, test: str, attempts: Sequence[Attempt], seconds: float, *, retiring: bool
-    ) -> None:
-        """No attempt means that this worker has not collected the test."""
+    def ran(self, worker: str, test: str, result: Result, seconds: float, start_up: float) -> None:
         device = ",".join(self.scheduler.slots[worker].devices)
-        started, share, attempt = time.time() - seconds, seconds / max(1, len(attempts)), None
-        for index, reported in enumerate(attempts):
-            attempt = msgspec.structs.replace(
+        started, share = time.time() - seconds, seconds / max(1, len(result.attempts))
+        attempts = [
+            msgspec.structs.replace(
                 reported,
                 seconds=round(share, 6),
                 message=excerpt(reported.message, LONGEST_MESSAGE),
@@ -79,20 +74,59 @@ class Results:
                 device=device,
                 started=round(started + index * share, 6),
             )
-            self._journal.write(Ran(test, attempt))
-            self.progress.count(test, attempt)
-        if attempt is None:
-            self._journal.write(Collected(absent=(test,)))
-        self.scheduler.finish(worker, attempt, retiring=retiring)
-        if self.scheduler.mass_failure:
-            self.note(_MASS_FAILURE)
+            for index, reported in enumerate(result.attempts)
+        ]
+        self._nodeids[test] = result.nodeid or test
+        cost = start_up + result.setup_seconds
+        if self.scheduler.finish(worker, attempts, lost=result.lost, cost=cost):
+            for attempt in attempts:
+                self._journal.write(Ran(test, attempt))
+                self.progress.count(test, attempt)
+            if not attempts:
+                self._journal.write(Collected(absent=(test,)))
+        while self.scheduler.victims:
+            self._clear(self.scheduler.victims.pop())
 
-    def ignored(self, options: Sequence[str]) -> None:
-        if options:
+    def controller_is_ready(self, listening: Listening) -> None:
+        self._last_failed = dict.fromkeys(listening.last_failed, True)
+        if options := listening.ignored_options:
             self.note(
-                f"Ignored pytest's {' and '.join(options)}: a shard runs all of its tests, "
-                "unattended, and modtests writes junit.xml itself."
+                f"Ignored pytest's {' and '.join(options)}: a shard runs unattended, "
+                "and modtests writes junit.xml itself."
             )
+
+    def last_failed(self) -> tuple[str, ...] | None:
+        """What pytest's `--lf` is to pick after this shard."""
+        if self._job.replays:
+            return None
+        standing = self.scheduler.failures.standing
+        ran = {nodeid: test in standing for test, nodeid in self._nodeids.items()}
+        # A file that could not be collected stands for its tests, until one of them has run.
+        files = dict.fromkeys((nodeid.partition("::")[0] for nodeid in ran), False)
+        broken = dict.fromkeys(filter(None, self._uncollectable), True)
+        known = self._last_failed | files | ran | broken
+        return tuple(nodeid for nodeid, failed in known.items() if failed)
+
+    def end(self, *, interrupted: bool) -> None:
+        """Says what the failures have changed about the shard, and ends its journal."""
+        scheduler, plan, stopped = self.scheduler, self._job.plan, ""
+        if scheduler.failures.past_budget:
+            changes = "Retries stopped, and workers" if plan.retries else "Workers"
+            self.note(
+                f"Mass failure: more than {FAILURE_BUDGET} tests failed in one shard. {changes} "
+                "were kept after ordinary failures, so one failure may have caused others."
+            )
+        elif doubtful := scheduler.failures.doubtful():
+            self.note(
+                f"To save time, {plural(len(doubtful), 'failed test')} ran only in workers in "
+                "which another had failed. `modtests rerun --failed` runs each alone."
+            )
+        if death := scheduler.endless_death:
+            where = "".join(f" at {each.line}" for each in death.findings[:1] if each.line)
+            stopped = f"Stopped, since every test died of one cause: {death.headline}{where}"
+        elif scheduler.at_maxfail:
+            stopped = f"Stopped after {plural(plan.maxfail, 'failure')} (--maxfail)."
+        self._journal.write(Finished(time.time(), interrupted, stopped, self.coverage))
 
     def hook_failed(self) -> None:
         """Only the log says why, as in `ERROR: Coverage failure: total of 71 is less than...`."""
@@ -109,8 +143,21 @@ class Results:
     def note(self, message: str) -> None:
         self._journal.say(Note(message))
 
+    def _clear(self, victim: Victim) -> None:
+        if victim.unrecorded_pass:
+            self._journal.write(Ran(victim.test, victim.unrecorded_pass))
+        culprits = listed(victim.after[::-1], 3)
+        message = (
+            f"{victim.test} counts as passed: it fails only in a worker in which {culprits} "
+            "failed before it. Look for state that such a failure leaves broken."
+        )
+        self._journal.write(Note(message, victim.test))
+        self.progress.clear(victim.test)
+
     def _unplanned(self, found: Found) -> dict[str, Axes]:
         """The tests that neither the planner nor an earlier worker had."""
+        if found.last_failed_only:
+            return {}
         new = {test.id: test.axes for test in found.tests if test.id not in self._known}
         self._known.update(new)
         return new
@@ -134,6 +181,7 @@ class Results:
                     "Skipped at collection, so their tests are not counted: "
                     f"{', '.join(skipped[:10])}{more}."
                 )
+        today = datetime.date.today()
         known = dict(zip(shard.tests, shard.estimates, strict=False))
         usual = statistics.median(shard.estimates or [0.0])
         self.scheduler.learn(
@@ -141,4 +189,10 @@ class Results:
             seconds={test: known.get(test, usual) for test in due},
             groups={test.id: test.group for test in found.tests if test.group is not None},
             devices_needed={test.id: test.devices for test in found.tests if test.devices > 1},
+            quarantined={
+                test.id
+                for entry in (self._job.quarantine if plan.maxfail else ())
+                for test in found.tests
+                if today <= entry.until and entry.selects(test.id, shard.backend, test.axes)
+            },
         )

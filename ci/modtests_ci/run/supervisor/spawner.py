@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+import psutil
 
 from modtests_ci.processes import describe_exit, end_tree
 from modtests_ci.run.protocol.messages import SETTINGS_VARIABLE, Kill, ServerSettings, Start
@@ -23,13 +24,16 @@ CAN_FORK = sys.platform == "linux"
 WARM_UP_SECONDS = 600.0
 """For importing pytest and torch, from however slow a disk."""
 
+STOPPED_SECONDS = 10.0
+
 _CLOSING_SECONDS = 3.5
 
 
 @dataclass(slots=True)
 class _Server:
     process: subprocess.Popen[bytes]
-    began: float
+    began: float | None = None
+    stopped_since: float | None = None
     ready: bool = False
     backlog: list[Start] = field(default_factory=list)
 
@@ -70,7 +74,7 @@ class Spawner:
                     start_new_session=True,
                     creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
                 )
-            self._servers[name] = _Server(process, time.monotonic())
+            self._servers[name] = _Server(process)
         return self._by_mask[mask]
 
     def start(self, start: Start, mask: str) -> None:
@@ -93,12 +97,20 @@ class Spawner:
     def kill(self, child: str) -> None:
         self._hub.send(self._parents[child], Kill(child))
 
-    def fault(self) -> str | None:
+    def fault(self, now: float) -> str | None:
         """What is wrong with a server, if anything."""
         for server in self._servers.values():
             if (status := server.process.poll()) is not None:
                 return f"The process that starts the workers is gone: {describe_exit(status)}."
-            if not server.ready and time.monotonic() > server.began + WARM_UP_SECONDS:
+            server.began = server.began or now
+            stopped = psutil.Process(server.process.pid).status() == psutil.STATUS_STOPPED
+            server.stopped_since = (server.stopped_since or now) if stopped else None
+            if now > (server.stopped_since or now) + STOPPED_SECONDS:
+                return (
+                    f"The process that starts the workers ({server.process.pid}) was stopped, as "
+                    f"by SIGSTOP, and not continued within {STOPPED_SECONDS:g} s."
+                )
+            if not server.ready and now > server.began + WARM_UP_SECONDS:
                 return "The process that starts the workers hung in its imports. Try --cold."
         return None
 
@@ -106,7 +118,11 @@ class Spawner:
         """Waits for them to end their children, which they do once the hub is closed."""
         deadline = time.monotonic() + _CLOSING_SECONDS
         for server in self._servers.values():
-            patience = max(0.0, deadline - time.monotonic()) if server.ready else 0
+            patience = (
+                max(0.0, deadline - time.monotonic())
+                if server.ready and not server.stopped_since
+                else 0
+            )
             try:
                 server.process.wait(patience)
             except subprocess.TimeoutExpired:

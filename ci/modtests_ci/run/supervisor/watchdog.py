@@ -20,15 +20,28 @@ KILL_SECONDS = 10.0
 """For a killed process to go. One that is stuck in a driver may never."""
 
 STARTING = "loading conftest.py and plugins"
-ENDING = "ending its session"
 EXITING = "running its exit handlers"
 
+_LONGEST_STEP = 0.5
 _SIGKILL = 9
 _OUTPUT_BYTES = 10_000
 
 
+class Clock:
+    """Seconds in which the supervisor was running. Those after Ctrl-Z count against no test."""
+
+    def __init__(self) -> None:
+        self._now, self._read_at = 0.0, time.monotonic()
+
+    def now(self) -> float:
+        before, self._read_at = self._read_at, time.monotonic()
+        self._now += min(self._read_at - before, _LONGEST_STEP)
+        return self._now
+
+
 @dataclass(slots=True)
 class Watchdog:
+    clock: Clock
     stack_file: Path
     timeout: float
     doing: str | None = STARTING
@@ -36,9 +49,14 @@ class Watchdog:
     test: str | None = None
     file: str | None = None
     """The file that is being imported."""
+    in_test: bool = False
+    """Whether `doing` interrupts a test."""
     failing: str = ""
     """The headline of the running test's failure, once it has one."""
-    since: float = field(default_factory=time.monotonic)
+    since: float = 0.0
+    _lap_at: float = 0.0
+    start_up: float = 0.0
+    """The seconds that it took to get ready."""
     ready: bool = False
     """It has got through its start: a worker has collected, the controller listens."""
     complained: bool = False
@@ -48,7 +66,12 @@ class Watchdog:
     _captures: list[int] = field(default_factory=list)
 
     def begin(self, doing: str | None, file: str | None = None) -> None:
-        self.doing, self.file, self.failing, self.since = doing, file, "", time.monotonic()
+        self.doing, self.file, self.since = doing, file, self.clock.now()
+
+    def lap(self) -> float:
+        """The seconds since the last call."""
+        before, self._lap_at = self._lap_at, self.clock.now()
+        return self._lap_at - before
 
     def keep_output(self, capture_files: tuple[str, ...]) -> None:
         with contextlib.suppress(OSError):
@@ -60,7 +83,7 @@ class Watchdog:
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self.since
+        return self.clock.now() - self.since
 
     @property
     def limit(self) -> float:

@@ -114,15 +114,15 @@ def test_addopts_do_not_derail_a_shard(project, addopts):
     suite(
         project,
         """
-        def test_fails(): assert [1] == [2]
         def test_prints(): print("on stdout")
+        def test_fails(): assert [1] == [2]
         """,
     )
     project.modtests("run", "--retries", 0, "--workers", 1, exit=1)
     assert outcomes(project) == {"test_fails": "failed", "test_prints": "passed"}
     assert "\x1b" not in results(project)["test_fails"]["attempts"][0]["message"]
     assert not messages(project, "errors")
-    assert ("--maxfail" in messages(project, "notes")) == ("-n 0" not in addopts)
+    assert ("Ignored pytest's" in messages(project, "notes")) == ("-n 0" not in addopts)
     assert ("on stdout" in log(project)) == (" -s" in addopts)
     assert not (project.path / "own.xml").exists()
 
@@ -154,10 +154,37 @@ def test_coverage_counts_retired_workers_and_its_threshold_fails_the_run(project
     assert "library.py" in log(project)
 
 
-def test_cov_append_adds_up_the_shards_of_one_machine(project):
+@pytest.mark.parametrize("uncovered", [False, True])
+def test_coverage_survives_a_crash_and_is_judged_over_all_shards(project, uncovered):
+    project.write("pyproject.toml", "[tool.coverage.report]\nfail_under = 100")
+    body = "def {}(x):\n    if x:\n        x = 2\n    return x\n"
+    project.write("library.py", "".join(map(body.format, "abcd")))
+    suite(
+        project,
+        f"""
+        import library
+
+        @pytest.mark.parametrize("x", [1, 0, "crash"])
+        @pytest.mark.parametrize("name", "abcd")
+        def test_it(name, x):
+            if x == "crash" and first_time(name):
+                os._exit(1)
+            elif x == 1 or (x == 0 and not ({uncovered} and name == "d")):
+                getattr(library, name)(x)
+        """,
+    )
+    project.modtests("plan", "--shards", 2, "--", "--cov=library", "--cov-branch")
+    for shard in ("cpu-1", "cpu-2"):
+        project.modtests("shard", shard, "--workers", 1)
+    project.modtests("merge", exit=int(uncovered))
+    assert counts(project) == {"passed": 8, "flaky": 4}
+    assert ("total of 96 over all shards" in messages(project, "errors")) == uncovered
+
+
+def test_a_run_adds_up_the_coverage_of_its_shards(project):
     project.write("library.py", "def a():\n    return 1\ndef b():\n    return 2")
     suite(project, "import library\ndef test_a(): library.a()\ndef test_b(): library.b()")
-    project.modtests("run", "--shards", 2, "--", "--cov=library", "--cov-append")
+    project.modtests("run", "--shards", 2, "--", "--cov=library", "--cov-fail-under=100")
     assert {test["shard"] for test in results(project).values()} == {"cpu-1", "cpu-2"}
     assert "100%" in project.call(sys.executable, "-m", "coverage", "report")
 
@@ -228,14 +255,69 @@ def test_pytest_rerunfailures_erases_no_failure(project):
         def test_flaky(): assert not first_time("flaky")
         def test_fails(): assert 0
         def test_crashes(): os._exit(0)
+
+        def test_subtest(subtests):
+            with subtests.test():
+                assert not first_time("subtest")
         """,
     )
     project.modtests("run", "--retries", 1, "--", "--reruns", 1, exit=1)
     tests = results(project)
     assert attempts(tests["test_flaky"]) == ["failed", "passed"]
+    assert attempts(tests["test_subtest"]) == ["failed", "passed"]
     assert attempts(tests["test_fails"]) == ["failed"] * 4
     assert attempts(tests["test_crashes"]) == ["crashed"] * 2
     assert not messages(project, "errors")
+
+
+def test_the_flaky_plugin_erases_no_failure(project):
+    install(project, "flaky")
+    suite(
+        project,
+        """
+        from flaky import flaky
+
+        @flaky(max_runs=3)
+        def test_it(): assert not first_time("flaky"), "the evidence"
+        """,
+    )
+    project.modtests("run", "--fail-on-flaky", exit=1)
+    (test,) = results(project).values()
+    assert (test["outcome"], attempts(test)) == ("flaky", ["failed", "passed"])
+    assert "the evidence" in test["attempts"][0]["message"]
+
+
+def test_pytest_dependency_finds_its_prerequisites_in_shards_retries_and_reruns(project):
+    install(project, "pytest-dependency")
+    suite(
+        project,
+        """
+        @pytest.mark.dependency(name="build")
+        def test_build(): assert not first_time("build")
+
+        @pytest.mark.parametrize("n", range(4))
+        def test_free(n): pass
+        """,
+        "test_a.py",
+    )
+    suite(
+        project,
+        """
+        @pytest.mark.dependency(depends=["build"], scope="session")
+        def test_link(): pass
+
+        @pytest.mark.dependency(depends=["test_link"])
+        def test_use(): assert 2 + 2 == 5
+        """,
+    )
+    project.modtests("run", "--shards", 2, exit=1)
+    tests = results(project)
+    assert attempts(tests["test_build"]) == ["failed", "passed"]
+    assert attempts(tests["test_link"]) == ["skipped", "passed"]
+    assert attempts(tests["test_use"]) == ["skipped", "failed", "failed", "failed"]
+    assert len({test["shard"] for test in tests.values()}) == 2
+    assert "1 test: 1 failed" in project.modtests("rerun", "--failed", exit=1)
+    assert "(Pdb)" in project.modtests("rerun", "--failed", "--pdb", input="q\n", exit=1)
 
 
 def test_pytest_randomly_follows_the_runs_seed(project):

@@ -160,7 +160,9 @@ def test_a_teardown_that_fails_after_the_next_test_was_taken_away_fails_the_run(
           "def pytest_runtest_setup(): first_time('began')", "conftest.py")  # fmt: skip
     project.modtests("run", "--workers", 2, exit=1)
     assert counts(project) == {"passed": 2}
-    assert "failed in teardown: OSError: the leak" in messages(project, "errors")
+    assert "'leaky' of test_it.py failed in teardown: OSError: the leak" in messages(
+        project, "errors"
+    )
 
 
 def test_a_long_temporary_folder_is_no_obstacle_and_is_left_clean(project, tmp_path):

@@ -15,6 +15,8 @@ FINDINGS = {
     "passed": (),
     "failed": (Finding("failure", raised=raised_from(ValueError("wrong"))),),
     "hungry": (Finding("failure", raised=raised_from(RuntimeError("CUDA out of memory"))),),
+    "poisons": (Finding("failure", raised=raised_from(KeyError())),),
+    "poisoned": (Finding("failure", raised=raised_from(OSError())),),
     "crashed": (Finding("failure", "Worker crashed"),),
 }
 
@@ -30,6 +32,11 @@ class World:
     groups: dict = field(default_factory=dict)
     needs: dict = field(default_factory=dict)
     replays: tuple = ()
+    cost: float = 0.0
+    """What a fresh worker takes."""
+    sensitive: frozenset = frozenset()
+    """The tests that fail in a worker in which one has failed with the fate `poisons`."""
+    maxfail: int | None = None
     seed: int | None = None
     """With one, every step takes a random time, and workers also die between tests."""
 
@@ -54,10 +61,11 @@ class Step:
     run: object
     began: float
     ended: float
+    kept: bool = True
 
     @property
     def attempt(self):
-        outcome = "failed" if self.fate == "hungry" else self.fate
+        outcome = self.fate if self.fate in ("passed", "crashed") else "failed"
         device = ",".join(self.worker.devices)
         return Attempt(
             outcome, 0.0, "", self.worker.name, device=device, findings=FINDINGS[self.fate]
@@ -70,7 +78,7 @@ class Simulation:
     def __init__(self, world, *, earlier=()):
         self.world, self.workers, self.steps, self.now = world, [], list(earlier), 0.0
         self._chance = None if world.seed is None else random.Random(world.seed)
-        self._tried = Counter(step.test for step in earlier)
+        self._tried = Counter(step.test for step in earlier if step.kept)
         self._due = [] if world.replays else [t for t in world.fates if t not in self._tried]
         self._learnt = False
         self.scheduler = Scheduler(
@@ -79,6 +87,7 @@ class Simulation:
             retries=world.retries,
             seed=0,
             expected=len(self._due),
+            maxfail=world.maxfail,
             replays=world.replays,
         )
         for test in self._tried:
@@ -86,7 +95,7 @@ class Simulation:
         self._play()
 
     def of(self, test):
-        return [step for step in self.steps if step.test == test]
+        return [step for step in self.steps if step.test == test and step.kept]
 
     def _play(self):
         lives, order = [], itertools.count()
@@ -112,14 +121,16 @@ class Simulation:
             if self._chance and self._chance.random() < 0.05:
                 break  # As in the teardown of what the last test left standing.
             fate = [*world.fates[run.test][self._tried[run.test] :], "passed"][0]
-            self._tried[run.test] += 1
+            if run.test in world.sensitive and any(s.fate == "poisons" for s in worker.steps):
+                fate = "poisoned"
             pause = self._pause(world.seconds.get(run.test, 1.0))
             step = Step(run.test, fate, worker, run, self.now, self.now + pause)
             yield pause
             self.steps.append(step)
             worker.steps.append(step)
-            retiring = fate == "crashed" or (fate != "passed" and run.retire_on_failure)
-            scheduler.finish(worker.name, step.attempt, retiring=retiring)
+            lost = fate == "crashed"
+            step.kept = scheduler.finish(worker.name, [step.attempt], lost=lost, cost=world.cost)
+            self._tried[run.test] += step.kept and fate != "poisoned"
             if fate == "crashed":
                 break
         yield self._pause(0.0)

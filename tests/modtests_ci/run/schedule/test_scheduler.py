@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from modtests_ci.run.replay import Replay
-from modtests_ci.run.schedule.scheduler import FAILURE_BUDGET, MOST_FAILED_STARTS, Scheduler
+from modtests_ci.run.schedule.failures import FAILURE_BUDGET
+from modtests_ci.run.schedule.scheduler import MOST_FAILED_STARTS, Scheduler
 from tests.modtests_ci.run.schedule.simulation import Simulation, World
 
 FAULTS = ("failed", "hungry", "crashed")
@@ -19,7 +20,9 @@ often = settings(max_examples=150)
 
 
 @st.composite
-def worlds(draw, sizes=range(FAILURE_BUDGET + 1), failing=(0.0, 0.1, 0.5, 1.0)):
+def worlds(
+    draw, sizes=range(FAILURE_BUDGET + 1), failing=(0.0, 0.1, 0.5, 1.0), costs=(0.0, 1.0, 60.0)
+):
     seed, rate = draw(st.integers(0, 2**32)), draw(st.sampled_from(failing))
     chance = random.Random(seed)
     tests = [f"t{n}" for n in range(draw(st.sampled_from(sizes)))]
@@ -39,6 +42,7 @@ def worlds(draw, sizes=range(FAILURE_BUDGET + 1), failing=(0.0, 0.1, 0.5, 1.0)):
         seconds=some((0.0, 0.001, 1.0, 100.0)),
         groups=some(("t0", "port")),
         needs=some((2, 3)),
+        cost=draw(st.sampled_from(costs)),
         seed=seed,
     )
 
@@ -69,9 +73,9 @@ def test_a_resume_at_any_point_ends_with_the_same_attempts(world, part):
 
 
 @often
-@given(worlds())
-def test_a_failure_is_its_workers_last_test_and_a_retry_its_workers_only_one(world):
-    run = Simulation(world)
+@given(worlds(costs=[0.0]))
+def test_where_workers_cost_nothing_a_failure_is_its_workers_last_and_a_retry_its_only_test(world):
+    run = Simulation(replace(world, groups={}))
     assert all(step.fate == "passed" for each in run.workers for step in each.steps[:-1])
     assert all(step.run.following for each in run.workers for step in each.steps[:-1])
     for before, retry in retries(run):
@@ -79,16 +83,90 @@ def test_a_failure_is_its_workers_last_test_and_a_retry_its_workers_only_one(wor
         assert retry.run.seed == before.run.seed
 
 
-@settings(max_examples=50)
-@given(worlds(sizes=range(2 * FAILURE_BUDGET, 200), failing=(0.9, 1.0)))
-def test_past_the_budget_every_test_still_runs_and_no_retry_is_started(world):
+@often
+@given(worlds())
+def test_the_first_retry_is_in_another_worker_and_no_flaky_test_passes_for_a_victim(world):
     run = Simulation(world)
-    assert run.scheduler.mass_failure
+    for first, second, *_ in (steps for test in world.fates if len(steps := run.of(test)) > 1):
+        assert first.worker is not second.worker
+    assert not run.scheduler.victims
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("retries", [0, 2])
+@pytest.mark.parametrize("failing", [range(5, 300, 10), range(100, 130)], ids=["apart", "in-a-row"])
+def test_30_failures_behind_a_dear_fixture_take_few_workers(workers, retries, failing):
+    fates = {f"t{n}": ["failed"] * 3 * (n in failing) for n in range(300)}
+    seconds = dict.fromkeys(fates, 0.001)
+    run = Simulation(World(fates, workers, retries=retries, seconds=seconds, cost=3.3))
+    assert len(run.workers) <= 10
+    assert sum(step.kept for step in run.steps) == 300 + 30 * retries
+
+
+@settings(max_examples=60)
+@given(
+    st.sets(st.integers(0, 299), max_size=10),
+    st.sets(st.integers(0, 299), min_size=1, max_size=8),
+    st.sampled_from([1, 2, 7]),
+    st.integers(1, 3),
+    st.integers(0, 2),
+)
+def test_poison_makes_no_victim_however_dear_a_worker_is(plain, poisoners, every, workers, retries):
+    """Poison that spares most tests may go unnoticed when there is more than one source of it."""
+    poisoners = poisoners if every == 1 else {min(poisoners)}
+    fates = {f"t{n}": ["failed"] * 9 * (n in plain) for n in range(300)}
+    fates |= {f"t{n}": ["poisons"] * 9 for n in poisoners}
+    healthy = [test for test, fate in fates.items() if not fate]
+    world = World(fates, workers, retries=retries, cost=600.0, sensitive={*healthy[::every]})
+    run = Simulation(world)
+    cleared = {victim.test for victim in run.scheduler.victims}
+    assert {step.test for step in run.steps if step.kept and step.fate == "poisoned"} == cleared
+    assert run.scheduler.failures.standing == fates.keys() - {*healthy}
+
+
+@settings(max_examples=50)
+@given(worlds(sizes=range(2 * FAILURE_BUDGET, 200), failing=(0.9, 1.0), costs=[0.0]))
+def test_past_the_budget_every_test_still_runs_and_no_retry_is_started(world):
+    run = Simulation(replace(world, groups={}))
+    assert run.scheduler.failures.past_budget
     assert {step.test for step in run.steps} == set(world.fates)
     failures = [steps[0] for test in world.fates if (steps := run.of(test))[0].fate != "passed"]
     spent = sorted(step.ended for step in failures)[FAILURE_BUDGET]
     assert all(retry.worker.born < spent for _, retry in retries(run))
-    assert all(step.run.retire_on_failure == (step.began < spent) for step in run.steps)
+
+
+@often
+@given(worlds(), st.integers(1, 5))
+def test_maxfail_stops_only_for_failures_that_have_had_their_retries(world, maxfail):
+    run = Simulation(replace(world, maxfail=maxfail))
+    ran = {test: seen for test, seen in fates(run).items() if seen}
+    assert ran == {test: owed(world)[test] for test in ran}
+    failed = sum(seen[-1] != "passed" for seen in ran.values())
+    assert failed < maxfail + world.workers
+    assert failed >= maxfail or len(ran) == len(world.fates)
+
+
+@pytest.mark.parametrize("groups", [False, True])
+@pytest.mark.parametrize(
+    ("dying", "stops"), [(range(1000), True), (range(9, 1000), True), (range(30), False)]
+)
+def test_a_shard_stops_when_all_that_is_left_would_die(dying, stops, groups):
+    fates = {f"t{n}": ["crashed"] * (n in dying) for n in range(1000)}
+    files = {test: f"file{n // 100}" for n, test in enumerate(fates) if groups}
+    run = Simulation(World(fates, retries=0, groups=files))
+    assert (run.scheduler.endless_death is not None) == stops
+    assert len(run.workers) < 25 if stops else len({step.test for step in run.steps}) == 1000
+
+
+@often
+@given(worlds())
+def test_a_test_always_follows_the_earlier_ones_of_its_group_that_kill_no_worker(world):
+    for worker in Simulation(world).workers:
+        for place, step in enumerate(worker.steps):
+            earlier = itertools.takewhile(step.test.__ne__, world.groups)
+            needed = {t for t in earlier if world.groups[t] == world.groups.get(step.test)}
+            safe = {test for test in needed if "crashed" not in world.fates[test]}
+            assert safe <= {each.test for each in worker.steps[:place]}
 
 
 @pytest.mark.parametrize(("failing", "attempts"), [(FAILURE_BUDGET, 3), (FAILURE_BUDGET + 1, 1)])
@@ -139,7 +217,7 @@ def test_a_test_has_the_devices_it_needs_and_shares_neither_those_nor_a_hungry_r
 @often
 @given(worlds())
 def test_a_retry_moves_to_other_devices_where_there_are_enough(world):
-    for before, retry in retries(Simulation(world)):
+    for before, retry in retries(Simulation(replace(world, cost=0.0, groups={}))):
         was, now = set(before.worker.devices), set(retry.worker.devices)
         assert not was & now or len(world.devices) < len(was) + len(now)
 
@@ -161,7 +239,9 @@ def test_each_replay_runs_as_given_on_workers_of_its_own(world, data):
     replays = tuple(Replay(tuple(tests), seed) for seed, tests in enumerate(data.draw(orders)))
     run = Simulation(replace(world, replays=replays))
     for replay in replays:
-        assert tuple(s.test for s in run.steps if s.run.seed == replay.seed) == replay.tests
+        assert (
+            tuple(s.test for s in run.steps if s.kept and s.run.seed == replay.seed) == replay.tests
+        )
     assert all(len({step.run.seed for step in each.steps}) <= 1 for each in run.workers)
 
 

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 
 import psutil
 import pytest
@@ -92,3 +93,23 @@ def test_after_sigkill_the_results_merge_and_a_resume_runs_only_what_is_left(pro
     flaky = results(project)["test_flaky"]
     assert attempts(flaky) == ["failed", "passed"]
     assert len({attempt["worker"] for attempt in flaky["attempts"]}) == 2
+
+
+def test_the_time_after_ctrl_z_counts_against_no_test(project):
+    suite(
+        project,
+        """
+        def test_it():
+            first_time("began")
+            wait_for("continued")
+            time.sleep(0.3)
+        """,
+    )
+    with start(project, "run", "--timeout", 4, "--retries", 0) as process:
+        eventually((project.path / "began.flag").exists)
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(4.5)
+        process.send_signal(signal.SIGCONT)
+        (project.path / "continued.flag").touch()
+        output, _ = process.communicate(timeout=120)
+    assert process.returncode == 0, output
