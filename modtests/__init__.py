@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from modtests.devices.matrix import matrix as matrix
     from modtests.devices.matrix import not_on as not_on
     from modtests.devices.matrix import only_on as only_on
+    from modtests.dims import Dim as Dim
     from modtests.direct import check as check
     from modtests.engine.building.state import State as State
     from modtests.engine.trials.trial import Trial as Trial
@@ -32,6 +33,7 @@ _HOMES = {
     "AdvisoryWarning": "collect",
     "COMPLEX": "devices.dtypes",
     "Case": "case",
+    "Dim": "dims",
     "FLOATS": "devices.dtypes",
     "Finding": "report",
     "INTEGERS": "devices.dtypes",

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from modtests.devices.dtypes import COMPLEX, FLOATS
+from modtests.dims import Size
 from modtests_ci.errors import UsageError
 
 Mode = Literal["train", "eval"]
@@ -31,6 +32,10 @@ class Xfail:
     `check`, `dtype`, `backend` and `mode` each take one value or a tuple; left out, they mean all.
     With `raises` or `match` (a regular expression), any other failure is still a failure.
     `check=("forward", "*")` is strict on `forward`, and covers `match` in any other check too.
+
+    In the checks that vary a case, `when` gives conditions under which it fails, as a finding
+    prints them: `{"batch": 4096, "inputs": "transposed"}`. Those are always tried, and the Xfail
+    covers only variations that have them.
     """
 
     check: str | tuple[str, ...]
@@ -41,6 +46,7 @@ class Xfail:
     mode: Mode | tuple[Mode, ...] = ()
     raises: Errors | None = None
     match: str | None = None
+    when: Mapping[str, int | str] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         _require(
@@ -60,6 +66,11 @@ class Xfail:
         _require(
             set(as_tuple(self.mode)) <= set(MODES),
             f"Xfail's mode must be one of {MODES}, not {self.mode!r}.",
+        )
+        _require(
+            self.when is None
+            or (isinstance(self.when, Mapping) and all(map(_is_condition, self.when.items()))),
+            f'Xfail\'s when must be a dict such as {{"batch": 513}}, not {self.when!r}.',
         )
         _require_error(self.raises, self.match)
 
@@ -209,7 +220,11 @@ class Case:
 
 def is_shape(spec: object) -> TypeGuard[tuple[int, ...]]:
     """A tuple of ints stands for a tensor of that shape."""
-    return isinstance(spec, tuple) and all(type(size) is int for size in spec)
+    return isinstance(spec, tuple) and all(type(n) is int or isinstance(n, Size) for n in spec)
+
+
+def _is_condition(pair: tuple[object, object]) -> bool:
+    return isinstance(pair[0], str) and isinstance(pair[1], int | str)
 
 
 def _require_error(raises: Errors | None, match: str | None) -> None:

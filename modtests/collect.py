@@ -33,9 +33,13 @@ class Suite:
 
     def items(self, parent: pytest.Collector, name: str) -> list[pytest.Item]:
         backends = backends_for(parent.config)
-        slow = self.strict or parent.config.option.mt_slow
+        slow = parent.config.option.mt_slow
         with isolated():
-            cells = [cell for family in self.families for cell in cells_of(family, backends, slow)]
+            cells = [
+                cell
+                for family in self.families
+                for cell in cells_of(family, backends, slow or self.strict, slow)
+            ]
         return [
             CellItem.from_parent(parent, name=f"{name}[{cell.id}]", cell=cell, strict=self.strict)
             for cell in cells
@@ -64,10 +68,12 @@ class CellItem(pytest.Item):
 
     def runtest(self) -> None:
         results = run_cell(self.cell, seed_of(self))
-        findings = [result.finding for result in results if result.finding]
+        findings = [
+            each for result in results for each in (result.finding, *result.remarks) if each
+        ]
         if self.strict:
             findings = [replace(f, kind="failure") if f.kind == "advisory" else f for f in findings]
-        self.stash[FINDINGS] = (*findings, *(each for r in results for each in r.remarks))
+        self.stash[FINDINGS] = tuple(findings)
         having = {f.kind: [each for each in findings if each.kind == f.kind] for f in findings}
         if "failure" in having:
             errors = [result.error for result in results if result.error]
@@ -78,7 +84,7 @@ class CellItem(pytest.Item):
             warnings.warn(AdvisoryWarning(_explain(having["advisory"])), stacklevel=1)
         if "known" in having:
             pytest.xfail(having["known"][0].reason)
-        if len(having.get("unchecked", ())) == len(results):
+        if all(result.finding and result.finding.kind == "unchecked" for result in results):
             pytest.skip(describe(findings[0]))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:

@@ -44,9 +44,14 @@ def check(
         "check": as_tuple(checks),
         "dtype": tuple(d if isinstance(d, str) else dtype_name(d) for d in as_tuple(dtypes)),
     }
+    thorough = bool(slow)
     slow = (strict or bool(checks)) if slow is None else slow
     with isolated():
-        cells = [cell for family in families_of(cases) for cell in cells_of(family, chosen, slow)]
+        cells = [
+            cell
+            for family in families_of(cases)
+            for cell in cells_of(family, chosen, slow, thorough)
+        ]
     filters = {axis: patterns for axis, patterns in wanted.items() if patterns}
     kept = select([cell.axes for cell in cells], filters) if cells else []
     cells = _without_repeats(list(itertools.compress(cells, kept)))

@@ -133,7 +133,7 @@ def distinct(shape: Shape) -> Maker:
     def make() -> Tensor:
         rank = torch.randperm(count)
         # bfloat16 has 128 values between two powers of two. Step down through them from 2.
-        step = rank // 2 * max(1, 1024 // max(count, 1))
+        step = rank // 2 * max(1, 1024 // max(count, 1)) % 1024
         size = (1 + (127 - step % 128) / 128).double() * 0.5 ** (step // 128)
         return (size * (1 - rank % 2 * 2)).reshape(shape)
 

@@ -100,8 +100,10 @@ class Report:
 
 
 def report_of(results: Sequence[Result], strict: bool) -> Report:
-    findings = [_finding(group) for group in _by_cause(results, ("failure", "advisory"))]
-    remarks = [replace(r, finding=each) for r in results for each in r.remarks]
+    remarks = [replace(r, finding=each, error=None) for r in results for each in r.remarks]
+    findings = [
+        _finding(group) for group in _by_cause([*results, *remarks], ("failure", "advisory"))
+    ]
     backends = _distinct(r.cell.backend.name for r in results)
     on = " and ".join(f"{name} (simulated)" if name == "sim" else name for name in backends)
     return Report(

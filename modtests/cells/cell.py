@@ -29,6 +29,7 @@ class Cell(NamedTuple):
     backend: Backend
     dtype: torch.dtype
     mode: Mode
+    thorough: bool = False
 
     @property
     def axes(self) -> dict[str, str]:
@@ -66,7 +67,10 @@ class Cell(NamedTuple):
         return bool(case.xfail) or dtypes[turn % len(dtypes)] == self.dtype
 
 
-def cells_of(family: Family, backends: Sequence[Backend], slow: bool) -> Iterator[Cell]:
+def cells_of(
+    family: Family, backends: Sequence[Backend], slow: bool, thorough: bool
+) -> Iterator[Cell]:
+    """`slow` adds the slow checks, and `thorough` has the varied ones go further."""
     for check in family.checks:
         chosen = [backend for backend in backends if check.on is None or check.on(backend)]
         if not chosen or (check.slow and not slow):
@@ -75,7 +79,7 @@ def cells_of(family: Family, backends: Sequence[Backend], slow: bool) -> Iterato
         for backend in chosen:
             for dtype, mode in places:
                 if has_dtype(backend, dtype):
-                    yield Cell(family, check, backend, dtype, mode)
+                    yield Cell(family, check, backend, dtype, mode, thorough)
 
 
 def _places(check: Check, cases: Sequence[Case]) -> list[tuple[torch.dtype, Mode]]:

@@ -1,25 +1,29 @@
 """Runs a cell, and judges each of its cases."""
 
+import contextlib
 from dataclasses import dataclass, replace
 from functools import partial
 
 import msgspec
 
-from modtests.case import OTHER_CHECKS, Case, Xfail, as_tuple
+from modtests.case import Case
 from modtests.cells.cell import Cell
-from modtests.cells.pytest_habits import Accepted, run_check
+from modtests.cells.pytest_habits import run_check
+from modtests.cells.xfails import known_failures, known_in_variations
 from modtests.devices.access import use
 from modtests.devices.gaps import missing_kernel
 from modtests.devices.presence import DeviceAbsent
 from modtests.engine.building.factories import describe
+from modtests.engine.building.sizing import sized
 from modtests.engine.diagnosis.experiments import blame_unregistered
-from modtests.engine.faults import Advisory, Remark, Unchecked, as_fault
+from modtests.engine.faults import Accepted, Advisory, Remark, Unchecked, as_fault
+from modtests.engine.quirks.crashes import avoiding_crashes
 from modtests.engine.trials import runs
 from modtests.engine.trials.randomness import CPU, isolated
 from modtests.engine.trials.threads import threads_for
 from modtests.engine.trials.trial import Trial
 from modtests_ci.known import KnownFailure, cover, unexpected_pass
-from modtests_ci.records.finding import Finding, type_name
+from modtests_ci.records.finding import Finding
 
 _NO_KERNEL = KnownFailure(
     "torch lacks this kernel here. Do that step in float32, or narrow Case.dtypes.",
@@ -53,8 +57,11 @@ def run_cell(cell: Cell, seed: int) -> list[Result]:
     gaps = [gap.known_failure(cell.backend)] if gap else []
     try:
         with use(cell.backend) as device, isolated(device), threads_for(cases := cell.cases()):
+            first = Trial(
+                cases[0], device, cell.dtype, cell.mode, seed, cell.backend, thorough=cell.thorough
+            )
             trials = [
-                Trial(case, device, cell.dtype, cell.mode, seed + 16 * index, cell.backend)
+                replace(first, case=sized(case), with_dims=case, seed=seed + 16 * index, remarks=[])
                 for index, case in enumerate(cases)
             ]
             results = [_run_trial(cell, trial, gaps) for trial in trials]
@@ -68,19 +75,30 @@ def run_cell(cell: Cell, seed: int) -> list[Result]:
 
 
 def _run_trial(cell: Cell, trial: Trial, gaps: list[KnownFailure]) -> Result:
-    case = trial.case
-    known = [entry for xfail in case.xfail if (entry := _known_failure(xfail, cell))]
+    case, known = trial.declared, list(known_failures(cell, trial))
+    if cell.check.varied:
+        trial = replace(trial, known=tuple(known_in_variations(cell, trial)))
+    # The compiler would keep the stand-ins for torch's functions in its tables.
+    with contextlib.nullcontext() if cell.check.slow else avoiding_crashes(trial.leave_out):
+        result = _judge(cell, trial, known, gaps)
+    if result.finding and result.finding.kind == "failure":
+        return result
+    remarks = dict.fromkeys(_located(cell, case, _finding(each)) for each in trial.remarks)
+    return replace(result, remarks=tuple(remarks))
+
+
+def _judge(cell: Cell, trial: Trial, known: list[KnownFailure], gaps: list[KnownFailure]) -> Result:
+    case = trial.declared
     try:
         run_check(cell.check, trial)
     except Unchecked as reason:
         return _result(cell, case, _finding(reason))
     except Accepted as accepted:
-        return _result(cell, case, Finding("known", reason=str(accepted)))
+        return _result(cell, case, accepted.fault.finding())
     except Exception as error:
         fault = as_fault(error)
     else:
-        remarks = dict.fromkeys(_located(cell, case, _finding(each)) for each in trial.remarks)
-        return replace(_result(cell, case, unexpected_pass(known)), remarks=tuple(remarks))
+        return _result(cell, case, unexpected_pass(known))
     finding = cover([*gaps, *known], fault.finding(check=cell.check.name))
     if finding.kind == "known":
         return _result(cell, case, finding)
@@ -88,7 +106,7 @@ def _run_trial(cell: Cell, trial: Trial, gaps: list[KnownFailure]) -> Result:
         fault = fault.but(Advisory, cure=_NO_KERNEL.reason, cause="no kernel")
     elif case.reference is None and _needs_real_device(trial, finding):
         return _result(cell, case, _finding(Unchecked(_NO_CPU_KERNEL.reason, error=fault.error)))
-    elif not isinstance(fault, Advisory):
+    elif not isinstance(fault, Advisory) and not fault.conditions:
         fault = blame_unregistered(trial, partial(run_check, cell.check), fault) or fault
     return _result(cell, case, fault.finding(), fault.error)
 
@@ -119,17 +137,3 @@ def _needs_real_device(trial: Trial, finding: Finding) -> bool:
     except Exception as error:
         return as_fault(error).finding().line != finding.line
     return True
-
-
-def _known_failure(xfail: Xfail, cell: Cell) -> KnownFailure | None:
-    """None if the Xfail does not apply to this cell."""
-    wanted = (xfail.dtype, xfail.backend, xfail.mode)
-    actual = (cell.dtype, cell.backend.name, cell.mode)
-    if any(w and a not in as_tuple(w) for w, a in zip(wanted, actual, strict=True)):
-        return None
-    checks = as_tuple(xfail.check)
-    strict = not checks or cell.check.name in checks
-    if not strict and OTHER_CHECKS not in checks:
-        return None
-    raises = tuple(map(type_name, as_tuple(xfail.raises or ())))
-    return KnownFailure(xfail.reason, raises, xfail.match, "Remove or narrow that Xfail." * strict)

@@ -7,6 +7,7 @@ from modtests.cells.cell import Family
 from modtests.checks import CHECKS
 from modtests.engine.building.factories import declared_name
 from modtests.engine.building.modules import tensors_of
+from modtests.engine.building.sizing import sized
 from modtests.engine.trials.checks import Check
 from modtests.engine.trials.trial import Trial
 from modtests_ci.errors import UsageError, suggest
@@ -53,13 +54,16 @@ def _family(name: str, cases: list[Case]) -> Family:
             expected = [each for xfail in case.xfail for each in as_tuple(xfail.check)]
             expected = [each for each in expected if each != OTHER_CHECKS]
             require_known([*(case.only or ()), *expected], checks)
+        varied = [check.name for check in CHECKS if check.varied]
+        if any(xfail.when and not set(as_tuple(xfail.check)) <= {*varied} for xfail in case.xfail):
+            raise UsageError(f"An Xfail with when= must name only {', '.join(varied)}.")
     return Family(name, tuple(cases), checks)
 
 
 def _try_factory(case: Case) -> str:
     """The name of the class that a function returns. Checks change modules, so each must be new."""
     try:
-        first, second = Trial(case).construct(), Trial(case).construct()
+        first, second = (Trial(sized(case)).construct() for _ in range(2))
         parts = [{id(x) for x in (m, *tensors_of(m).values())} for m in (first, second)]
     except Exception:  # The cells will report it.
         return ""

@@ -4,13 +4,9 @@ import inspect
 import sys
 import unittest
 
-from modtests.engine.faults import Fault, Unchecked
+from modtests.engine.faults import Accepted, Fault, Unchecked
 from modtests.engine.trials.checks import Check
 from modtests.engine.trials.trial import Trial
-
-
-class Accepted(Exception):
-    """The check called `pytest.xfail`, for this reason."""
 
 
 def run_check(check: Check, trial: Trial) -> None:
@@ -25,7 +21,7 @@ def run_check(check: Check, trial: Trial) -> None:
         if pytest and isinstance(error, pytest.skip.Exception):
             raise Unchecked(str(error)) from None
         if pytest and isinstance(error, pytest.xfail.Exception):
-            raise Accepted(str(error)) from None
+            raise Accepted(Fault(reason=str(error) or "pytest.xfail()")) from None
         if pytest and isinstance(error, pytest.fail.Exception) and not _is_timeout(error):
             raise Fault(error=error) from None
         raise

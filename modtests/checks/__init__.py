@@ -12,6 +12,7 @@ from modtests.checks import (
     saving,
     transforms,
     values,
+    variations,
 )
 from modtests.engine.toolkit import Check
 
@@ -27,6 +28,7 @@ _FILES = (
     moving,
     saving,
     batches,
+    variations,
     transforms,
 )
 

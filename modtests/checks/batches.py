@@ -13,6 +13,7 @@ from modtests.engine.toolkit import (
     Mismatch,
     Trial,
     Unchecked,
+    batches,
     check,
     generator_states,
     modules,
@@ -23,17 +24,8 @@ from modtests.engine.toolkit import (
 from modtests.torch_internals import BatchNorm
 
 
-def _batch_size(trial: Trial) -> int:
-    """By the first input. Zero if that has no batch."""
-    first = next(iter(trial.drawn.inputs.tensors().items()), None)
-    dim = trial.case.batch_dim
-    if first is None or dim is None or first[1].ndim <= dim or first[0].endswith(".data"):
-        return 0
-    return first[1].shape[dim]
-
-
 def _has_samples(case: Case) -> bool:
-    return not case.mixes_batch and _batch_size(Trial(case)) > 1
+    return not case.mixes_batch and batches.batch_size(Trial(case)) > 1
 
 
 @check(applies=_has_samples, dtypes="one", cpu_suffices=True)
@@ -42,7 +34,7 @@ def batch_independence(trial: Trial) -> None:
     module = trial.build()
     if any(isinstance(each, BatchNorm) and each.training for each in module.modules()):
         raise Unchecked("batch normalisation mixes the batch in training, by design")
-    size = _batch_size(trial)
+    size = batches.batch_size(trial)
     whole = trees.tensors_in(runs.outputs_of(trial, module))
     if not any(size in output.shape for output in whole.values()):
         raise Unchecked("no output has a batch dimension")
@@ -56,7 +48,7 @@ def batch_independence(trial: Trial) -> None:
                 raise _advisory(trial, leak.but(cure=cure, source=_first_leak(trial, alone, kept)))
 
 
-@check(applies=lambda case: _batch_size(Trial(case)), dtypes="one", mode="one")
+@check(applies=lambda case: batches.batch_size(Trial(case)), dtypes="one", mode="one")
 def empty_batch(trial: Trial) -> None:
     """A batch of no samples goes forward and backward, and leaves the module usable."""
     runs.run(trial)
@@ -91,26 +83,9 @@ def _advisory(trial: Trial, fault: Fault) -> Fault:
 
 
 def _variations(trial: Trial, change: Callable[[Tensor, int], Tensor]) -> Iterator[Trial]:
-    """The trial with its batched inputs changed, under each guess at which those are.
-
-    A size may equal the batch's by chance, as in a square mask, and the batch may lie in another
-    dimension, as in an RNN's hidden state. The last guess is the most careful.
-    """
-    size, dim = _batch_size(trial), trial.case.batch_dim or 0
-    first = next(iter(trial.drawn.inputs.tensors().values()))
-
-    def anywhere(tensor: Tensor) -> Tensor:
-        dims = [d for d in (dim, *range(tensor.ndim)) if tensor.shape[d : d + 1] == (size,)]
-        return change(tensor, dims[0]) if dims else tensor
-
-    def in_place(tensor: Tensor) -> Tensor:
-        return change(tensor, dim) if tensor.shape[dim : dim + 1] == (size,) else tensor
-
-    def like_first(tensor: Tensor) -> Tensor:
-        return in_place(tensor) if tensor.ndim == first.ndim else tensor
-
-    for guess in (in_place, anywhere, like_first):
-        yield trial.with_inputs(trial.drawn.inputs.map(guess))
+    """The trial with its batched inputs changed, under each guess at which those are."""
+    for places in batches.guesses(trial):
+        yield trial.with_each_input(lambda n, t: change(t, places[n]) if n in places else t)  # noqa: B023
 
 
 def _repeating(trial: Trial, kept: int) -> Trial:
@@ -145,7 +120,7 @@ def _gives_indices(operation: tracing.Operation) -> bool:
 
 def _leak(trial: Trial, name: str, actual: Tensor, expected: Tensor, kept: int) -> Fault | None:
     """None if the kept sample is unchanged along some dimension that can be the batch."""
-    size, leaks = _batch_size(trial), []
+    size, leaks = batches.batch_size(trial), []
     comparison = Comparison(trial, f"With the other samples changed, in sample {kept}")
     if actual.shape != expected.shape or size not in actual.shape:
         return None

@@ -1,12 +1,10 @@
 """Inputs that real data has and Gaussian samples lack: zeros, all negatives, large values."""
 
-import functools
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from modtests.case import Case
 from modtests.engine.toolkit import (
     NOT_FINITE,
     Advisory,
@@ -22,6 +20,7 @@ from modtests.engine.toolkit import (
     modules,
     oracle,
     runs,
+    unbounded,
 )
 
 _LARGE = 512.0
@@ -36,26 +35,12 @@ _VARIATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-@functools.lru_cache(maxsize=1024)
-def _unbounded(case: Case) -> frozenset[str]:
-    """The inputs that have both signs in some draw, and so no domain to keep to."""
-    found: set[str] = set()
-    for seed in range(4):
-        drawn = Trial(case, seed=seed).drawn.varying
-        real = {name: t for name, t in drawn.items() if t.is_floating_point() and t.numel()}
-        found |= {name for name, tensor in real.items() if tensor.min() < 0 < tensor.max()}
-        if found == real.keys():
-            break
-    return frozenset(found)
-
-
 def _varied(trial: Trial, change: Callable[[Tensor], Tensor]) -> Trial:
-    names = _unbounded(trial.case)
-    free = {id(tensor) for name, tensor in trial.drawn.varying.items() if name in names}
-    return trial.with_inputs(trial.drawn.inputs.map(lambda t: change(t) if id(t) in free else t))
+    free = unbounded(trial.declared)
+    return trial.with_each_input(lambda name, tensor: change(tensor) if name in free else tensor)
 
 
-@check(applies=_unbounded, dtypes=(torch.float32, torch.float16), mode="one")
+@check(applies=unbounded, dtypes=(torch.float32, torch.float16), mode="one")
 def finite_gradients(trial: Trial) -> None:
     """Inputs that are all zeros, or all negative, give no NaN in outputs or gradients."""
     for what, change in _VARIATIONS.items():
@@ -95,7 +80,7 @@ def _judge_gradient(trial: Trial, name: str, what: str) -> None:
     )
 
 
-@check(applies=_unbounded, dtypes=(torch.float16,), mode="one", echoes=("forward",))
+@check(applies=unbounded, dtypes=(torch.float16,), mode="one", echoes=("forward",))
 def half_overflow(trial: Trial) -> None:
     """In float16, large inputs give the right output if float16 can hold that output."""
     large = _varied(trial, lambda tensor: tensor * (_LARGE / tensor.abs().max()))

@@ -2,8 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Protocol
 
 from modtests.engine.lines import line_of
@@ -63,17 +63,22 @@ class Remark(Exception):
     source: Source | None = None
     """The operation in which it starts."""
     line: str = ""
+    conditions: Mapping[str, int | str] = field(default_factory=dict)
+    """The variation of the case in which it shows."""
+    reason: str = ""
+    """Why it is accepted, if it is a known failure."""
 
     def finding(self, **more: Any) -> Finding:
         starts = f" It starts in {self.source.name}()" if self.source else ""
         line = self.source.line if self.source else self.error and line_of(self.error)
         return Finding(
-            self.kind,
+            "known" if self.reason else self.kind,
             self.symptom + starts,
             raised_from(self.error),
             self.line or line or "",
             self.cure,
             cause=self.cause,
+            reason=self.reason,
             **more,
         )
 
@@ -88,7 +93,7 @@ class Fault(Remark, AssertionError):
 
     def but(self, kind: type["Fault"] | None = None, also: str = "", **changes: Any) -> "Fault":
         """The same with some fields changed, and `also` added to the symptom."""
-        given = {field.name: getattr(self, field.name) for field in fields(self)} | changes
+        given = {each.name: getattr(self, each.name) for each in fields(self)} | changes
         given["symptom"] = f"{given['symptom']} {also}".strip()
         return (kind or type(self))(**given)
 
@@ -107,6 +112,13 @@ class Unchecked(Remark):
     """The promise could not be put to the test, for the reason given."""
 
     kind: ClassVar[Kind] = "unchecked"
+
+
+class Accepted(Exception):
+    """Ends a check whose only faults are known ones."""
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
 
 
 class Excuse(Remark):

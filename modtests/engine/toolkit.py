@@ -9,6 +9,7 @@ so with `trial.excuse` or `trial.leave_out`.
 | Build and call the module | `Trial`; `runs` for a forward and backward pass |
 | Look into it, or into nested values | `modules`, `trees`, `factories`, `unregistered` |
 | Compare results | `Comparison`, `oracle`, `placement`, `digits`, `differences` |
+| Try it under other conditions | `Search`, `Conditions`, `walk_all` |
 | Turn its error into a fault | `blaming`, `as_fault`, and a cause such as `NOT_FINITE` |
 | Find where a fault starts | `experiments`, `tracing`, `lines` |
 | Get round a habit of torch | `cudnn`, `meta` |
@@ -36,7 +37,7 @@ from modtests.engine.faults import (
 from modtests.engine.numbers import differences, digits, oracle, placement
 from modtests.engine.numbers.compare import Comparison
 from modtests.engine.quirks import cudnn, meta
-from modtests.engine.trials import runs
+from modtests.engine.trials import batches, runs
 from modtests.engine.trials.checks import (
     Check,
     check,
@@ -45,5 +46,11 @@ from modtests.engine.trials.checks import (
     maybe_deliberate,
     varying_inputs,
 )
+from modtests.engine.trials.domains import unbounded
 from modtests.engine.trials.randomness import CPU, generator_states
 from modtests.engine.trials.trial import Trial
+from modtests.engine.variations.pairs import Conditions
+from modtests.engine.variations.search import Search
+from modtests.engine.variations.sizes import free_sizes
+from modtests.engine.variations.values import masks_of
+from modtests.engine.variations.walks import walk_all

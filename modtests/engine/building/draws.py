@@ -1,5 +1,6 @@
 """From a case's recipes to tensors."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +24,10 @@ class Inputs:
     def map(self, change: Callable[[Tensor], Tensor]) -> "Inputs":
         return Inputs(*trees.map_tensors(change, (self.args, self.kwargs)))
 
+    def map_named(self, change: Callable[[str, Tensor], Tensor]) -> "Inputs":
+        names = {id(tensor): name for name, tensor in self.tensors().items()}
+        return self.map(lambda tensor: change(names[id(tensor)], tensor))
+
     def tensors(self) -> dict[str, Tensor]:
         """By name, as in `inputs[0]` and `kw_inputs.mask`; one in two places has its first name."""
         found = trees.tensors_in(self.args, "inputs") | trees.tensors_in(self.kwargs, "kw_inputs")
@@ -39,6 +44,8 @@ class Drawn:
     """The tensors that take a gradient."""
     verbatim: frozenset[int]
     """The ids of those that are neither moved nor cast."""
+    gaussian: frozenset[str]
+    """The names of those that were given as a bare shape."""
 
 
 def is_inexact(tensor: Tensor) -> bool:
@@ -59,6 +66,7 @@ def draw_inputs(case: Case, is_complex: bool) -> Drawn:
     args: list[Any] = []
     constant: set[int] = set()
     verbatim: set[int] = set()
+    gaussian: list[Tensor] = []
 
     def draw(spec: Any) -> Any:
         if isinstance(spec, SameAs):
@@ -72,7 +80,8 @@ def draw_inputs(case: Case, is_complex: bool) -> Drawn:
             )
             return value
         if is_shape(spec):
-            return torch.randn(spec, dtype=torch.complex128 if is_complex else torch.float64)
+            gaussian.append(_gaussian(spec, is_complex))
+            return gaussian[-1]
         if isinstance(spec, Maker):
             return make(spec.make, is_complex)
         if callable(spec) and not isinstance(spec, nn.Module | type):
@@ -90,7 +99,14 @@ def draw_inputs(case: Case, is_complex: bool) -> Drawn:
         for name, tensor in inputs.tensors().items()
         if is_inexact(tensor) and id(tensor) not in constant | verbatim
     }
-    return Drawn(inputs, varying, frozenset(verbatim))
+    shapes = (name for name, t in varying.items() if any(t is each for each in gaussian))
+    return Drawn(inputs, varying, frozenset(verbatim), frozenset(shapes))
+
+
+def _gaussian(shape: tuple[int, ...], is_complex: bool) -> Tensor:
+    """Many values are drawn in single precision, which is five times as fast."""
+    dtype = torch.float64 if math.prod(shape) < 2048 else torch.float32
+    return torch.randn(shape, dtype=dtype.to_complex() if is_complex else dtype)
 
 
 def make(recipe: Callable[[], object], is_complex: bool) -> Any:

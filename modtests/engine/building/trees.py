@@ -18,11 +18,11 @@ def flatten(tree: object, path: str, depth: int = _DEPTH) -> dict[str, Any]:
     """Every leaf by its path, as in `output[0].logits`. A dict and a dataclass flatten alike."""
     if isinstance(tree, Tensor):
         return {path: tree}
-    children = _children(tree) if depth else None
-    if children is None:
+    parts = children(tree) if depth else None
+    if parts is None:
         return {path: tree}
     leaves: dict[str, Any] = {}
-    for key, child in children:
+    for key, child in parts:
         step = f".{key}" if isinstance(key, str) else f"[{key!r}]"
         leaves |= flatten(child, path + step, depth - 1)
     return leaves
@@ -47,10 +47,10 @@ def map_tensors(change: Callable[[Tensor], Tensor], tree: Any) -> Any:
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any, depth: int = _DEPTH) -> Any:
-    children = None if isinstance(tree, Tensor) or not depth else _children(tree)
-    if children is None:
+    parts = children(tree) if depth else None
+    if parts is None:
         return change(tree)
-    return rebuild(tree, {key: map_leaves(change, child, depth - 1) for key, child in children})
+    return rebuild(tree, {key: map_leaves(change, child, depth - 1) for key, child in parts})
 
 
 def rebuild(tree: Any, children: dict[Any, Any]) -> Any:
@@ -70,7 +70,10 @@ def rebuild(tree: Any, children: dict[Any, Any]) -> Any:
     return twin
 
 
-def _children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
+def children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
+    """None for a leaf."""
+    if isinstance(tree, Tensor):
+        return None
     if isinstance(tree, PackedSequence):
         # The sizes stay on the CPU whatever the device, so they are no tensor to us.
         return {**tree._asdict(), "batch_sizes": tree.batch_sizes.tolist()}.items()

@@ -55,6 +55,8 @@ class Comparison:
     """The precision that the results can have, if that is not the trial's."""
     rounded: int = 1
     """How many of the two sides carry rounding error."""
+    samples: int = 0
+    """Of rounding noise, if the dtype's own number is too few."""
 
     def require(
         self, actual: Values, expected: Values, noisy: Callable[[Rounding], Values] | None = None
@@ -117,9 +119,12 @@ class Comparison:
             return None
         got, wanted = _wide(actual), _wide(expected)
         error = (got - wanted).abs()
-        allowed = torch.zeros_like(error)
-        if is_inexact(actual):
+        if not is_inexact(actual):
+            allowed = torch.zeros_like(error)
+        else:
             dtype = max(self._precision, actual.dtype, key=lambda each: torch.finfo(each).eps)
+            if self._declared is None and tolerance.is_surely_allowed(error, wanted, dtype, terms):
+                return None
             allowed = tolerance.allowance(wanted, dtype, terms, self._declared) * self.rounded
             if bool((error <= allowed).all()):
                 return None
@@ -150,7 +155,7 @@ class Comparison:
 
     def _unexplained(self, misses: list[_Miss], noisy: Callable[[Rounding], Values]) -> list[_Miss]:
         rounding = Rounding(self._precision, self.trial.seed)
-        for _ in range(rounding.samples):
+        for _ in range(max(rounding.samples, self.samples)):
             try:
                 sample = noisy(rounding)
             except Exception:  # Noise may take a formula out of its domain. That excuses nothing.

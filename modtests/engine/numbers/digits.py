@@ -1,5 +1,6 @@
 """Rounding can explain an error that leaves nothing of the result, as in a rotary angle."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -24,7 +25,13 @@ _DRAWS = 6
 """A kink or a router that falls the other way spoils a few elements, and only in some draws."""
 
 
-def require_digits_kept(trial: Trial, actual: Values, exact: Values) -> None:
+def require_digits_kept(
+    trial: Trial,
+    actual: Values,
+    exact: Values,
+    reseeded: Callable[[int], Trial] | None = None,
+    lead: str = "In",
+) -> None:
     """In half precision, no output is far from its float64 value in draw after draw."""
     if trial.dtype.itemsize > 2 or declared_tolerance(trial.case, trial.dtype) is not None:
         return
@@ -32,7 +39,8 @@ def require_digits_kept(trial: Trial, actual: Values, exact: Values) -> None:
     if not lost:
         return
     for draw in range(1, _DRAWS):
-        other = replace(trial, seed=trial.seed + draw)
+        seed = trial.seed + draw
+        other = reseeded(seed) if reseeded else replace(trial, seed=seed)
         outputs = runs.outputs_of(other, other.build())
         again = _lost(other, outputs, oracle.WideRun(other).exact.outputs)
         lost = {name: what for name, what in lost.items() if name in again}
@@ -40,7 +48,7 @@ def require_digits_kept(trial: Trial, actual: Values, exact: Values) -> None:
             return
     source = experiments.first_difference(trace(trial), trace(trial.widened()), trial.dtype)
     raise Advisory(
-        f"In {dtype_name(trial.dtype)}, rounding leaves {next(iter(lost.values()))}",
+        f"{lead} {dtype_name(trial.dtype)}, rounding leaves {next(iter(lost.values()))}",
         "Compute what goes into that step, such as positions or angles, in float32; or declare a "
         "tolerance.",
         source=source,

@@ -37,6 +37,13 @@ def allowance(expected: Tensor, dtype: torch.dtype, terms: int, declared: float 
     return (size + typical) * rate(dtype, terms) + info.tiny / 16
 
 
+def is_surely_allowed(error: Tensor, expected: Tensor, dtype: torch.dtype, terms: int) -> bool:
+    """A quick test by the typical size alone, which most results pass."""
+    norm = float(torch.linalg.vector_norm(expected))
+    allowed = norm / math.sqrt(expected.numel()) * rate(dtype, terms)
+    return norm <= torch.finfo(dtype).max and float(error.max()) <= allowed
+
+
 def declared_tolerance(case: Case, dtype: torch.dtype) -> float | None:
     return case.tolerance.get(dtype) if isinstance(case.tolerance, Mapping) else case.tolerance
 
@@ -57,21 +64,32 @@ class Rounding(DispatchMode):
         self.scale = rate(real, 0) / rate(grid, 0)
         self.rounds_float32 = False
         """For a formula that does not run in float64."""
+        self.exact_inputs = False
+        """Only the formula's own steps add noise. Fused ones hide theirs, so their operands do."""
         self.samples = 48 if real.itemsize == 2 else 12
         self._step = round(torch.finfo(grid).eps / torch.finfo(torch.float64).eps)
         self._generator = torch.Generator().manual_seed(seed)
 
     def nudge(self, tensor: Tensor) -> Tensor:
         """Move half the elements by one step. Gradients pass through."""
+        return tensor.clone() if self.exact_inputs else self._nudged(tensor)
+
+    def _nudged(self, tensor: Tensor) -> Tensor:
         moved: Tensor = self._round(tensor.detach(), -self._step // 2, self._step * 3 // 2)
         return tensor + (moved - tensor.detach()).nan_to_num(0, 0, 0) * (tensor != 0)
 
     def __torch_dispatch__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result = func(*args, **kwargs or {})
         if any(each.alias_info for each in schema(func).returns):
-            return result
+            return func(*args, **kwargs or {})
+        if self.exact_inputs and not _is_elementary(func):
+            wide = (isinstance(each, Tensor) and each.dtype == torch.float64 for each in args)
+            args = [
+                self._nudged(each) if is_wide else each
+                for each, is_wide in zip(args, wide, strict=True)
+            ]
+        result = func(*args, **kwargs or {})
         if isinstance(result, tuple):
             return tuple(self._round(each, 0, self._step) for each in result)
         return self._round(result, 0, self._step)
@@ -90,3 +108,9 @@ class Rounding(DispatchMode):
         bits = value.resolve_neg().view(torch.int64)
         noise = torch.empty_like(bits).random_(low, high, generator=self._generator)
         return noise.add_(bits).bitwise_and_(-self._step).view(torch.float64)
+
+
+def _is_elementary(op: Any) -> bool:
+    name = schema(op).name.removeprefix("aten::")
+    exact = ("sum", "amax", "amin", "max", "min", "index", "gather", "clone", "_to_copy", "flip")
+    return torch.Tag.pointwise in op.tags or name in exact

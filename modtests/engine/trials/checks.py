@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from modtests.case import MODES, Case, Mode
+from modtests.engine.building.sizing import sized
 from modtests.engine.faults import Advisory, Fault
 from modtests.engine.trials.trial import Trial
 from modtests_ci.backends import Backend
@@ -27,6 +28,8 @@ class Check:
     dealt: bool = False
     """A module's cases are dealt out over the dtypes, as in pairwise testing: each case meets one
     dtype, and each dtype at least one case."""
+    varied: bool = False
+    """It tries many variations of a case, and goes on past those that are known to fail."""
     slow: bool = False
     cpu_suffices: bool = False
     """It can find no device mistake that `forward` misses, so sim would only repeat cpu."""
@@ -76,4 +79,4 @@ def is_real(backend: Backend) -> bool:
 
 
 def varying_inputs(case: Case) -> list[Tensor]:
-    return list(Trial(case).drawn.varying.values())
+    return list(Trial(sized(case)).drawn.varying.values())

@@ -12,6 +12,7 @@ from torch.nn.parameter import is_lazy
 
 from modtests.case import Case
 from modtests.engine.building.modules import tensors_of
+from modtests.engine.building.sizing import sized
 from modtests.engine.trials.trial import Trial
 
 _SMALL = 2**15
@@ -30,7 +31,7 @@ def threads_for(cases: Sequence[Case]) -> Iterator[None]:
 
 @functools.lru_cache(maxsize=8192)
 def _is_small(case: Case) -> bool:
-    trial = Trial(case)
+    trial = Trial(sized(case))
     try:
         tensors = (*tensors_of(trial.construct()).values(), *trial.drawn.inputs.tensors().values())
     except Exception:  # The cell will report it.

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -21,7 +21,19 @@ from modtests.inputs import Constant, Maker, Verbatim
 from modtests_ci.backends import BUILT_IN, Backend
 
 # Each use of randomness has its own stream, so that one cannot shift or echo another.
-_ARGUMENTS, _WEIGHTS, _INPUTS, _CALL, _GRADIENTS = range(5)
+_ARGUMENTS, _WEIGHTS, _INPUTS, _CALL, _GRADIENTS, _VARIATIONS = range(6)
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    """A known failure, as a check that varies its case needs it."""
+
+    reason: str
+    covers: Callable[[Fault], bool]
+    when: Mapping[str, int | str] = field(default_factory=dict)
+    """It covers only variations with these conditions."""
+    witness: Mapping[str, int | str] | None = None
+    """The variation that has to show it."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +57,18 @@ class Trial:
     """Set where the runs that are compared must draw the same random numbers."""
     remarks: list[Remark] = field(default_factory=list, repr=False, compare=False)
     """What a pass has to add. The trials that are made from this one share the list."""
+    with_dims: Case | None = field(default=None, repr=False)
+    """The case as it was written. In `case`, each `Dim` is a plain int."""
+    draw: int = field(default=0, repr=False)
+    """Another draw has other inputs, and the same weights."""
+    weight_values: Callable[[Tensor], Tensor] | None = field(default=None, repr=False)
+    gradient_values: Callable[[Tensor], Tensor] | None = field(default=None, repr=False)
+    """These two change each parameter that is built, and each gradient that is sent back."""
+    thorough: bool = field(default=False, repr=False)
+    """Under `--slow`, a check that varies its case goes further."""
+    known: tuple[Known, ...] = field(default=(), repr=False)
+    tried: set[object] = field(default_factory=set, repr=False, compare=False)
+    """The conditions that the cell's cases have met so far."""
 
     def build(self, variant: int = 0) -> nn.Module:
         """A new module on the device, in the dtype and mode. Another variant has other weights."""
@@ -64,6 +88,9 @@ class Trial:
             self._make_complex(module)
         elif self.rounded_to:
             modules.convert(module, CPU, self.rounded_to)
+        if self.weight_values:
+            for parameter in module.parameters():
+                parameter.data = self.weight_values(parameter.data)
         return self.move(module)
 
     def inputs(self) -> Inputs:
@@ -158,7 +185,12 @@ class Trial:
         generator = torch.Generator().manual_seed(self._stream(_GRADIENTS, index))
         dtype = like(torch.float32, output)
         noise = torch.randn(output.shape, dtype=dtype, generator=generator)
+        noise = self.gradient_values(noise) if self.gradient_values else noise
         return noise.to(like(self.precision, noise)).to(output.device, output.dtype)
+
+    def generator(self, purpose: int) -> torch.Generator:
+        """For what a variation draws."""
+        return torch.Generator().manual_seed(self._stream(_VARIATIONS, 2 * purpose + self.draw))
 
     def widened(self, dtype: torch.dtype = torch.float64) -> "Trial":
         """The same values on the CPU, computed with in a wider dtype."""
@@ -171,14 +203,19 @@ class Trial:
         vars(twin)["drawn"] = self.drawn
         return twin
 
-    def with_inputs(self, inputs: Inputs) -> "Trial":
-        """The same trial on a variation of `drawn.inputs`, with the same nesting."""
+    def with_each_input(self, change: Callable[[str, Tensor], Tensor]) -> "Trial":
+        """The same trial with each drawn tensor changed. `change` is told its name."""
+        inputs = self.drawn.inputs.map_named(change)
         old, new = self.drawn.inputs.tensors(), inputs.tensors()
         varying = {name: new[name] for name in self.drawn.varying}
         verbatim = frozenset(id(new[n]) for n, t in old.items() if id(t) in self.drawn.verbatim)
         twin = replace(self)
-        vars(twin)["drawn"] = Drawn(inputs, varying, verbatim)
+        vars(twin)["drawn"] = Drawn(inputs, varying, verbatim, self.drawn.gaussian)
         return twin
+
+    @property
+    def declared(self) -> Case:
+        return self.with_dims or self.case
 
     @property
     def precision(self) -> torch.dtype:
@@ -186,7 +223,7 @@ class Trial:
 
     @cached_property
     def drawn(self) -> Drawn:
-        self._seed(_INPUTS)
+        self._seed(_INPUTS, self.draw)
         return draw_inputs(self.case, self.dtype.is_complex)
 
     @cached_property

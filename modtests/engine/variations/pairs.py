@@ -1,0 +1,116 @@
+"""Every condition that a case can be put under, and pairs of them."""
+
+import functools
+from collections.abc import Iterator
+
+from modtests.engine.building import modules
+from modtests.engine.trials import runs
+from modtests.engine.variations import calls, layouts, values
+from modtests.engine.variations.conditions import (
+    CALL,
+    GRADIENTS,
+    INPUTS,
+    VALUES,
+    WEIGHTS,
+    Variation,
+)
+from modtests.engine.variations.cost import Cost
+from modtests.engine.variations.search import Search
+from modtests.engine.variations.walks import aligned_size, odd_size
+
+Condition = tuple[str, int | str]
+
+_MASK_LENGTH = 259
+"""Three quarters of it are more than a block of the fused attention kernels, of up to 128 keys."""
+
+
+class Conditions:
+    def __init__(self, search: Search) -> None:
+        self._search, self._trial, self._random = search, search.trial, search.random
+
+    @functools.cached_property
+    def layouts(self) -> list[Condition]:
+        run = runs.plain(self._trial)
+        tensors = {
+            INPUTS: self._trial.drawn.inputs.tensors().values(),
+            WEIGHTS: modules.tensors_of(self._trial.build()).values(),
+            GRADIENTS: runs.differentiable(run.outputs).values(),
+        }
+        ranks = {role: {tensor.ndim for tensor in found} for role, found in tensors.items()}
+        return [(role, layout) for role in ranks for layout in layouts.layouts_for(ranks[role])]
+
+    @functools.cached_property
+    def values(self) -> list[Condition]:
+        return [(VALUES, kind) for kind in values.values_for(self._trial)]
+
+    @functools.cached_property
+    def calls(self) -> list[Condition]:
+        single = calls.single_gradients(self._trial)
+        few = single if self._trial.thorough else self._random.sample(single, min(len(single), 4))
+        return [(CALL, call) for call in (*calls.calls_for(self._trial), *few)]
+
+    def alone(self, conditions: list[Condition], repeats: int) -> Iterator[Variation]:
+        """Those that no earlier case of the cell has met, and a few of the others."""
+        new = [each for each in conditions if self._search.is_new(*each) or self._trial.thorough]
+        if self._search.is_light:
+            new = self._random.sample(new, min(len(new), 2 * repeats))
+        rest = [each for each in conditions if each not in new]
+        for key, value in (*new, *self._random.sample(rest, min(len(rest), repeats))):
+            yield {key: value}
+
+    def paired(self, conditions: list[Condition], count: int) -> Iterator[Variation]:
+        """Each with a condition of another kind. Later cases of a cell get fewer."""
+        if self._trial.thorough:
+            count *= 16
+        elif not self._search.is_new("pairs") or self._search.is_light:
+            count = (count + 3) // 4
+        for _ in range(count if conditions else 0):
+            first = self._narrowed(self._random.choice(conditions))
+            kind = self._random.choice(("sizes", "sizes", "layouts", "layouts", "values", "calls"))
+            partners = [each for each in getattr(self, kind) if each[0] != first[0]]
+            yield dict([first, *map(self._narrowed, self._random.sample(partners, bool(partners)))])
+
+    def ambiguous(self) -> Iterator[Variation]:
+        """Sizes of 1 leave it open whether a tensor is channels-last: its channels, or the rest."""
+        last = (INPUTS, layouts.CHANNELS_LAST)
+        if last not in self.layouts or not self._search.is_new("ambiguous"):
+            return
+        free = [each for each in self._search.free.values() if each.low == 1]
+        for dims in ({0}, {1}, {2}, {2, 3, 4}):
+            if ones := {each.name: 1 for each in free if dims & {dim for _, dim in each.places}}:
+                yield dict([last, *ones.items()])
+
+    def long_masks(self) -> Iterator[Variation]:
+        """A whole block of keys hidden, which needs a long mask."""
+        shapes = {n: t.shape for n, t in self._trial.drawn.inputs.tensors().items()}
+        ends = {(name, len(shapes[name]) - 1) for name in values.masks_of(self._trial.declared)}
+        free = self._search.free.values()
+        long = {f.name: f.near(_MASK_LENGTH) for f in free if ends.intersection(f.places)}
+        sizes = {each.name: min(each.own, each.near(2)) for each in free} | long
+        if long and not self._search.is_light and self.affords(sizes):
+            yield from ({**sizes, VALUES: kind} for kind in values.MASKS if "block" in kind)
+
+    @property
+    def sizes(self) -> list[Condition]:
+        """A new draw each time: 1, or a size that the budget surely allows."""
+        found: list[Condition] = []
+        for free in self._search.free.values():
+            pick = self._random.choice((odd_size, aligned_size))
+            size = free.near(pick(self._random, self._random.randrange(3, 8)))
+            if self._random.random() < 0.25 or not self.affords({free.name: size}):
+                size = free.low
+            found.append((free.name, size))
+        return found
+
+    def affords(self, sizes: dict[str, int]) -> bool:
+        growth, plain = 1.0, self._search.plain
+        for name, size in sizes.items():
+            growth *= size / self._search.free[name].own
+        return self._search.affords(Cost(plain.elements * growth, plain.operations))
+
+    def _narrowed(self, condition: Condition) -> Condition:
+        """Of several inputs, mostly one alone takes a layout, so that they differ."""
+        names = list(self._trial.drawn.inputs.tensors())
+        if condition[0] != INPUTS or len(names) < 2:
+            return condition
+        return self._random.choice([INPUTS, *names]), condition[1]

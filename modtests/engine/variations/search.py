@@ -1,0 +1,156 @@
+"""Tries variations of one case within a budget, past its known failures, up to the first fault."""
+
+import random
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from modtests.engine.faults import Accepted, Advisory, Fault
+from modtests.engine.trials.trial import Trial
+from modtests.engine.variations import layouts
+from modtests.engine.variations.conditions import (
+    CALL,
+    VALUES,
+    WEIGHTS,
+    Variation,
+    includes,
+    phrase,
+    sizes_in,
+)
+from modtests.engine.variations.cost import Cost
+from modtests.engine.variations.shrinking import shrunk
+from modtests.engine.variations.sizes import free_sizes
+from modtests.engine.variations.verdict import Verdict
+
+_WORK = 3 * 2**20
+"""For one variation: about 30 ms, and 100 MB at most."""
+
+_VARIATIONS = 100
+"""A case may cost as much as so many variations that each use the whole budget."""
+
+_SECONDS = 0.5
+"""For one variation, where a kernel does more work than its results show."""
+
+
+@dataclass
+class Search:
+    """Use it in a `with` block, whose end raises what was found."""
+
+    trial: Trial
+    plain: Cost = field(default_factory=Cost)
+    """Of the variation without conditions."""
+    _spent: float = 0
+    _known: Fault | None = None
+    _advisories: list[Fault] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.random = random.Random(self.trial.seed)
+        self.free = free_sizes(self.trial.declared)
+        # sim runs the CPU's kernels, so large sizes could only repeat what cpu finds.
+        self._scale = 1 / 16 if self.trial.backend.device == "sim" else 1
+        self._scale *= 16 if self.trial.thorough else 1
+
+    def __enter__(self) -> "Search":
+        verdict = Verdict(self.trial, {}).reach()
+        self.plain = verdict.cost
+        if verdict.fault and (verdict.fault.error or not self._covering({}, verdict.fault)):
+            raise verdict.fault
+        for known in self.trial.known:
+            if known.witness:
+                self._confirm(known.witness, known.reason)
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is None and self._known:
+            self.trial.remarks.extend(self._advisories)
+            raise Accepted(self._known)
+        if kind is None and self._advisories:
+            self.trial.remarks.extend(self._advisories[1:])
+            raise self._advisories[0]
+
+    @property
+    def is_light(self) -> bool:
+        return self._scale < 1
+
+    def affords(self, cost: Cost) -> bool:
+        """A large module may still double."""
+        work = max(_WORK * self._scale, 2 * self.plain.work)
+        return cost.work <= work and cost.seconds <= max(_SECONDS * self._scale, _SECONDS)
+
+    def is_new(self, *key: object) -> bool:
+        """True once a cell, for the first of its cases that asks."""
+        new = key not in self.trial.tried
+        self.trial.tried.add(key)
+        return new
+
+    def each(self, variations: Iterable[Variation]) -> None:
+        for variation in variations:
+            self.attempt(variation)
+
+    def attempt(self, variation: Variation) -> Cost | None:
+        """None if it was not run, or gave no cost to go by."""
+        if any(self._repeats(variation, advisory) for advisory in self._advisories):
+            return None
+        if self._spent > _VARIATIONS * _WORK * max(self._scale, 1):
+            self.trial.leave_out("some variations, since the module is too large for them all")
+            return None
+        known = lambda fault: self._covering(variation, fault) is not None  # noqa: E731
+        verdict = Verdict(self.trial, variation, known).reach()
+        self._spent += verdict.cost.work
+        if verdict.fault and not self._accept(variation, verdict.fault):
+            fault = self._weighed(shrunk(verdict, lambda *each: bool(self._covering(*each))))
+            if not isinstance(fault, Advisory):
+                raise fault
+            if not self._accept(fault.conditions, fault):
+                self._advisories.append(fault)
+        return verdict.cost if verdict.cost.operations else None
+
+    def _confirm(self, witness: Variation, reason: str) -> None:
+        """A known failure must show under the conditions that it names."""
+        unknown = sizes_in(witness).keys() - self.free.keys()
+        if unknown:
+            cure = f"Its free sizes are {', '.join(self.free) or 'none'}."
+            raise Fault(f"An Xfail names the size {unknown.pop()}, which the case lacks.", cure)
+        verdict = Verdict(self.trial, witness).reach()
+        if not verdict.fault:
+            symptom = f"{phrase(witness)}, it passed, but is expected to fail ({reason})."
+            raise Fault(symptom, "Remove or narrow that Xfail.", "xfail")
+        if not self._accept(witness, verdict.fault):
+            raise verdict.fault.but(conditions=witness)
+
+    def _covering(self, variation: Variation, fault: Fault) -> str | None:
+        """The reason of a known failure that covers it."""
+        for known in self.trial.known:
+            if includes(variation, known.when) and known.covers(fault):
+                return known.reason
+        return None
+
+    def _accept(self, variation: Variation, fault: Fault) -> bool:
+        reason = self._covering(variation, fault)
+        if reason and not self._known:
+            self._known = fault.but(conditions=variation, reason=reason)
+        return reason is not None
+
+    def _weighed(self, fault: Fault) -> Fault:
+        """An error is an advisory where nobody has said that the module takes such a call."""
+        conditions, sizes = fault.conditions, sizes_in(fault.conditions)
+        if not fault.error or fault.cause == layouts.WRITES_IN_BACKWARD:
+            return fault
+        call = str(conditions.get(CALL, ""))
+        batch = next((name for name, free in self.free.items() if not free.dim), None)
+        if batch and (batch in sizes or call.endswith(f" {batch}")):
+            cure = "If the batch lies in another dimension, or is fixed, declare batch_dim."
+            return fault.but(Advisory, cure=cure)
+        if not self.trial.case.reference and (WEIGHTS in conditions or VALUES in conditions):
+            return fault.but(Advisory)
+        return fault
+
+    def _repeats(self, variation: Variation, advisory: Fault) -> bool:
+        """Whether it would only meet this advisory again."""
+        for key, value in advisory.conditions.items():
+            now = variation.get(key)
+            if isinstance(value, int) and isinstance(now, int):
+                if now != value and not now > value > self.free[key].own:
+                    return False
+            elif now != value and not (key == WEIGHTS and now and advisory.error):
+                return False
+        return True

@@ -1,0 +1,95 @@
+"""Reduces a failing variation to the fewest conditions and the smallest sizes that still fail."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+
+from modtests.devices.dtypes import dtype_name
+from modtests.devices.gaps import has_dtype, missing_kernel
+from modtests.engine.building.factories import declared_name
+from modtests.engine.faults import Fault
+from modtests.engine.variations.conditions import INPUTS, Variation, sizes_in, without
+from modtests.engine.variations.sizes import FreeSize, free_sizes
+from modtests.engine.variations.verdict import Verdict
+
+
+def shrunk(verdict: Verdict, is_known: Callable[[Variation, Fault], bool]) -> Fault:
+    """The fault of the smallest variation, saying where it begins and in which dtypes it shows."""
+    base, best, first = replace(verdict.base, remarks=[]), verdict, verdict.fault
+    assert first is not None
+    tried: dict[object, bool] = {}
+
+    def fails(variation: Variation) -> bool:
+        nonlocal best
+        key = frozenset(variation.items())
+        if key not in tried:
+            other = Verdict(base, variation).reach()
+            fault = other.fault
+            tried[key] = bool(fault and _alike(fault, first) and not is_known(variation, fault))
+            best = other if tried[key] else best
+        return tried[key]
+
+    if verdict.variation and not fails({}):
+        for key in [*verdict.variation] * 2:  # Dropping one may make another needless.
+            if key in best.variation:
+                fails(without(best.variation, key))
+    names = list(base.drawn.inputs.tensors())
+    if INPUTS in best.variation and len(names) > 1:
+        rest, layout = without(best.variation, INPUTS), best.variation[INPUTS]
+        any(fails({**rest, name: layout}) for name in names)
+    limits = []
+    for name in sizes_in(best.variation):
+        free, around = free_sizes(base.declared)[name], best.variation
+        size = _smallest(free, int(around[name]), lambda n: fails({**around, name: n}))  # noqa: B023
+        passing = size - free.step if size > free.own else free.own
+        limits.append(f"fails at {name} {size}, passes at {passing}")
+    assert best.fault is not None
+    summary = "; ".join(filter(None, [*limits, _dtypes(best) if best.variation else ""]))
+    also = f"(It {summary}.)" if limits else f"({summary}.)" if summary else ""
+    if best.fault.error:
+        return best.fault.but(also=also.replace(".)", ")"), conditions=best.variation)
+    first_line, *others = best.fault.symptom.split("\n")
+    symptom = "\n".join([f"{first_line} {also}".strip(), *others])
+    return best.fault.but(symptom=symptom, conditions=best.variation)
+
+
+def _alike(one: Fault, other: Fault) -> bool:
+    return (one.kind, type(one.error)) == (other.kind, type(other.error))
+
+
+def _smallest(free: FreeSize, failing: int, fails: Callable[[int], bool]) -> int:
+    """The size below the one returned passes. Faults begin at a power of two, or just past one."""
+    if failing < free.own:
+        return failing
+    marks = sorted({free.near(2**k + odd) for k in range(17) for odd in (0, 1)})
+    passing = free.own
+    for size in (size for size in marks if free.own < size < failing):
+        if fails(size):
+            failing = size
+            break
+        passing = size
+    # In double steps first, since a fault may keep to odd or to even sizes.
+    for step in (2 * free.step, free.step):
+        low = passing if step > free.step else max(passing, failing - 2 * step)
+        while failing - low > step:
+            middle = failing - max((failing - low) // (2 * step), 1) * step
+            low, failing = (low, middle) if fails(middle) else (middle, failing)
+    while failing - free.step > free.own and fails(failing - free.step):
+        failing -= free.step
+    return failing
+
+
+def _dtypes(verdict: Verdict) -> str:
+    base, failing, tried = verdict.base, [], 0
+    assert verdict.fault is not None
+    for dtype in base.case.dtypes:
+        lacking = missing_kernel(base.backend, declared_name(base.case), dtype)
+        if lacking or not has_dtype(base.backend, dtype):
+            continue
+        with contextlib.suppress(Exception):
+            trial = replace(base, dtype=dtype)
+            other = verdict if dtype == base.dtype else Verdict(trial, verdict.variation).reach()
+            tried += 1
+            if other.fault and type(other.fault.error) is type(verdict.fault.error):
+                failing.append(dtype_name(dtype))
+    return f"{' and '.join(failing)} only" if len(failing) < tried else "every dtype" * (tried > 1)

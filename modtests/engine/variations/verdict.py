@@ -1,0 +1,322 @@
+"""Holds a pass under a variation against the reference, the float64 run or the plain call."""
+
+import contextlib
+import math
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from modtests.engine.building.draws import is_inexact
+from modtests.engine.building.modules import dense, is_finite
+from modtests.engine.diagnosis import experiments
+from modtests.engine.faults import NOT_FINITE, Advisory, Fault, Mismatch, Remark, as_fault
+from modtests.engine.numbers import digits, oracle, placement
+from modtests.engine.numbers.compare import Comparison
+from modtests.engine.numbers.oracle import Reference, WideRun
+from modtests.engine.numbers.tolerance import Rounding
+from modtests.engine.trials import runs
+from modtests.engine.trials.runs import GRADIENT, STATE, Run, Values
+from modtests.engine.trials.trial import Trial
+from modtests.engine.variations import calls, layouts, values
+from modtests.engine.variations.conditions import (
+    CALL,
+    VALUES,
+    Inapplicable,
+    Variation,
+    phrase,
+    sizes_in,
+)
+from modtests.engine.variations.cost import Cost, Meter
+from modtests.engine.variations.passes import Pass, run_pass, varied
+
+_REFUSED_BY_DESIGN = re.compile(
+    r"Expected more than 1 (value per channel|spatial element)"
+    r"|more than one element of the written-to tensor refers to a single memory location"
+)
+"""A variance needs two values, and nothing can be written into a tensor with stride 0."""
+
+_SAMPLES = 48
+"""Of rounding noise. The more elements there are, the longer it takes to move each of them."""
+
+
+@dataclass
+class Verdict:
+    """Of one variation. `fault` is None if it passed."""
+
+    base: Trial
+    variation: Variation
+    is_known: Callable[[Fault], bool] = lambda _: False
+    """A miss that is known anyway needs no costly search for an excuse."""
+    fault: Fault | None = None
+    applies: bool = True
+    cost: Cost = field(default_factory=Cost)
+    _meter: Meter = field(default_factory=Meter)
+
+    def reach(self) -> "Verdict":
+        start = time.process_time()
+        try:
+            self._judge(varied(self.base, self.variation))
+        except Inapplicable:
+            self.applies = False
+        except Fault as fault:
+            self.fault = fault
+        except Remark as remark:
+            self.base.remarks.append(remark)
+        except Exception as error:
+            self.applies = not _REFUSED_BY_DESIGN.search(str(error))
+            self.fault = as_fault(error).but(symptom=self._when) if self.applies else None
+        seconds = time.process_time() - start
+        self.cost = Cost(self._meter.elements, self._meter.operations, seconds)
+        return self
+
+    @property
+    def _when(self) -> str:
+        return phrase(self.variation)
+
+    @property
+    def _call(self) -> str:
+        return str(self.variation.get(CALL, ""))
+
+    @property
+    def _values(self) -> str:
+        return str(self.variation.get(VALUES, ""))
+
+    def _judge(self, trial: Trial) -> None:
+        if trial.case.reference:
+            made = run_pass(self.base, trial, self.variation)
+            if self._against_reference(trial, made):
+                return
+        if not self._call:
+            oracle.under_one_noise(trial, self._against_float64)
+        elif calls.is_about_gradients(self._call):
+            oracle.under_one_noise(trial, self._against_plain_call)
+        else:
+            self._against_plain_call(trial)
+
+    def _against_reference(self, trial: Trial, made: Pass) -> bool:
+        """False if the reference only asserts, and so gives nothing to compare with."""
+        reference = Reference(trial, made.before, made.run.returned)
+        self._meter = Meter()
+        with self._meter:
+            exact = reference.exact
+        if exact is None:
+            return False
+        cure = "The module and its reference disagree. Look for a path that only this call takes."
+        comparison = Comparison(trial, self._when, cure, samples=_SAMPLES)
+        comparison.require_structure(made.run.outputs, exact.outputs)
+        actual, expected = self._defined(trial, made.run, exact)
+        if self._values == values.NAN:
+            self._require_nan_kept(made, exact)
+        if self._values == values.OFFSET:
+            outputs = {name: x for name, x in actual.items() if name in _floating(exact.outputs)}
+            self._require(comparison, outputs, expected, _from_exact_inputs(reference.noise))
+        try:
+            self._require(comparison, actual, expected, reference.noise, self._is_tied(trial, made))
+        except Mismatch as mismatch:
+            raise self._located(trial, mismatch, actual) from None
+        placement.require_outputs_placed(trial, made.run.outputs, exact.outputs)
+        return True
+
+    def _against_float64(self, trial: Trial) -> None:
+        made = run_pass(self.base, trial, self.variation)
+        self._require_rank_kept(made.run)
+        wide, self._meter = WideRun(trial), Meter()
+        with self._meter:
+            exact = wide.exact
+        cure = "Look for a step that needs float32, or that assumes a size or a layout."
+        comparison = Comparison(trial, self._when, cure, samples=_SAMPLES)
+        comparison.require_structure(made.run.outputs, exact.outputs)
+        self._advise_of_nan(trial, exact)
+
+        def require(run: Callable[[Trial], Run]) -> None:
+            oracle.require_close(comparison, *self._defined(trial, run(trial), exact), wide)
+
+        def again(each: Trial) -> Run:
+            return made.run if each is trial else run_pass(self.base, each, self.variation).run
+
+        try:
+            oracle.apart_from_torchs_sums(trial, require, again)
+        except Mismatch as mismatch:
+            if not trial.noise and trial.is_random:
+                raise
+            raise self._located(trial, mismatch, made.run.values) from None
+        if sizes_in(self.variation).keys() == self.variation.keys():
+            digits.require_digits_kept(
+                trial,
+                made.run.outputs,
+                exact.outputs,
+                lambda seed: varied(
+                    replace(self.base, seed=seed, noise=trial.noise), self.variation
+                ),
+                f"{self._when}, in",
+            )
+
+    def _against_plain_call(self, trial: Trial) -> None:
+        made = run_pass(self.base, trial, self.variation)
+        self._meter = Meter()
+        twin = made.twin()
+        with contextlib.nullcontext() if trial.case.reference else self._meter:
+            plain = runs.run(trial, twin)
+        cure = "A plain call gives another result. Look for what the module keeps between calls."
+        if calls.is_about_gradients(self._call):
+            cure = "A plain call gives another result. Look for a branch on requires_grad."
+        comparison = Comparison(trial, self._when, cure, rounded=2, samples=_SAMPLES)
+        comparison.require_structure(made.run.outputs, plain.outputs)
+        run = made.run if calls.is_about_gradients(self._call) else replace(made.run, state={})
+        try:
+            oracle.require_close(comparison, *self._defined(trial, run, plain), WideRun(trial))
+        except Mismatch:
+            resized = self._call.startswith((calls.AFTER_LARGER, calls.AFTER_SMALLER))
+            if not resized or not self._fails(dict(self.variation) | {CALL: calls.AGAIN}):
+                raise
+            trial.leave_out("a second call at another size, since any call changes the next")
+
+    def _fails(self, variation: Variation) -> bool:
+        return Verdict(self.base, variation).reach().fault is not None
+
+    def _require(
+        self,
+        comparison: Comparison,
+        actual: Values,
+        expected: Values,
+        noise: Callable[[Rounding], Values],
+        otherwise: Callable[[], bool] = lambda: False,
+    ) -> None:
+        expected = {name: expected[name] for name in actual}
+        try:
+            comparison.require(actual, expected)
+        except Mismatch as mismatch:
+            if self.is_known(mismatch):
+                raise
+            if not otherwise():
+                comparison.require(actual, expected, noise)
+
+    def _is_tied(self, trial: Trial, made: Pass) -> Callable[[], bool]:
+        """Stride 0 makes ties, which the reference may break otherwise. Dense tensors must not."""
+
+        def agrees_with_dense() -> bool:
+            if not any(layouts.EXPANDED in str(each) for each in self.variation.values()):
+                return False
+            both = Comparison(trial, self._when, rounded=2)
+            with contextlib.suppress(Mismatch):
+                both.require(*self._defined(trial, made.run, runs.run(trial, made.twin())))
+                trial.excuse("On repeated values it leaves the reference, as dense tensors do.")
+                return True
+            return False
+
+        return agrees_with_dense
+
+    def _defined(self, trial: Trial, actual: Run, exact: Run) -> tuple[Values, Values]:
+        """The results that the exact run defines. Elsewhere both sides are given one value."""
+        found, wanted = actual.values, exact.values
+        names = [name for name in found if name in wanted]
+        if self._values in values.NON_FINITE:
+            names = [name for name in names if name in _floating(exact.outputs)]
+        limit = torch.finfo(trial.dtype).max
+        wild = [name for name in names if not _is_within(wanted[name], limit)]
+        if any(not name.startswith(STATE) for name in wild) or (
+            self._values == values.OFFSET and not trial.case.reference
+        ):
+            names = [name for name in names if not name.startswith(GRADIENT)]
+        found, wanted = {n: found[n] for n in names}, {n: wanted[n] for n in names}
+        for name in (name for name in wild if name in found):
+            undefined = dense(wanted[name]).isnan()
+            if undefined.any() and found[name].shape == undefined.shape:
+                trial.excuse("Some results are NaN by the formula, and may be anything.")
+                found[name] = dense(found[name]).masked_fill(undefined, 0)
+                wanted[name] = dense(wanted[name]).masked_fill(undefined, 0)
+        return found, wanted
+
+    def _require_nan_kept(self, made: Pass, exact: Run) -> None:
+        """A formula may also spread a NaN by a factor of 0, to results that do not depend on it."""
+        for name, expected in _floating(exact.outputs).items():
+            actual = dense(made.run.outputs[name])
+            lost = dense(expected).isnan() & ~actual.isnan()
+            if not lost.any():
+                continue
+            others = (varied(self.base, self.variation, stand_in) for stand_in in (100.0, -100.0))
+            high, low = (Reference(t, made.before, made.run.returned).exact for t in others)
+            assert high and low
+            lost &= ~torch.isclose(high.outputs[name], low.outputs[name], equal_nan=True)
+            if lost.any():
+                index = lost.nonzero()[0].tolist()
+                raise Fault(
+                    f"{self._when}, {name} loses a NaN in {int(lost.sum())} of {lost.numel()} "
+                    f"elements. At {index}: expected nan, actual {actual[lost][0].item():.12g}.",
+                    "Every comparison with NaN is false. Test for it, so that it is passed on.",
+                )
+
+    def _require_rank_kept(self, actual: Run) -> None:
+        if 1 not in sizes_in(self.variation).values():
+            return
+        for name, usual in runs.plain(self.base).outputs.items():
+            output = actual.outputs.get(name)
+            if (
+                isinstance(output, Tensor)
+                and isinstance(usual, Tensor)
+                and output.ndim < usual.ndim
+            ):
+                raise Fault(
+                    f"{self._when}, {name} loses a dimension: its shape is {tuple(output.shape)}, "
+                    f"and {tuple(usual.shape)} in a plain call.",
+                    "Give squeeze() the dimension to remove.",
+                )
+
+    def _advise_of_nan(self, trial: Trial, exact: Run) -> None:
+        """Constant inputs, as stride 0 makes them, are the business of `finite_gradients`."""
+        if any(layouts.EXPANDED in str(each) for each in self.variation.values()):
+            return
+        for name, output in _floating(exact.outputs).items():
+            if dense(output).isnan().any():
+                raise Advisory(
+                    f"{self._when}, {name} has NaN, in float64 too.",
+                    "Guard that step, unless callers never pass such inputs.",
+                    NOT_FINITE,
+                    source=experiments.source_of_infinity(trial),
+                )
+
+    def _located(self, trial: Trial, mismatch: Mismatch, actual: Values) -> Fault:
+        """With the step at which an infinity or a NaN starts, if there is one."""
+        wild = [name for name, value in actual.items() if not is_finite(value)]
+        if self.is_known(mismatch) or self._values in values.NON_FINITE:
+            return mismatch
+        in_gradient = bool(wild) and wild[0].startswith(GRADIENT)
+        own = trial.case.reference is None
+        overflow = None
+        with contextlib.suppress(Exception):
+            if in_gradient:
+                overflow = experiments.source_of_infinite_gradient(trial)
+            elif wild or (own and trial.dtype == torch.float16):
+                overflow = experiments.source_of_infinity(trial)
+        if overflow:
+            cure = "Keep that step's input in range, or do it in float32."
+            mismatch = replace(mismatch, cure=cure, source=overflow)
+        # As in `half_overflow`: an output that float16 spoils on large inputs may be a choice.
+        is_half_overflow = overflow and trial.dtype == torch.float16 and not in_gradient
+        maybe = (is_half_overflow and self.variation) or (
+            self._values == values.OFFSET and not wild
+        )
+        return mismatch.but(Advisory) if own and maybe else mismatch
+
+
+def _floating(outputs: Values) -> dict[str, Tensor]:
+    return {n: x for n, x in outputs.items() if isinstance(x, Tensor) and is_inexact(x)}
+
+
+def _is_within(value: object, limit: float) -> bool:
+    if not isinstance(value, Tensor) or not is_inexact(value):
+        return True
+    size = float(torch.linalg.vector_norm(dense(value)))
+    return size <= limit or (not math.isnan(size) and bool((dense(value).abs() <= limit).all()))
+
+
+def _from_exact_inputs(noise: Callable[[Rounding], Values]) -> Callable[[Rounding], Values]:
+    def sample(rounding: Rounding) -> Values:
+        rounding.exact_inputs = True
+        return noise(rounding)
+
+    return sample
