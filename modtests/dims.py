@@ -47,7 +47,7 @@ class Size(int):
 
 
 class Dim(Size):
-    """A free size: `Dim(8)` is 8 in the ordinary checks, and others from `min` to `max` in the rest.
+    """A free size: `Dim(8)` is 8 in the ordinary checks, and any from `min` to `max` in the rest.
 
     It goes wherever a `Case` takes an int: in arguments, in shapes, and in the functions that make
     inputs. One `Dim` has one value everywhere, and `2 * width + 1` follows it. `name` is for

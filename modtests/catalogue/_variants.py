@@ -15,7 +15,11 @@ from modtests.case import Errors
 WITH_COMPLEX = (*FLOATS, *COMPLEX)
 
 VALUE_CHECKS = ("forward", "cpu_gpu_parity")
-KERNEL_CHECKS = (*VALUE_CHECKS, "grad", "gradgrad", "non_contiguous_tensors", "memory_format")
+VARIED_CHECKS = ("sizes", "layouts", "values", "calls")
+KERNEL_CHECKS = (
+    *(*VALUE_CHECKS, "grad", "gradgrad", "non_contiguous_tensors", "memory_format"),
+    *VARIED_CHECKS,
+)
 
 
 def variant(case: Case, *inputs: Any, **options: Any) -> Case:
@@ -26,6 +30,11 @@ def variant(case: Case, *inputs: Any, **options: Any) -> Case:
 def edge(case: Case, *inputs: Any, **options: Any) -> Case:
     """An unusual input (unbatched, empty, 0-dim, huge), held to the reference alone."""
     return replace(case, kwargs={**case.kwargs, **options}, inputs=inputs, only=VALUE_CHECKS)
+
+
+def varied(case: Case) -> Case:
+    """An edge case that may reach a kernel of its own, as an input of another rank does."""
+    return replace(case, only=(*(case.only or ()), *VARIED_CHECKS))
 
 
 def given(case: Case, /, *inputs: Any, **options: Any) -> Case:

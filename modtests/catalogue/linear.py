@@ -6,10 +6,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from modtests import Case, State
-from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal, variant
+from modtests import Case, Dim, State
+from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal, unbatched, variant, varied
 from modtests.catalogue._weights import add_bias, freshly_drawn, parameter
 from modtests.inputs import normal
+
+LENGTH, FEATURES, OUT = Dim(3), Dim(5), Dim(4)
 
 
 def linear(m: State, x: Tensor) -> Tensor:
@@ -26,23 +28,35 @@ def bilinear(m: State, x1: Tensor, x2: Tensor) -> Tensor:
 
 
 def cases() -> Iterator[Case]:
-    for cls, args in (nn.Linear, (5, 4)), (nn.LazyLinear, (4,)):
+    for cls, args in (nn.Linear, (FEATURES, OUT)), (nn.LazyLinear, (OUT,)):
         case = Case(
-            cls, args, inputs=[(3, 5)], reference=linear, dtypes=WITH_COMPLEX, modes_differ=False
+            cls,
+            args,
+            inputs=[(3, FEATURES)],
+            reference=linear,
+            dtypes=WITH_COMPLEX,
+            modes_differ=False,
         )
         yield case
-        yield replace(variant(case, (2, 3, 2, 5), bias=False), only=None)
-        yield from (edge(case, x) for x in [(5,), (0, 5), (2, 3, 5), normal((3, 5), std=1e3)])
+        yield replace(variant(case, (2, LENGTH, Dim(2), FEATURES), bias=False), only=None)
+        yield varied(unbatched(case, (FEATURES,)))
+        yield varied(edge(case, (2, LENGTH, FEATURES)))
+        yield from (edge(case, x) for x in [(0, 5), normal((3, 5), std=1e3)])
         yield freshly_drawn(replace(case, args=(*args[:-1], 1024)), fan=5)
     plain = Case(nn.Linear, (5, 4))
     yield refusal(plain, RuntimeError, "cannot be multiplied", (3, 4))
     yield refusal(plain, RuntimeError, "at least 1D", ())
 
+    first = Dim(3)
     case = Case(
-        nn.Bilinear, (3, 5, 4), inputs=[(2, 3), (2, 5)], reference=bilinear, modes_differ=False
+        nn.Bilinear,
+        (first, FEATURES, OUT),
+        inputs=[(2, first), (2, FEATURES)],
+        reference=bilinear,
+        modes_differ=False,
     )
     yield case
-    yield variant(case, (2, 2, 3), (2, 2, 5), bias=False)
+    yield variant(case, (2, LENGTH, first), (2, LENGTH, FEATURES), bias=False)
     yield freshly_drawn(replace(case, args=(3, 5, 128)), fan=3)
     yield edge(case, (3,), (5,))
     yield edge(case, (0, 3), (0, 5))
@@ -54,7 +68,7 @@ def cases() -> Iterator[Case]:
         nn.Identity,
         args=(54,),
         kwargs={"ignored": torch.int8},
-        inputs=[(2, 3, 2, 2)],
+        inputs=[(2, Dim(3), Dim(2), Dim(2))],
         reference=lambda m, x: x,
         dtypes=WITH_COMPLEX,
         modes_differ=False,

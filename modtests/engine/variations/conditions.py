@@ -29,7 +29,7 @@ def without(variation: Variation, key: str) -> Variation:
 
 
 def includes(variation: Variation, conditions: Variation) -> bool:
-    """A layout includes its kinds, as `expanded` does `expanded 1`. Any size stands for any other."""
+    """A layout includes its kinds, as `expanded` does `expanded 1`. A size stands for any other."""
     for key, wanted in conditions.items():
         if isinstance(wanted, int):
             found = bool(sizes_in(variation))

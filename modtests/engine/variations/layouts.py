@@ -61,7 +61,7 @@ class Guards:
         view = memory.as_strided(values.shape, strides, _GUARD + offset).copy_(values)
         self._memories.append((name, memory, view, guard))
         laid = view.expand(tensor.shape).data  # With a version of its own, as a whole tensor has.
-        return _InPlaceOf.apply(tensor, [laid]) if tensor.requires_grad else laid  # type: ignore[no-untyped-call,no-any-return]
+        return _InPlaceOf.apply(tensor, [laid]) if tensor.requires_grad else laid  # type: ignore[no-untyped-call]
 
     def watch(self, name: str, tensor: Tensor) -> Tensor:
         """From now on, nothing may write into it."""

@@ -78,7 +78,7 @@ class Conditions:
         free = [each for each in self._search.free.values() if each.low == 1]
         for dims in ({0}, {1}, {2}, {2, 3, 4}):
             if ones := {each.name: 1 for each in free if dims & {dim for _, dim in each.places}}:
-                yield dict([last, *ones.items()])
+                yield {INPUTS: layouts.CHANNELS_LAST, **ones}
 
     def long_masks(self) -> Iterator[Variation]:
         """A whole block of keys hidden, which needs a long mask."""

@@ -27,7 +27,7 @@ _WORK = 3 * 2**20
 _VARIATIONS = 100
 """A case may cost as much as so many variations that each use the whole budget."""
 
-_SECONDS = 0.5
+_SECONDS = 1.0
 """For one variation, where a kernel does more work than its results show."""
 
 
@@ -69,7 +69,7 @@ class Search:
 
     @property
     def is_light(self) -> bool:
-        return self._scale < 1
+        return self._scale < 1 or (self.trial.dtype.is_complex and not self.trial.thorough)
 
     def affords(self, cost: Cost) -> bool:
         """A large module may still double."""
@@ -93,8 +93,7 @@ class Search:
         if self._spent > _VARIATIONS * _WORK * max(self._scale, 1):
             self.trial.leave_out("some variations, since the module is too large for them all")
             return None
-        known = lambda fault: self._covering(variation, fault) is not None  # noqa: E731
-        verdict = Verdict(self.trial, variation, known).reach()
+        verdict = self._verdict(variation)
         self._spent += verdict.cost.work
         if verdict.fault and not self._accept(variation, verdict.fault):
             fault = self._weighed(shrunk(verdict, lambda *each: bool(self._covering(*each))))
@@ -104,13 +103,19 @@ class Search:
                 self._advisories.append(fault)
         return verdict.cost if verdict.cost.operations else None
 
+    def _verdict(self, variation: Variation) -> Verdict:
+        def is_known(fault: Fault) -> bool:
+            return self._covering(variation, fault) is not None
+
+        return Verdict(self.trial, variation, is_known).reach()
+
     def _confirm(self, witness: Variation, reason: str) -> None:
         """A known failure must show under the conditions that it names."""
         unknown = sizes_in(witness).keys() - self.free.keys()
         if unknown:
             cure = f"Its free sizes are {', '.join(self.free) or 'none'}."
             raise Fault(f"An Xfail names the size {unknown.pop()}, which the case lacks.", cure)
-        verdict = Verdict(self.trial, witness).reach()
+        verdict = self._verdict(witness)
         if not verdict.fault:
             symptom = f"{phrase(witness)}, it passed, but is expected to fail ({reason})."
             raise Fault(symptom, "Remove or narrow that Xfail.", "xfail")

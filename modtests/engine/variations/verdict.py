@@ -57,7 +57,7 @@ class Verdict:
     _meter: Meter = field(default_factory=Meter)
 
     def reach(self) -> "Verdict":
-        start = time.process_time()
+        start = time.perf_counter()
         try:
             self._judge(varied(self.base, self.variation))
         except Inapplicable:
@@ -69,7 +69,7 @@ class Verdict:
         except Exception as error:
             self.applies = not _REFUSED_BY_DESIGN.search(str(error))
             self.fault = as_fault(error).but(symptom=self._when) if self.applies else None
-        seconds = time.process_time() - start
+        seconds = time.perf_counter() - start
         self.cost = Cost(self._meter.elements, self._meter.operations, seconds)
         return self
 

@@ -15,11 +15,10 @@ _TOP = 16
 
 
 def walk_all(search: Search) -> None:
-    """The first case of a cell that has a size walks its every octave. The others take long steps."""
+    """The first case of a cell that has a size walks every octave. Later ones take long steps."""
     short = []
     for number, free in enumerate(search.free.values()):
-        whole = search.is_new("walk", free.name) and not search.is_light
-        whole = search.trial.thorough or (whole and not search.trial.dtype.is_complex)
+        whole = search.trial.thorough or (search.is_new("walk", free.name) and not search.is_light)
         sizes = _octaves(search, number) if whole else _samples(search.random)
         reached = _walk(search, free, sorted({free.near(size) for size in (1, *sizes)}))
         if reached < min(free.high, 2**_TOP):
@@ -33,8 +32,10 @@ def walk_all(search: Search) -> None:
 
 
 def odd_size(chance: random.Random, octave: int) -> int:
-    """It leaves more than one element of a vector of 8 unused, which a size just short may not."""
-    return 2**octave + 8 * chance.randrange(max(2**octave // 8, 1)) + chance.choice((1, 3, 5))
+    """Never just one short of a multiple of 8, which some kernels pad to a whole vector."""
+    return (
+        (1 << octave) + 8 * chance.randrange(max((1 << octave) // 8, 1)) + chance.choice((1, 3, 5))
+    )
 
 
 def aligned_size(chance: random.Random, octave: int) -> int:
