@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Axis = Sequence[Sequence[int]]
-"""For each window along one axis, the positions that it covers. They may lie outside the input."""
+Axis = Tensor
+"""(window, place in it): the positions covered along one axis. They may lie outside the input."""
 
 
 def per_axis(value: Any, dims: int) -> tuple[Any, ...]:
@@ -18,7 +18,7 @@ def per_axis(value: Any, dims: int) -> tuple[Any, ...]:
 
 def slide(count: int, kernel: int, stride: int, before: int, dilation: int) -> Axis:
     """`count` windows, of which the first starts `before` places ahead of the input."""
-    return [[i * stride - before + k * dilation for k in range(kernel)] for i in range(count)]
+    return torch.arange(count)[:, None] * stride + (torch.arange(kernel) * dilation - before)
 
 
 def fitting(
@@ -34,24 +34,25 @@ def fitting(
 
 def adaptive(size: int, count: int) -> Axis:
     """`count` windows that share the axis evenly. The shorter ones are filled up with -1."""
-    spans = [range(i * size // count, math.ceil((i + 1) * size / count)) for i in range(count)]
-    longest = max(map(len, spans))
-    return [[*span, *[-1] * (longest - len(span))] for span in spans]
+    scaled = torch.arange(count)[:, None] * size
+    starts, ends = scaled // count, (scaled + size + count - 1) // count
+    spans = starts + torch.arange(int((ends - starts).amax()))
+    return torch.where(spans < ends, spans, -1)
 
 
 class Windows:
     """Windows over the last axes of a tensor, which have the given sizes."""
 
-    def __init__(self, sizes: Sequence[int], axes: Sequence[Axis]) -> None:
+    def __init__(
+        self, sizes: Sequence[int], axes: Sequence[Axis | Sequence[Sequence[int]]]
+    ) -> None:
         self.sizes = tuple(sizes)
         self.counts = tuple(map(len, axes))
         self.outside = math.prod(sizes)
         flat = torch.zeros(1, 1, dtype=torch.int64)
         for dim, (size, axis) in enumerate(zip(sizes, axes, strict=True)):
-            step = math.prod(sizes[dim + 1 :])
-            offsets = torch.tensor(
-                [[at * step if 0 <= at < size else self.outside for at in span] for span in axis]
-            )
+            at, step = torch.as_tensor(axis), math.prod(sizes[dim + 1 :])
+            offsets = torch.where((at >= 0) & (at < size), at * step, self.outside)
             flat = (flat[:, None, :, None] + offsets[:, None, :]).flatten(2).flatten(0, 1)
         self.index = flat.clamp(max=self.outside)
         """(window, place in it): the index into the flattened axes, or `outside`."""

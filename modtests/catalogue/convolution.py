@@ -25,13 +25,7 @@ def convolution(dims: int, m: State, x: Tensor) -> Tensor:
         padding = per_axis(0 if padding == "valid" else padding, dims)
         axes = map(fitting, sizes, kernel, stride, padding, dilation)
     mode = m.option("padding_mode", "zeros")
-    windows = Windows(
-        sizes,
-        [
-            [[source(at, size, mode) for at in span] for span in axis]
-            for size, axis in zip(sizes, axes, strict=True)
-        ],
-    )
+    windows = Windows(sizes, list(map(partial(source, mode=mode), axes, sizes)))
     groups, features = m.option("groups", 1), m.option("out_channels")
     weight = parameter(m, "weight", features, x.shape[-dims - 1] // groups, *kernel)
     y = torch.einsum(

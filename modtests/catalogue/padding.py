@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 
 from modtests import Case, State
@@ -18,13 +19,13 @@ MODES = {
 }
 
 
-def source(at: int, size: int, mode: str) -> int:
-    """The position whose value a padded axis shows at `at`. With "zeros" it stays outside."""
+def source(at: Tensor, size: int, mode: str) -> Tensor:
+    """The positions whose values a padded axis shows at `at`. With "zeros" they stay outside."""
     match mode:
         case "reflect":
-            return size - 1 - abs(size - 1 - abs(at))
+            return -(at.abs() - (size - 1)).abs() + (size - 1)
         case "replicate":
-            return min(max(at, 0), size - 1)
+            return at.clamp(0, size - 1)
         case "circular":
             return at % size
     return at
@@ -34,7 +35,7 @@ def pad(dims: int, mode: str, m: State, x: Tensor) -> Tensor:
     # The amounts come in pairs, starting from the last axis.
     amounts, sizes = per_axis(m.option("padding"), 2 * dims), x.shape[-dims:]
     axes = [
-        [[source(at, size, mode)] for at in range(-before, size + after)]
+        source(torch.arange(-before, size + after)[:, None], size, mode)
         for size, before, after in zip(sizes, amounts[-2::-2], amounts[::-2], strict=True)
     ]
     windows = Windows(sizes, axes)

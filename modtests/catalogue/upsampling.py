@@ -45,7 +45,7 @@ def taps(mode: str, i: int, size: int, count: int, step: float, corners: bool) -
         case "nearest-exact":
             return {math.floor((i + 0.5) * step): 1.0}
         case "area":
-            span = [at for at in adaptive(size, count)[i] if at >= 0]
+            span = [at for at in adaptive(size, count)[i].tolist() if at >= 0]
             return dict.fromkeys(span, 1 / len(span))
         case "bicubic":
             return {at: cubic(abs(at - centre)) for at in range(left - 1, left + 3)}

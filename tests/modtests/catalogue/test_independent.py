@@ -14,7 +14,7 @@ from tests.modtests.catalogue.helpers import CASES
 
 # A list of what is allowed, so that no fused operation can slip through for being unknown here.
 ELEMENTARY = """
-    add sub rsub mul div truediv rdiv rtruediv neg abs pow rpow sqrt square round
+    add sub rsub mul div truediv rdiv rtruediv floordiv remainder neg abs pow rpow sqrt square round
     exp expm1 log log1p logaddexp erf tanh
     eq ne lt le gt ge and or invert where clamp maximum minimum isfinite isinf
     sum mean amax amin max argmax argmin any all logsumexp cumsum sort argsort matmul einsum
