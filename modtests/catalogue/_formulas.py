@@ -17,7 +17,7 @@ def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def positive_part(x: Tensor) -> Tensor:
-    return torch.where(x > 0, x, 0.0)
+    return torch.where(x <= 0, 0.0, x)
 
 
 def along_channels(values: Tensor, x: Tensor) -> Tensor:
