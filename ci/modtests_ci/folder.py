@@ -41,7 +41,8 @@ class RunFolder:
         Its plan and journals stay until `begin`, so a run that cannot start loses nothing.
         """
         with claim(self.path, shard):
-            delete_reports(self.path)
+            with contextlib.suppress(FileNotFoundError):  # Another shard is deleting them too.
+                delete_reports(self.path)
             for folder in [self.shard(shard)] if shard else self._shard_folders():
                 _delete(folder, (SHARD_JUNIT,))
             yield

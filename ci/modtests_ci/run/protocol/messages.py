@@ -111,8 +111,8 @@ class Busy(_Message, frozen=True):
     """As in `importing tests/test_net.py`. `None`: on to the test that was given."""
     file: str | None = None
     """The file to leave out of later collections, should this work be fatal."""
-    in_test: bool = False
-    """Whether the test that was given has begun, so that it would have to run again."""
+    so_far: list[Attempt] | None = None
+    """What the test that was given has come to, if it has begun; nothing before its teardown."""
 
 
 class Test(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):

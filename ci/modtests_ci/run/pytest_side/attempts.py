@@ -41,6 +41,12 @@ class Attempts:
         executions, self._executions = self._executions, [_Execution()]
         return [_attempt(each) for each in executions]
 
+    def so_far(self) -> list[Attempt]:
+        """What `take` would give, once only the teardown is left."""
+        phases = self._executions[-1].phases
+        is_over = "call" in phases or not all(report.passed for report, _ in phases.values())
+        return [_attempt(each) for each in self._executions] if is_over else []
+
     @pytest.fixture(scope="session")
     def record_testsuite_property(self) -> Callable[[str, object], None]:
         """In the place of pytest's, which drops what it is given in a worker."""

@@ -8,16 +8,17 @@ import pytest
 
 from modtests_ci.adapters.pytest_internals import around_shared_teardowns, tear_down
 from modtests_ci.run.protocol.messages import Busy
+from modtests_ci.run.pytest_side.attempts import Attempts
 from modtests_ci.run.pytest_side.session import Session
 from modtests_ci.text import escaped
 
 
 class SharedFixtures:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, attempts: Attempts) -> None:
         self.in_test = False
         self.excused = False
         """Whether the worker is beyond use, and so no teardown can be expected to work."""
-        self._ours = session
+        self._ours, self._attempts = session, attempts
         self._seconds: dict[tuple[str, str], float] = {}
         self._doing: list[str | None] = [None]
         around_shared_teardowns(self._tearing_down)
@@ -50,7 +51,8 @@ class SharedFixtures:
     def _tearing_down(self, what: str) -> Iterator[None]:
         """pytest blames whichever test came last, and a retry of that one alone would pass."""
         self._doing.append(escaped(f"tearing down {what}"))
-        self._ours.link.send(Busy(self._doing[-1], in_test=self.in_test))
+        so_far = self._attempts.so_far() if self.in_test else None
+        self._ours.link.send(Busy(self._doing[-1], so_far=so_far))
         try:
             yield
         except (pytest.skip.Exception, pytest.xfail.Exception):
@@ -62,4 +64,4 @@ class SharedFixtures:
                 raise
         finally:
             self._doing.pop()
-            self._ours.link.send(Busy(self._doing[-1], in_test=self.in_test))
+            self._ours.link.send(Busy(self._doing[-1], so_far=so_far))

@@ -27,7 +27,7 @@ class Running:
         self._ours, self._link = session, session.link
         self._pid = getpid()
         self._collecting, self._attempts = Collecting(self._link.send), Attempts()
-        self._output, self._fixtures = Output(), SharedFixtures(session)
+        self._output, self._fixtures = Output(), SharedFixtures(session, self._attempts)
         self.plugins = self, self._collecting, self._output, self._fixtures
         self._failing = False
         self._prepared_for: pytest.Item | None = None

@@ -100,9 +100,9 @@ class Supervisor:
                 if attempts and attempts[-1].outcome == "crashed":
                     self._hub.send(CONTROLLER, messages.Lost(watch.test, attempts[-1].message))
                 watch.test = None
-            case messages.Busy(doing, file, in_test):
+            case messages.Busy(doing, file, so_far):
                 watch.begin(doing, file)
-                watch.in_test = in_test
+                watch.so_far = so_far
             case messages.Failing(headline):
                 watch.failing = headline
             case messages.Found():
@@ -151,10 +151,11 @@ class Supervisor:
         if not clean:
             self._spawner.kill(name)  # For what it had started.
         outside = watch.doing not in (None, EXITING)
-        if watch.test is not None and (watch.in_test or not outside):
+        if watch.test is not None and (watch.so_far is not None or not outside):
             if outside:  # No retry of the test may clear the fixture.
                 self._results.problem(watch.blame_work(status))
-            self._note(name, messages.Result([watch.blame_test(status)], lost=True))
+            attempts = (outside and watch.so_far) or [watch.blame_test(status)]
+            self._note(name, messages.Result(attempts, lost=True))
         elif watch.ended and watch.timed_out:
             self._results.note(watch.blame_work(status))  # As when a failed test has left a child.
         elif not clean:

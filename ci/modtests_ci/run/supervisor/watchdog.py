@@ -49,8 +49,8 @@ class Watchdog:
     test: str | None = None
     file: str | None = None
     """The file that is being imported."""
-    in_test: bool = False
-    """Whether `doing` interrupts a test."""
+    so_far: list[Attempt] | None = None
+    """What the test has come to, if `doing` interrupts one."""
     failing: str = ""
     """The headline of the running test's failure, once it has one."""
     since: float = 0.0

@@ -61,6 +61,7 @@ def test_a_teardown_that_ends_its_worker_is_not_retried_away(project, fate):
         """,
     )
     project.modtests("run", "--workers", 1, exit=1)
+    assert counts(project) == {"passed": 2}
     assert "module fixture 'handles'" in messages(project, "errors")
 
 
