@@ -1,11 +1,13 @@
 """What pytest has no public way to do."""
 
 import functools
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import pytest
+from _pytest.threadexception import collect_thread_exception, thread_exceptions
+from _pytest.unraisableexception import collect_unraisable, unraisable_exceptions
 
 _LAST_FAILED = "cache/lastfailed"
 
@@ -25,13 +27,17 @@ def around_shared_teardowns(context: Callable[[str], AbstractContextManager[None
     def finish_within(self: pytest.FixtureDef[Any], request: Any) -> None:
         if self.cached_result is None or isinstance(request.node, pytest.Item):
             return finish(self, request)
-        where = "" if self.scope == "session" else f" of {request.node.nodeid}"
-        with context(f"the {self.scope} fixture {self.argname!r}{where}"):
+        where = "" if isinstance(request.node, pytest.Session) else f" of {request.node.nodeid}"
+        name = f"the {self.scope} fixture {self.argname!r}{where}"
+        with context(name), _own_warnings(request.config):
             return finish(self, request)
 
     def add_within(self: pytest.Collector, fin: Callable[[], object]) -> None:
         def finalize() -> None:
-            with context(f"the finalizer of {self.nodeid or 'the session'}"):
+            with (
+                context(f"the finalizer of {self.nodeid or 'the session'}"),
+                _own_warnings(self.config),
+            ):
                 fin()
 
         of_fixture = isinstance(fin, functools.partial) and "request" in fin.keywords
@@ -39,6 +45,19 @@ def around_shared_teardowns(context: Callable[[str], AbstractContextManager[None
 
     pytest.FixtureDef.finish = finish_within  # type: ignore[method-assign]
     pytest.Collector.addfinalizer = add_within  # type: ignore[method-assign,assignment]
+
+
+@contextmanager
+def _own_warnings(config: pytest.Config) -> Iterator[None]:
+    """Warns at once of errors in `__del__` and in threads, which pytest would pin on a test."""
+    queues = (
+        (config.stash.get(unraisable_exceptions, None), collect_unraisable),
+        (config.stash.get(thread_exceptions, None), collect_thread_exception),
+    )
+    empty = [warn for queue, warn in queues if queue is not None and not queue]
+    yield
+    for warn in empty:
+        warn(config)
 
 
 def skip_at_test(reason: str) -> BaseException:

@@ -25,6 +25,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.add_options(parser)
 
 
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """For what files draw when they are imported. A conftest.py that seeds has the last word."""
+    if (seed := early_config.known_args_namespace.mt_seed) is not None:
+        seed_generators(early_config, derive_seed(seed, "collection"))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> None:
     """pytest-randomly would draw a seed of its own, so that planner and workers disagree."""

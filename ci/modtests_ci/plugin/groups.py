@@ -15,13 +15,18 @@ def groups_of(items: Sequence[pytest.Item], dist: str) -> list[str | None]:
     """Each test's group. Tests that have a tie in common are in one, directly or through others."""
     marks = [[m for m in item.iter_markers() if m.name in _STEP_MARKS] for item in items]
     needed = {name for each in marks for mark in each for name in _needs(mark)}
-    files = {item.path for item, each in zip(items, marks, strict=True) if each}
+    # With pytest-dependency a test needs no mark: it may call `depends`, or be marked by option.
+    files = {
+        item.path
+        for item, own in zip(items, marks, strict=True)
+        if any(mark.name == "dependency" for mark in own)
+    }
     ties = []
     for item, own in zip(items, marks, strict=True):
         names = {item.nodeid, *(mark.kwargs.get("name") for mark in own)} & needed
         names.update(name for mark in own for name in _needs(mark))
         tie = [*_declared(item, dist), *(f"needs {name}" for name in names)]
-        if own or (item.path in files and _marks_all(item.config)):
+        if own or item.path in files:
             tie.append(f"steps of {id_of(item).partition('::')[0]}")
         ties.append(tie)
     leaders: dict[str, str] = {}
@@ -51,10 +56,3 @@ def _needs(mark: pytest.Mark) -> list[str]:
     far = mark.kwargs.get("scope") in ("session", "package")
     names = mark.kwargs.get("depends" if far else "on") or ()
     return [names] if isinstance(names, str) else list(map(str, names))
-
-
-def _marks_all(config: pytest.Config) -> bool:
-    try:
-        return bool(config.getini("automark_dependency"))
-    except ValueError:  # pytest-dependency is not installed.
-        return False

@@ -20,6 +20,8 @@ BORROWED = {
     "_pytest.runner:SetupState.teardown_exact": "nextitem",
     "_pytest.fixtures:FixtureDef.finish": "request cached_result",
     "_pytest.fixtures:FixtureDef.execute": "functools.partial(self.finish, request=request)",
+    "_pytest.unraisableexception:collect_unraisable": "config.stash[unraisable_exceptions]",
+    "_pytest.threadexception:collect_thread_exception": "config.stash[thread_exceptions]",
     "_pytest.cacheprovider:LFPlugin.__init__": "cache/lastfailed",
     "_pytest.outcomes:Skipped.__init__": "_use_item_location",
     "_pytest._code.code:ExceptionRepr": "reprcrash",

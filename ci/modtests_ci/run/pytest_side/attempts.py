@@ -1,5 +1,6 @@
 """Reduces what pytest reports of one test to the attempts that the journal keeps."""
 
+import copy
 import traceback
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
@@ -16,6 +17,9 @@ from modtests_ci.text import escaped, excerpt
 
 _RERUN = "rerun"
 """The outcome that pytest-rerunfailures gives to a failure which it tries again."""
+
+_RETRIED = "retried"
+"""That of pytest-retry, which then writes the last result into the same report."""
 
 _Step = tuple[pytest.TestReport, Finding | None]
 """A report, and the exception behind it."""
@@ -73,12 +77,15 @@ class Attempts:
         if isinstance(report, pytest.SubtestReport):
             execution.phases.pop(when, None)
             execution.subtests.append((report, finding))
+        elif str(report.outcome) == _RETRIED:
+            execution.phases[when] = copy.copy(report), finding
+            self._executions.append(_Execution())
         else:
             execution.phases[when] = report, finding
 
 
 def has_failed(report: pytest.TestReport) -> bool:
-    return report.failed or str(report.outcome) == _RERUN
+    return report.failed or str(report.outcome) in (_RERUN, _RETRIED)
 
 
 def headline(report: pytest.TestReport) -> str:

@@ -33,6 +33,11 @@ class Controlling:
         self._xdist = Controller(config, self._ours.settings.workers, code)
 
     @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        """Plugins know a controller by this. Any earlier, and xdist would start the workers."""
+        config.option.numprocesses = self._ours.settings.workers
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._xdist.all_reports = _wants_reports(session.config)
         if not self._xdist.all_reports:

@@ -65,14 +65,44 @@ def test_a_teardown_that_ends_its_worker_is_not_retried_away(project, fate):
     assert "module fixture 'handles'" in messages(project, "errors")
 
 
+@pytest.mark.parametrize("cleaning", ["left.clear()", "left and in_a_thread(lambda: 1 / 0)"])
+def test_a_warning_that_is_an_error_in_a_teardown_is_not_retried_away(project, cleaning):
+    suite(
+        project,
+        f"""
+        import threading
+
+        class Handle:
+            def __del__(self): raise ResourceWarning("unclosed")
+
+        def in_a_thread(work):
+            (thread := threading.Thread(target=work)).start()
+            thread.join()
+
+        @pytest.fixture(scope="package", autouse=True)
+        def handles():
+            yield (left := [])
+            {cleaning}
+
+        def test_leaks(handles): handles.append(Handle() if "clear" in {cleaning!r} else 1)
+        def test_clean(): pass
+        """,
+    )
+    project.modtests("run", "--workers", 1, "--", "-W", "error", exit=1)
+    assert counts(project) == {"passed": 2}
+    assert "The package fixture 'handles' failed in teardown" in messages(project, "errors")
+
+
 def test_it_draws_one_number_in_every_shard_order_and_attempt(project):
     suite(
         project,
         """
         import random
 
+        AT_IMPORT = random.random()
+
         @pytest.fixture(scope="session")
-        def early(): return random.random()
+        def early(): return random.random() + AT_IMPORT
 
         @pytest.fixture(scope="module")
         def drawn(early): return early, random.random()

@@ -287,6 +287,21 @@ def test_the_flaky_plugin_erases_no_failure(project):
     assert "the evidence" in test["attempts"][0]["message"]
 
 
+def test_pytest_retry_erases_no_failure(project):
+    install(project, "pytest-retry")
+    suite(
+        project,
+        """
+        @pytest.mark.flaky(retries=1)
+        def test_it(): assert not first_time("flaky"), "the evidence"
+        """,
+    )
+    project.modtests("run", "--fail-on-flaky", exit=1)
+    (test,) = results(project).values()
+    assert (test["outcome"], attempts(test)) == ("flaky", ["failed", "passed"])
+    assert "the evidence" in test["attempts"][0]["message"]
+
+
 def test_pytest_dependency_finds_its_prerequisites_in_shards_retries_and_reruns(project):
     install(project, "pytest-dependency")
     suite(
@@ -294,20 +309,19 @@ def test_pytest_dependency_finds_its_prerequisites_in_shards_retries_and_reruns(
         """
         @pytest.mark.dependency(name="build")
         def test_build(): assert not first_time("build")
-
-        @pytest.mark.parametrize("n", range(4))
-        def test_free(n): pass
         """,
         "test_a.py",
     )
+    suite(project, "def test_free(): pass", "test_free.py")
     suite(
         project,
         """
         @pytest.mark.dependency(depends=["build"], scope="session")
         def test_link(): pass
 
-        @pytest.mark.dependency(depends=["test_link"])
-        def test_use(): assert 2 + 2 == 5
+        def test_use(request):
+            __import__("pytest_dependency").depends(request, ["test_link"])
+            assert 2 + 2 == 5
         """,
     )
     project.modtests("run", "--shards", 2, exit=1)
