@@ -6,12 +6,12 @@ A row for each test and run would be 4,000,000 rows at 200 runs of 20,000 tests.
 import itertools
 from collections.abc import Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from modtests_ci.history.run import FAILED, FLAKY, NOT_RUN, PASSED, Run, hardware_of, letter
 from modtests_ci.records.plan import Revision
 
-MAX_PLACES = 256
+MAX_HARDWARE = 256
 
 
 class Roster(Struct, frozen=True):
@@ -39,10 +39,10 @@ class Row(Struct, frozen=True):
     """One run, by test number. Tests that were numbered later lie past its end."""
 
     letters: bytes
-    places: list[str]
+    hardware: list[str] = field(name="places")
     """Hosts and devices, in words."""
-    first_places: bytes
-    """For each test, the index in `places` of where its first attempt ran; 0 is unknown."""
+    first_hardware: bytes = field(name="first_places")
+    """For each test, the index in `hardware` of where its first attempt ran; 0 is unknown."""
     failed_seconds: dict[int, float]
 
 
@@ -74,8 +74,8 @@ def enrol(roster: Roster, run: Run, run_id: int, oldest_kept: int) -> tuple[Rost
 
 def pack(run: Run, numbers: Sequence[int], width: int) -> Row:
     letters = [NOT_RUN] * width
-    first_places = bytearray(width)
-    places = {"": 0}
+    first_hardware = bytearray(width)
+    hardware = {"": 0}
     indices: dict[tuple[str, str], int] = {}
     failed_seconds = {}
     for number, result in zip(numbers, run.results, strict=True):
@@ -85,26 +85,26 @@ def pack(run: Run, numbers: Sequence[int], width: int) -> Row:
         first = result.attempts[0]
         index = indices.get((first.host, first.device))
         if index is None:
-            index = indices[first.host, first.device] = _index(places, hardware_of(first))
-        first_places[number] = index
+            index = indices[first.host, first.device] = _index(hardware, hardware_of(first))
+        first_hardware[number] = index
         if mark in (FAILED, FLAKY):
             failed_seconds[number] = sum(each.seconds for each in result.attempts if each.failed)
-    return Row("".join(letters).encode(), list(places), bytes(first_places), failed_seconds)
+    return Row("".join(letters).encode(), list(hardware), bytes(first_hardware), failed_seconds)
 
 
 def overlay(old: Row, new: Row) -> Row:
     """One run from two merges of it, as before and after a job was re-run."""
-    letters, first_places = list(new.letters.decode()), bytearray(new.first_places)
-    places = dict(zip(new.places, itertools.count()))
+    letters, first_hardware = list(new.letters.decode()), bytearray(new.first_hardware)
+    hardware = dict(zip(new.hardware, itertools.count()))
     for number, before in enumerate(old.letters.decode()):
         now = letters[number]
         if now == NOT_RUN:
             letters[number] = before
-            first_places[number] = _index(places, old.places[old.first_places[number]])
+            first_hardware[number] = _index(hardware, old.hardware[old.first_hardware[number]])
         elif before == FLAKY or {before, now} == {PASSED, FAILED}:
             letters[number] = FLAKY
     failed_seconds = old.failed_seconds | new.failed_seconds
-    return Row("".join(letters).encode(), list(places), bytes(first_places), failed_seconds)
+    return Row("".join(letters).encode(), list(hardware), bytes(first_hardware), failed_seconds)
 
 
 def joint_sources(*sources: Mapping[str, int]) -> dict[str, int]:
@@ -112,7 +112,7 @@ def joint_sources(*sources: Mapping[str, int]) -> dict[str, int]:
     return dict(sorted(pairs))  # Of equal names, the highest count comes last and stays.
 
 
-def _index(places: dict[str, int], name: str) -> int:
-    if len(places) < MAX_PLACES:
-        return places.setdefault(name, len(places))
-    return places.get(name, 0)
+def _index(hardware: dict[str, int], name: str) -> int:
+    if len(hardware) < MAX_HARDWARE:
+        return hardware.setdefault(name, len(hardware))
+    return hardware.get(name, 0)

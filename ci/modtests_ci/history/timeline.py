@@ -66,7 +66,7 @@ class Timeline:
         """For each run in which it passed or failed: where it began, and whether it failed."""
         for row, mark in zip(self._rows, self.strip(test), strict=True):
             if mark in (PASSED, FAILED, FLAKY):
-                yield row.places[row.first_places[self._numbers[test]]], mark != PASSED
+                yield row.hardware[row.first_hardware[self._numbers[test]]], mark != PASSED
 
     def failed_on_code_of(self, run: Run) -> set[str]:
         code = _code(run.revision, run.torch)

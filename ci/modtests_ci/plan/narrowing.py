@@ -48,7 +48,7 @@ def _options(config: pytest.Config) -> Iterator[str]:
 def _paths(config: pytest.Config) -> list[str]:
     """None if they hold all that pytest would collect without them."""
     given: list[str] = config.getoption("file_or_dir") or []
-    places = [(config.invocation_params.dir / path).resolve() for path in given]
+    paths = [(config.invocation_params.dir / path).resolve() for path in given]
     usual = [(config.rootpath / path).resolve() for path in config.getini("testpaths") or ["."]]
-    whole = all(any(each.is_relative_to(place) for place in places) for each in usual)
+    whole = all(any(each.is_relative_to(path) for path in paths) for each in usual)
     return [] if whole else [*map(shlex.quote, given)]

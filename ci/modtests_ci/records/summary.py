@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from modtests_ci.records.finding import Finding
 from modtests_ci.records.journal import Attempt, Environment, Explanation
@@ -63,7 +63,7 @@ class Result(Struct, frozen=True, omit_defaults=True, gc=False):
     """Why it is missing or quarantined."""
     command: str = ""
     """Reproduces it; for a failed, flaky or quarantined test of a planned run."""
-    past: TrackRecord | None = None
+    track_record: TrackRecord | None = field(default=None, name="past")
     """With a history: for a failed, flaky or quarantined test, and one that was flaky of late."""
     explanation: Explanation | None = None
     properties: dict[str, str] | None = None

@@ -135,7 +135,7 @@ def _limits(summary: Summary) -> Iterator[str]:
 
 
 def _status(test: Result) -> str:
-    return test.past.status if test.past else ""
+    return test.track_record.status if test.track_record else ""
 
 
 def _statuses(counts: Counter[str]) -> str:
@@ -157,11 +157,14 @@ def _novelty(failed: Sequence[Result]) -> str:
 
 def _failure(number: int, group: Group, tests: Sequence[Result]) -> Failure:
     example = tests[group.members[0]]
-    pasts = [tests[index].past for index in group.members]
-    counts = Counter(past.status if past else "" for past in pasts)
+    records = [tests[index].track_record for index in group.members]
+    counts = Counter(record.status if record else "" for record in records)
     history = "" if set(counts) == {""} else _statuses(counts)
-    if example.past and len({past and track_record_phrase(past) for past in pasts}) == 1:
-        history = track_record_phrase(example.past)
+    if (
+        example.track_record
+        and len({record and track_record_phrase(record) for record in records}) == 1
+    ):
+        history = track_record_phrase(example.track_record)
     return Failure(number, group, example, counts["new"], history)
 
 

@@ -140,7 +140,7 @@ def _named(test: Result, *remarks: str) -> Line:
         Span(test.id, "code", link),
         Span(on_target(test), "quiet"),
         Span(remark and f": {remark}"),
-        recent=test.past.recent if test.past else "",
+        recent=test.track_record.recent if test.track_record else "",
     )
 
 
@@ -157,7 +157,10 @@ def _evidence(test: Result, title: str = "", first: bool = False) -> Iterator[Bl
 
 
 def _members(first: Sequence[Result], total: int, link: str) -> Folded:
-    lines = [_named(test, track_record_phrase(test.past) if test.past else "") for test in first]
+    lines = [
+        _named(test, track_record_phrase(test.track_record) if test.track_record else "")
+        for test in first
+    ]
     if total > len(first):
         lines.append(_line(Span(f"... and {total - len(first):,} more.")))
     return Folded(f"The {total:,} tests", lines, link)
@@ -219,7 +222,11 @@ def _gap(gap: Gap) -> Entry:
 def _flaky(test: Result) -> Entry:
     failed = sum(attempt.failed for attempt in test.attempts)
     now = f"failed {failed} of {plural(len(test.attempts), 'attempt')}" if failed else ""
-    known = test.past and test.past.flaky_runs and f"flaky in {flake_rate(test.past)}"
+    known = (
+        test.track_record
+        and test.track_record.flaky_runs
+        and f"flaky in {flake_rate(test.track_record)}"
+    )
     return [_named(test, now, known or ""), *_evidence(test)]
 
 

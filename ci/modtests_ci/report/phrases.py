@@ -50,14 +50,14 @@ def flake_rate(record: TrackRecord | FlakyTest) -> str:
     return f"{record.flaky_runs:,} of {plural(record.runs, 'run')} ({low:.0%} to {high:.0%})"
 
 
-def track_record_phrase(past: TrackRecord) -> str:
-    if past.status == "known-flaky":
-        return f"known to be flaky, in {flake_rate(past)}"
+def track_record_phrase(record: TrackRecord) -> str:
+    if record.status == "known-flaky":
+        return f"known to be flaky, in {flake_rate(record)}"
     phrase = "new"
-    if past.status == "already-failing":
-        since = f" since {short_commit(past.since)}" if past.since else ""
+    if record.status == "already-failing":
+        since = f" since {short_commit(record.since)}" if record.since else ""
         phrase = f"already failing on the default branch{since}"
-    return f"{phrase}; it often flips between commits" if past.suspect else phrase
+    return f"{phrase}; it often flips between commits" if record.suspect else phrase
 
 
 def explanation_phrase(explanation: Explanation) -> str:

@@ -99,8 +99,8 @@ def plan_options(inputs: Inputs, backends: Sequence[str]) -> list[str]:
 
 
 def job_matrix(planned: Mapping[str, Any], runners: Mapping[str, Runner]) -> list[dict[str, Any]]:
-    if strays := {shard["backend"] for shard in planned["shards"]} - runners.keys():
-        raise UsageError(f"Name {min(strays)} in the input `backends`, not in `args`.")
+    if unnamed := {shard["backend"] for shard in planned["shards"]} - runners.keys():
+        raise UsageError(f"Name {min(unnamed)} in the input `backends`, not in `args`.")
     return [
         {"shard": shard["id"], "backend": shard["backend"], "runner": runners[shard["backend"]]}
         for shard in planned["shards"]

@@ -27,7 +27,7 @@ def test_summary():
     path = SAMPLES / "summary.json"
     summary = decode(path.read_bytes(), Summary, path)
     assert (summary.verdict, summary.counts) == ("failed", COUNTS)
-    assert summary.tests[1].past.since == "1111111"
+    assert summary.tests[1].track_record.since == "1111111"
 
 
 def test_junit():

@@ -116,45 +116,45 @@ def test_frequent_flips_across_commits_are_only_a_suspicion(run, history):
     run({"flips": "p"}, "c4")
     listed = [(test.id, test.suspect, test.flaky_runs) for test in flaky_tests(history)]
     assert listed == [("flakes", False, 1), ("flips", True, 0)]
-    past = run({"flips": "F"}, "c5").tests[0].past
+    past = run({"flips": "F"}, "c5").tests[0].track_record
     assert (past.status, past.suspect) == ("new", True)
 
 
 def test_nothing_is_called_new_without_a_history(run):
-    assert run("F", "c1").tests[0].past is None
+    assert run("F", "c1").tests[0].track_record is None
 
 
 def test_a_failure_is_new_or_already_failing_on_the_default_branch(run):
     run("F", "c0"), run("p", "c1")
-    assert run("F", BRANCH).tests[0].past.status == "new"
-    assert run("F", main("c1", changes="edited")).tests[0].past.status == "new"
-    assert run("F", "c2").tests[0].past.status == "new"
+    assert run("F", BRANCH).tests[0].track_record.status == "new"
+    assert run("F", main("c1", changes="edited")).tests[0].track_record.status == "new"
+    assert run("F", "c2").tests[0].track_record.status == "new"
     run("s", "c3"), run("F", "c4"), run("p", Revision("fix", branch="fix"))
-    past = run("F", BRANCH).tests[0].past
+    past = run("F", BRANCH).tests[0].track_record
     assert (past.status, past.since, past.recent) == ("already-failing", "c2", "FpFFFsFpF")
     run("p", "c5")
-    assert run("F", BRANCH).tests[0].past.status == "new"
+    assert run("F", BRANCH).tests[0].track_record.status == "new"
 
 
 def test_outside_git_a_repeated_failure_is_not_new(run):
     run("F", main(""))
-    past = run("F", main("")).tests[0].past
+    past = run("F", main("")).tests[0].track_record
     assert (past.status, past.since) == ("already-failing", "")
 
 
 def test_a_known_flaky_test_that_fails_every_attempt_fails_the_run(run):
     run("p", "c0")
-    assert run("Fp", "c1").tests[0].past.status == "new"
+    assert run("Fp", "c1").tests[0].track_record.status == "new"
     summary = run("FFF", BRANCH)
-    past = summary.tests[0].past
+    past = summary.tests[0].track_record
     assert (summary.verdict, past.status) == ("failed", "known-flaky")
     assert (past.flaky_runs, past.runs, past.interval) == (1, 3, wilson_interval(1, 3))
 
 
 def test_a_failure_on_code_that_has_passed_is_known_for_a_flake(run):
     run("p", "c1")
-    assert run("F", "c1").tests[0].past.status == "known-flaky"
-    assert run("F", BRANCH).tests[0].past.status == "known-flaky"
+    assert run("F", "c1").tests[0].track_record.status == "known-flaky"
+    assert run("F", BRANCH).tests[0].track_record.status == "known-flaky"
 
 
 def test_the_interval_is_honest_about_few_runs():
@@ -182,8 +182,12 @@ def test_durations_follow_recent_runs_of_that_backend_and_variant(run, history):
 def test_a_known_flaky_test_that_passes_has_its_history_and_a_mended_one_has_none(run):
     run({"flaky": "Fp", "mended": "FF", "sound": "p"}, "c1")
     flaky, mended, sound = run(dict.fromkeys(["flaky", "mended", "sound"], "p"), "c2").tests
-    assert (flaky.past.status, flaky.past.recent, flaky.past.flaky_runs) == ("known-flaky", "kp", 1)
-    assert (mended.past, sound.past) == (None, None)
+    assert (
+        flaky.track_record.status,
+        flaky.track_record.recent,
+        flaky.track_record.flaky_runs,
+    ) == ("known-flaky", "kp", 1)
+    assert (mended.track_record, sound.track_record) == (None, None)
 
 
 def test_a_new_failure_is_its_groups_example(run):

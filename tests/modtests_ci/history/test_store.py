@@ -130,7 +130,7 @@ def test_a_file_that_takes_no_write_is_still_consulted(history, report, monkeypa
     with contextlib.closing(sqlite3.connect(history, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         summary = merge([report], history=history, commit="c2")
-    assert summary.tests[0].past.status == "known-flaky"
+    assert summary.tests[0].track_record.status == "known-flaky"
     assert "This run was not recorded" in notes(summary)
 
 

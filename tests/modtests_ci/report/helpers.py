@@ -78,7 +78,9 @@ def summary_of(*tests, **fields):
             f"{len(members)} failures: {cause.partition(':')[0]}",
             tuple(tests[i].id for i in members),
             cause,
-            tuple(sorted(members, key=lambda i: getattr(tests[i].past, "status", "") != "new")),
+            tuple(
+                sorted(members, key=lambda i: getattr(tests[i].track_record, "status", "") != "new")
+            ),
         )
         for cause, members in sorted(causes.items(), key=lambda item: -len(item[1]))
     )
@@ -99,7 +101,7 @@ def hostile_summary(text):
             outcome,
             reason=text,
             command=f"modtests rerun --test {quote(text)}",
-            past=TrackRecord("already-failing", since=text, recent="pF"),
+            track_record=TrackRecord("already-failing", since=text, recent="pF"),
             explanation=Explanation("order", polluter=text, evidence=text),
             **shared,
         )
@@ -175,7 +177,7 @@ def _extras(id, outcome, module):
     if outcome != "failed":
         past = TrackRecord("known-flaky", "", 8, 2, (0.07, 0.59), "ppkpp-kp")
     reason = "races on the first allocation" if outcome == "quarantined" else ""
-    return {"command": f"modtests rerun --test '{id}'", "past": past, "reason": reason}
+    return {"command": f"modtests rerun --test '{id}'", "track_record": past, "reason": reason}
 
 
 def green_with_omissions(folder):

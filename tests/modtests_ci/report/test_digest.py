@@ -11,7 +11,7 @@ FLAKY = TrackRecord("known-flaky", runs=4, flaky_runs=1, interval=(0.05, 0.7))
 
 def failing(*pasts, message="E"):
     return [
-        result(f"{message}{n}", "failed", past=past, message=message)
+        result(f"{message}{n}", "failed", track_record=past, message=message)
         for n, past in enumerate(pasts)
     ]
 

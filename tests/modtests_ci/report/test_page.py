@@ -299,9 +299,9 @@ def test_each_standing_has_a_badge_and_a_known_flaky_pass_its_history(page, visi
     flaky = TrackRecord("known-flaky", "", 4, 1, (0.05, 0.7), "pkpp")
     visit(
         summary_of(
-            result("a", "failed", past=TrackRecord("new", recent="pF")),
-            result("b", "failed", past=TrackRecord("already-failing", recent="FF")),
-            result("c", past=flaky),
+            result("a", "failed", track_record=TrackRecord("new", recent="pF")),
+            result("b", "failed", track_record=TrackRecord("already-failing", recent="FF")),
+            result("c", track_record=flaky),
         )
     )
     badges = page.locator("#list :is(.new, .known)")

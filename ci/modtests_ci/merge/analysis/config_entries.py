@@ -76,16 +76,16 @@ def review_entries(
 
 def propose_quarantine(results: Sequence[Result], today: datetime.date) -> Iterator[Note]:
     deserving = [
-        (result, result.past)
+        (result, result.track_record)
         for result in results
-        if result.past
+        if result.track_record
         and result.outcome in ("failed", "flaky")
-        and result.past.status == "known-flaky"
-        and result.past.flaky_runs >= FLAKY_RUNS_TO_PROPOSE
+        and result.track_record.status == "known-flaky"
+        and result.track_record.flaky_runs >= FLAKY_RUNS_TO_PROPOSE
     ]
     deserving.sort(key=lambda pair: -pair[1].flaky_runs)
-    for result, past in deserving[:MAX_PROPOSALS]:
-        rate = f"flaky in {past.flaky_runs} of {past.runs} runs"
+    for result, record in deserving[:MAX_PROPOSALS]:
+        rate = f"flaky in {record.flaky_runs} of {record.runs} runs"
         lines = (
             "[[tool.modtests.quarantine]]",
             f"test = {_toml(result.id)}",

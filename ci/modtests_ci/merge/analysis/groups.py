@@ -129,4 +129,4 @@ def _why_skipped(result: Result) -> str:
 
 def _is_new(result: Result) -> bool:
     """A new failure makes the better example."""
-    return result.past is None or result.past.status == "new"
+    return result.track_record is None or result.track_record.status == "new"

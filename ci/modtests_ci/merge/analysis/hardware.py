@@ -46,10 +46,10 @@ def across_runs(run: Run, timeline: Timeline) -> Iterator[Note]:
     repeaters = [
         result
         for result in run.results
-        if result.past and result.past.flaky_runs >= MIN_FAILURES
+        if result.track_record and result.track_record.flaky_runs >= MIN_FAILURES
         if result.outcome in TROUBLED and result.attempts
     ]
-    repeaters.sort(key=lambda result: -result.past.flaky_runs if result.past else 0)
+    repeaters.sort(key=lambda result: -result.track_record.flaky_runs if result.track_record else 0)
     for result in repeaters[:MAX_TRACED]:
         seen = [*timeline.first_hardware(result.id), (hardware_of(result.attempts[0]), True)]
         tried = Counter(where for where, _ in seen)
@@ -74,12 +74,12 @@ def _common_hardware(
     return f"host {first.host}", sum(n for (host, _), n in devices.items() if host == first.host)
 
 
-def _unlikely(failures: int, here: int, trials: int, places: int) -> bool:
+def _unlikely(failures: int, here: int, trials: int, candidates: int) -> bool:
     """Fisher's exact test for all failures falling in one of several places."""
     if failures > here:
         return False
     chance = math.prod((here - drawn) / (trials - drawn) for drawn in range(failures))
-    return chance * places < SIGNIFICANCE
+    return chance * candidates < SIGNIFICANCE
 
 
 def _run_note(run: Run, tests: Sequence[Result], where: str, share: float) -> Note:

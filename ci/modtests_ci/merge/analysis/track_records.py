@@ -43,10 +43,10 @@ def with_track_records(run: Run, timeline: Timeline) -> Run:
     judge, lately = timeline.judge(run), set(timeline.troubled(last=RECENT_RUNS - 1))
 
     def marked(result: Result) -> Result:
-        past = judge(timeline.strip(result.id) + letter(result))
-        if result.outcome == "passed" and past.status != "known-flaky":
+        record = judge(timeline.strip(result.id) + letter(result))
+        if result.outcome == "passed" and record.status != "known-flaky":
             return result
-        return msgspec.structs.replace(result, past=past)
+        return msgspec.structs.replace(result, track_record=record)
 
     results = [
         marked(r) if r.outcome in TROUBLED or (r.id in lately and r.outcome == "passed") else r

@@ -49,7 +49,7 @@ def packed_records(digest: Digest) -> Iterator[tuple[str, str]]:
 def _is_terse(test: Result) -> bool:
     """It has nothing to tell, so its record is packed as it is, which is much quicker."""
     if test.outcome in ("passed", "skipped"):
-        return not (test.past or (test.attempts and test.attempts[-1].findings))
+        return not (test.track_record or (test.attempts and test.attempts[-1].findings))
     return test.outcome == "missing"
 
 
@@ -71,8 +71,8 @@ def _brief(test: Result) -> dict[str, object]:
         ],
         "reason": test.reason,
         "headline": clip(headline, _HEADLINE_LIMIT),
-        "history": test.past and test.past.status,
-        "recent": test.past and test.past.recent,
+        "history": test.track_record and test.track_record.status,
+        "recent": test.track_record and test.track_record.recent,
     }
 
 
@@ -86,7 +86,7 @@ def _details(test: Result) -> dict[str, object]:
             if each.script or each.kind != "failure"  # The attempt's message tells of a failure.
         ],
         "command": test.command and inert_command(test.command),
-        "history": test.past and track_record_phrase(test.past),
+        "history": test.track_record and track_record_phrase(test.track_record),
         "cause": cause and f"It {explanation_phrase(cause)}. {cause.evidence}",
     }
 

@@ -69,7 +69,7 @@ class Settings(_Message, frozen=True):
     """Whether the run has other shards, with which this one shares a coverage threshold."""
 
 
-class Run(_Message, frozen=True):
+class Assignment(_Message, frozen=True):
     test: str
     following: str | None
     """The likely next test, whose fixtures stay set up. `None`: there will be none."""
@@ -154,7 +154,7 @@ class Failing(_Message, frozen=True):
     headline: str
 
 
-class Result(_Message, frozen=True):
+class Executed(_Message, frozen=True):
     attempts: list[Attempt]
     """None for a test that this worker did not collect; several under pytest-rerunfailures."""
     lost: bool = False
@@ -193,14 +193,14 @@ Message = (
     | Kill
     | Exited
     | Settings
-    | Run
+    | Assignment
     | Stop
     | Lost
     | Listening
     | Busy
     | Found
     | Failing
-    | Result
+    | Executed
     | Fault
     | Refused
     | Ended

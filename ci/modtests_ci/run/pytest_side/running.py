@@ -11,7 +11,16 @@ from modtests_ci.adapters.coverage_internals import save_coverage
 from modtests_ci.plugin.identity import id_of
 from modtests_ci.plugin.options import requested_backends
 from modtests_ci.records.journal import Attempt, AttemptOutcome
-from modtests_ci.run.protocol.messages import ENDING, Busy, Failing, Fault, Found, Result, Run, Test
+from modtests_ci.run.protocol.messages import (
+    ENDING,
+    Assignment,
+    Busy,
+    Executed,
+    Failing,
+    Fault,
+    Found,
+    Test,
+)
 from modtests_ci.run.protocol.stacks import expect_hang
 from modtests_ci.run.pytest_side.attempts import Attempts, finding_of, has_failed, headline
 from modtests_ci.run.pytest_side.collecting import Collecting, describe
@@ -47,8 +56,10 @@ class Running:
         items = {test.id: item for test, item in zip(tests, session.items, strict=True)}
         skipped, narrowed = self._collecting.skipped_files, self._ours.last_failed_only
         self._link.send(Found(tests, skipped, self._output.paths, last_failed_only=narrowed))
-        while isinstance(run := self._link.receive(), Run):
-            self._link.send(self._run(session, run, items) if run.test in items else Result([]))
+        while isinstance(assignment := self._link.receive(), Assignment):
+            self._link.send(
+                self._run(session, assignment, items) if assignment.test in items else Executed([])
+            )
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # An interruption asks for no more than this.
         self._tidy(session, None)
         self._link.send(Busy(ENDING))
@@ -61,11 +72,13 @@ class Running:
             self._failing = True
             self._link.send(Failing(headline(report)))
 
-    def _run(self, session: pytest.Session, run: Run, items: dict[str, pytest.Item]) -> Result:
-        item = items[run.test]
+    def _run(
+        self, session: pytest.Session, assignment: Assignment, items: dict[str, pytest.Item]
+    ) -> Executed:
+        item = items[assignment.test]
         self._tidy(session, item)
-        self._apply(session.config, run)
-        following = None if run.following is None else items.get(run.following, item)
+        self._apply(session.config, assignment)
+        following = None if assignment.following is None else items.get(assignment.following, item)
         # pytest would keep the function's own fixtures for a test that follows itself.
         self._prepared_for = cast("pytest.Item", item.parent) if following is item else following
         self._fixtures.in_test = True
@@ -77,14 +90,14 @@ class Running:
             self._link.send(Fault(escaped(f"A plugin stopped the session: {reason}"), fatal=True))
         failed = earlier or last.failed
         seconds = self._fixtures.setup_seconds(item) if failed else 0.0
-        return Result([*earlier, last], self._fixtures.excused, seconds, escaped(item.nodeid))
+        return Executed([*earlier, last], self._fixtures.excused, seconds, escaped(item.nodeid))
 
-    def _apply(self, config: pytest.Config, run: Run) -> None:
+    def _apply(self, config: pytest.Config, assignment: Assignment) -> None:
         option = config.option
         if getattr(option, "randomly_seed", None) == option.mt_seed:
-            option.randomly_seed = run.seed
-        option.mt_seed = run.seed
-        if run.mass_failure:
+            option.randomly_seed = assignment.seed
+        option.mt_seed = assignment.seed
+        if assignment.mass_failure:
             option.tbstyle = "native"  # The others parse the test's whole file for each failure.
 
     def _attempt(self, item: pytest.Item) -> list[Attempt]:

@@ -68,7 +68,7 @@ class Failures:
         self._proofs: Counter[str] = Counter()
 
     @property
-    def past_budget(self) -> bool:
+    def over_budget(self) -> bool:
         return len(self._charged) > FAILURE_BUDGET
 
     def has_attempt_left(self, test: str) -> bool:

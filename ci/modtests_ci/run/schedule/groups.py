@@ -15,10 +15,10 @@ class Groups:
         """`names` has the group of each test that is in one, in the order of collection."""
         self.names = names
         self._members: dict[str, list[str]] = {}
-        self._places: dict[str, int] = {}
+        self._positions: dict[str, int] = {}
         for test, name in names.items():
             members = self._members.setdefault(name, [])
-            self._places[test] = len(members)
+            self._positions[test] = len(members)
             members.append(test)
 
     def members(self, test: str) -> list[str]:
@@ -34,9 +34,9 @@ class Groups:
         reached: dict[str, int] = {}
         for test in tests:
             if (name := self.names.get(test)) is not None:
-                start, place = reached.get(name, 0), self._places[test]
-                earlier = self._members[name][start:place]
+                start, position = reached.get(name, 0), self._positions[test]
+                earlier = self._members[name][start:position]
                 steps += [Step(each, prerequisite=True) for each in earlier if each not in without]
-                reached[name] = max(start, place + 1)
+                reached[name] = max(start, position + 1)
             steps.append(Step(test))
         return steps

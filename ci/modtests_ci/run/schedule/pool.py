@@ -81,13 +81,13 @@ class Pool:
 
     def sample(self, count: int) -> list[Task]:
         """Moves tasks from all over the pool, the last among them, ahead of all others."""
-        places = [
+        positions = [
             (queue, n)
             for queue in (self._first, *self._stretches.values())
             for n in range(len(queue))
         ]
         tasks = []
-        for queue, index in places[:: -max(1, len(places) // count)][:count]:
+        for queue, index in positions[:: -max(1, len(positions) // count)][:count]:
             tasks.append(queue[index])
             del queue[index]
         self._samples += tasks

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from modtests_ci.records.journal import Attempt
-from modtests_ci.run.protocol.messages import Run
+from modtests_ci.run.protocol.messages import Assignment
 from modtests_ci.run.replay import Replay, worker_name
 from modtests_ci.run.schedule.failures import FAILURE_BUDGET, Failure, Failures, Victim
 from modtests_ci.run.schedule.groups import Groups, Step
@@ -106,7 +106,7 @@ class Scheduler:
             filled.append(slot)
         return filled
 
-    def assign(self, worker: str) -> Run | None:
+    def assign(self, worker: str) -> Assignment | None:
         """A waiting worker's next test, or `None` if it is to end."""
         slot = self.slots[worker]
         if slot.fresh:
@@ -131,7 +131,7 @@ class Scheduler:
         # Session fixtures end with a test that has no successor, and are never set up twice.
         slot.retiring |= following is None
         seed = slot.batch.seed if slot.batch else self._seed
-        return Run(test, following, seed, self.failures.past_budget)
+        return Assignment(test, following, seed, self.failures.over_budget)
 
     def finish(
         self, worker: str, attempts: Sequence[Attempt], *, lost: bool = False, cost: float = 0.0
@@ -155,22 +155,22 @@ class Scheduler:
             return False
         self._allowance.earn(last.seconds)
         failure = Failure(last, () if lost or not last.failed else self._before(slot, test), cost)
-        poisoned = not failures.past_budget and failures.points_to_worker(test, failure)
+        poisoned = not failures.over_budget and failures.points_to_worker(test, failure)
         if poisoned and test in failures.of:
             slot.held.appendleft(Step(test))
             slot.lost = True
             return False
-        kept, was_past_budget = failures.has_attempt_left(test), failures.past_budget
+        kept, was_over_budget = failures.has_attempt_left(test), failures.over_budget
         if test not in failures.of and test not in self._retries.skipped:
             self._count_first(test, last, lost)
         self._note(test, last, failure)
         slot.streak = slot.streak + 1 if last.failed else 0
         if any(attempt.failed for attempt in attempts):
             slot.failed.append(test)
-            if not (slot.retiring or lost or was_past_budget):
+            if not (slot.retiring or lost or was_over_budget):
                 slot.retiring = poisoned or failure.out_of_memory or self._allowance.spend(cost)
         if last.failed and failures.is_due(test):
-            self._owe_retry(slot, test, was_past_budget)
+            self._owe_retry(slot, test, was_over_budget)
         return kept
 
     def leave(self, worker: str, *, failed_to_start: bool = False) -> None:
@@ -221,7 +221,7 @@ class Scheduler:
 
     def _owe_retry(self, slot: Slot, test: str, too_late: bool) -> None:
         stays = not (too_late or slot.retiring or slot.lost or test in self._groups.names)
-        alarming = slot.streak >= self._streak or self.failures.past_budget
+        alarming = slot.streak >= self._streak or self.failures.over_budget
         if (
             stays
             and alarming
@@ -251,7 +251,7 @@ class Scheduler:
             if slot := self._slot(batch):
                 del self._batches[index]
                 return slot
-        if self.failures.past_budget:
+        if self.failures.over_budget:
             return None
         for batch in self._retries.candidates():
             if slot := self._slot(batch):

@@ -88,13 +88,13 @@ class Supervisor:
                 self._on_exit(message.name, message.status)
         elif name in self._watches and not self._watches[name].timed_out:
             self._note(name, message)
-            if isinstance(message, messages.Found | messages.Result):
+            if isinstance(message, messages.Found | messages.Executed):
                 self._assign(name)
 
     def _note(self, name: str, message: Message) -> None:
         watch = self._watches[name]
         match message:
-            case messages.Result(attempts):
+            case messages.Executed(attempts):
                 assert watch.test is not None
                 self._results.ran(name, watch.test, message, watch.lap(), watch.start_up)
                 if attempts and attempts[-1].outcome == "crashed":
@@ -128,15 +128,15 @@ class Supervisor:
                 self._results.coverage = coverage or self._results.coverage
 
     def _assign(self, worker: str) -> None:
-        run = self._scheduler.assign(worker)
-        if run is None:
+        assignment = self._scheduler.assign(worker)
+        if assignment is None:
             self._dismiss(worker)
             return
         watch = self._watches[worker]
-        watch.test, watch.failing = run.test, ""
+        watch.test, watch.failing = assignment.test, ""
         watch.lap()
         watch.begin(None)
-        self._hub.send(worker, run)
+        self._hub.send(worker, assignment)
 
     def _dismiss(self, name: str, last_failed: tuple[str, ...] | None = None) -> None:
         self._watches[name].begin(ENDING)
@@ -155,7 +155,7 @@ class Supervisor:
             if outside:  # No retry of the test may clear the fixture.
                 self._results.problem(watch.blame_work(status))
             attempts = (outside and watch.so_far) or [watch.blame_test(status)]
-            self._note(name, messages.Result(attempts, lost=True))
+            self._note(name, messages.Executed(attempts, lost=True))
         elif watch.ended and watch.timed_out:
             self._results.note(watch.blame_work(status))  # As when a failed test has left a child.
         elif not clean:

@@ -10,7 +10,7 @@ import msgspec
 
 from modtests_ci.records.journal import Collected, Coverage, Finished, Note, Problem, Ran
 from modtests_ci.records.plan import Axes
-from modtests_ci.run.protocol.messages import LONGEST_MESSAGE, Found, Listening, Result
+from modtests_ci.run.protocol.messages import LONGEST_MESSAGE, Executed, Found, Listening
 from modtests_ci.run.schedule.failures import FAILURE_BUDGET, Victim
 from modtests_ci.run.schedule.scheduler import Scheduler
 from modtests_ci.run.supervisor.job import Job
@@ -61,7 +61,9 @@ class Results:
                 self._journal.write(Collected(surplus))
                 self.note(_UNSTEADY)
 
-    def ran(self, worker: str, test: str, result: Result, seconds: float, start_up: float) -> None:
+    def ran(
+        self, worker: str, test: str, result: Executed, seconds: float, start_up: float
+    ) -> None:
         device = ",".join(self.scheduler.slots[worker].devices)
         started, share = time.time() - seconds, seconds / max(1, len(result.attempts))
         attempts = [
@@ -110,7 +112,7 @@ class Results:
     def end(self, *, interrupted: bool) -> None:
         """Says what the failures have changed about the shard, and ends its journal."""
         scheduler, plan, stopped = self.scheduler, self._job.plan, ""
-        if scheduler.failures.past_budget:
+        if scheduler.failures.over_budget:
             changes = "Retries stopped, and workers" if plan.retries else "Workers"
             self.note(
                 f"Mass failure: more than {FAILURE_BUDGET} tests failed in one shard. {changes} "

@@ -27,7 +27,7 @@ def test_drain_are_whole_messages_even_if_a_child_keeps_the_link_open(hub):
     with dial(hub.address, "gw0") as connection:
         list(hub.poll(60))
         Link(connection).send(Busy("importing"))
-        connection.sendall(b'["Result",[["pass')
+        connection.sendall(b'["Executed",[["pass')
         assert hub.drain("gw0") == [Busy("importing")]
 
 

@@ -128,7 +128,7 @@ def test_poison_makes_no_victim_however_dear_a_worker_is(plain, poisoners, every
 @given(worlds(sizes=range(2 * FAILURE_BUDGET, 200), failing=(0.9, 1.0), costs=[0.0]))
 def test_past_the_budget_every_test_still_runs_and_no_retry_is_started(world):
     run = Simulation(replace(world, groups={}))
-    assert run.scheduler.failures.past_budget
+    assert run.scheduler.failures.over_budget
     assert {step.test for step in run.steps} == set(world.fates)
     failures = [steps[0] for test in world.fates if (steps := run.of(test))[0].fate != "passed"]
     spent = sorted(step.ended for step in failures)[FAILURE_BUDGET]
