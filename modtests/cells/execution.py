@@ -22,6 +22,7 @@ from modtests.engine.trials import runs
 from modtests.engine.trials.randomness import CPU, isolated
 from modtests.engine.trials.threads import threads_for
 from modtests.engine.trials.trial import Trial
+from modtests.engine.variations.conditions import axes_of
 from modtests_ci.known import KnownFailure, cover, unexpected_pass
 from modtests_ci.records.finding import Finding
 
@@ -108,7 +109,10 @@ def _judge(cell: Cell, trial: Trial, known: list[KnownFailure], gaps: list[Known
         return _result(cell, case, _finding(Unchecked(_NO_CPU_KERNEL.reason, error=fault.error)))
     elif not isinstance(fault, Advisory) and not fault.conditions:
         fault = blame_unregistered(trial, partial(run_check, cell.check), fault) or fault
-    return _result(cell, case, fault.finding(), fault.error)
+    # A pair of conditions may shrink to one that is another check's.
+    axes = axes_of(fault.conditions)
+    echoes = () if cell.check.name in axes else tuple(sorted(axes))
+    return _result(cell, case, fault.finding(echoes=echoes), fault.error)
 
 
 def _finding(remark: Remark) -> Finding:
@@ -124,7 +128,7 @@ def _result(
 
 def _located(cell: Cell, case: Case, finding: Finding) -> Finding:
     name, check = describe(case, cell.family.name), cell.check
-    echoes = check.echoes if finding.kind in ("failure", "advisory") else ()
+    echoes = (*check.echoes, *finding.echoes) if finding.kind in ("failure", "advisory") else ()
     return msgspec.structs.replace(finding, check=check.name, case=name, echoes=echoes)
 
 

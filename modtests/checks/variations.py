@@ -8,7 +8,10 @@ from modtests.engine.toolkit import (
     Trial,
     check,
     free_sizes,
+    is_accelerator,
+    is_real,
     masks_of,
+    require_right_past,
     unbounded,
     walk_all,
 )
@@ -22,6 +25,10 @@ def sizes(trial: Trial) -> None:
     """It is right with each free size at 1, through every octave, and with several large."""
     with Search(trial) as search:
         walk_all(search)
+        is_narrowest = trial.dtype == min(trial.case.dtypes, key=lambda dtype: dtype.itemsize)
+        is_device = is_accelerator(trial.backend) and is_real(trial.backend)
+        if trial.thorough and is_device and is_narrowest and search.is_new("huge"):
+            require_right_past(trial)
 
 
 @check(varied=True, cpu_suffices=True, echoes=_LAYOUT_ECHOES)
@@ -29,9 +36,9 @@ def layouts(trial: Trial) -> None:
     """It is right wherever inputs, weights and incoming gradients lie, and writes nowhere else."""
     with Search(trial) as search:
         conditions = Conditions(search)
-        search.each(conditions.alone(conditions.layouts, 2))
+        search.each(conditions.each_layout())
         search.each(conditions.ambiguous())
-        search.each(conditions.paired(conditions.layouts, 8))
+        search.each(conditions.paired(conditions.layouts, 6))
 
 
 def _has_values(case: Case) -> bool:

@@ -9,7 +9,7 @@ so with `trial.excuse` or `trial.leave_out`.
 | Build and call the module | `Trial`; `runs` for a forward and backward pass |
 | Look into it, or into nested values | `modules`, `trees`, `factories`, `unregistered` |
 | Compare results | `Comparison`, `oracle`, `placement`, `digits`, `differences` |
-| Try it under other conditions | `Search`, `Conditions`, `walk_all` |
+| Try it under other conditions | `Search`, `Conditions`, `walk_all`, `require_right_past` |
 | Turn its error into a fault | `blaming`, `as_fault`, and a cause such as `NOT_FINITE` |
 | Find where a fault starts | `experiments`, `tracing`, `lines` |
 | Get round a habit of torch | `cudnn`, `meta` |
@@ -49,6 +49,7 @@ from modtests.engine.trials.checks import (
 from modtests.engine.trials.domains import unbounded
 from modtests.engine.trials.randomness import CPU, generator_states
 from modtests.engine.trials.trial import Trial
+from modtests.engine.variations.huge import require_right_past
 from modtests.engine.variations.pairs import Conditions
 from modtests.engine.variations.search import Search
 from modtests.engine.variations.sizes import free_sizes

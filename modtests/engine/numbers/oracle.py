@@ -1,7 +1,6 @@
 """What a run should have given: by the case's reference, or else by the module in float64."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -41,6 +40,15 @@ class Reference:
     before: dict[str, Tensor | None]
     observed: Any
 
+    @property
+    def has_observed(self) -> bool:
+        """Whether the formula has read the module's output, and so holds for that one alone."""
+        return "_wide_observed" in vars(self)
+
+    @cached_property
+    def _wide_observed(self) -> Any:
+        return trees.map_tensors(_widen, self.observed)
+
     @cached_property
     def exact(self) -> Run | None:
         """None where the reference has asserted all that can be said of a random module."""
@@ -67,11 +75,10 @@ class Reference:
         weights = {n: t for n, t in start.items() if t is not None and t.requires_grad}
         leaves |= {name: tensor for name, tensor in weights.items() if tied[id(tensor)] == name}
         slots = trees.map_tensors(lambda t: arrange(t) if t.requires_grad else t, start)
-        observe = functools.cache(lambda: trees.map_tensors(_widen, self.observed))
-        state = State(slots, _options(wide), wide.mode == "train", observe)
+        state = State(slots, _options(wide), wide.mode == "train", lambda: self._wide_observed)
         with rounding or contextlib.nullcontext():
             returned = wide.case.reference(state, *inputs.args, **inputs.kwargs)
-            if returned is None and observe.cache_info().currsize:
+            if returned is None and self.has_observed:
                 return None
             if returned is None and self.observed is not None:
                 cure = "Return the expected output. Only one that reads m.observed may return None."
@@ -189,8 +196,10 @@ def apart_from_torchs_sums(
         require(run)
     except Mismatch:
         has_cpu_kernels = trial.device == CPU or trial.backend.device == "sim"
-        if trial.case.reference or trial.dtype.itemsize > 2 or not has_cpu_kernels:
+        if trial.dtype.itemsize > 2 or not has_cpu_kernels:
             raise
+        if trial.case.reference and type(trial.construct()).__module__.startswith("torch."):
+            raise  # The module is torch's own, and so is the fault.
         try:
             changed = not all_identical(mended(trial).values, run(trial).values)
         except RuntimeError:  # The CPU may lack a kernel of the device's.

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -55,9 +55,7 @@ def run(
 
 def plain(trial: Trial) -> Run:
     """`run(trial)`, made once."""
-    if "plain run" not in vars(trial):
-        vars(trial)["plain run"] = run(trial)
-    return cast(Run, vars(trial)["plain run"])
+    return trial.once("plain run", lambda: run(trial))
 
 
 def outputs_of(trial: Trial, module: nn.Module, variant: int = 0) -> Values:

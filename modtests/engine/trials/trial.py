@@ -4,8 +4,8 @@ import contextlib
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,8 @@ from modtests_ci.backends import BUILT_IN, Backend
 
 # Each use of randomness has its own stream, so that one cannot shift or echo another.
 _ARGUMENTS, _WEIGHTS, _INPUTS, _CALL, _GRADIENTS, _VARIATIONS = range(6)
+
+_Kept = TypeVar("_Kept")
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,11 +184,9 @@ class Trial:
 
     def output_gradient(self, index: int, output: Tensor) -> Tensor:
         """The gradient to send back into an output: the same values on any device, in any dtype."""
-        generator = torch.Generator().manual_seed(self._stream(_GRADIENTS, index))
-        dtype = like(torch.float32, output)
-        noise = torch.randn(output.shape, dtype=dtype, generator=generator)
+        noise = _noise(self._stream(_GRADIENTS, index), output.shape, like(torch.float32, output))
         noise = self.gradient_values(noise) if self.gradient_values else noise
-        return noise.to(like(self.precision, noise)).to(output.device, output.dtype)
+        return noise.to(like(self.precision, noise)).to(output.device, output.dtype, copy=True)
 
     def generator(self, purpose: int) -> torch.Generator:
         """For what a variation draws."""
@@ -202,6 +202,13 @@ class Trial:
         twin = replace(self, **changes)
         vars(twin)["drawn"] = self.drawn
         return twin
+
+    def once(self, name: str, make: Callable[[], _Kept]) -> _Kept:
+        """What `make` gave the first time that this very trial was asked."""
+        kept: dict[str, _Kept] = vars(self).setdefault("kept", {})
+        if name not in kept:
+            kept[name] = make()
+        return kept[name]
 
     def with_each_input(self, change: Callable[[str, Tensor], Tensor]) -> "Trial":
         """The same trial with each drawn tensor changed. `change` is told its name."""
@@ -249,3 +256,9 @@ class Trial:
 
     def _stream(self, stream: int, variant: int) -> int:
         return (self.seed * 1_000_003 + variant * 8 + stream) % 2**32
+
+
+@lru_cache(maxsize=4)
+def _noise(seed: int, shape: torch.Size, dtype: torch.dtype) -> Tensor:
+    """Both sides of a comparison ask for it."""
+    return torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(seed))

@@ -44,6 +44,11 @@ def is_about_gradients(call: str) -> bool:
     return call.startswith((_NONE, _ONLY, _ALL_BUT))
 
 
+def has_history(call: str) -> bool:
+    """Whether other calls come first."""
+    return bool(call) and call != TWICE and not is_about_gradients(call)
+
+
 def wants_gradient(call: str, name: str, is_input: bool) -> bool:
     if call.startswith(_ONLY):
         return call.removeprefix(_ONLY) in (name, "inputs" if is_input else "weights")

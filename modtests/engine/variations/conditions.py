@@ -24,6 +24,12 @@ def sizes_in(variation: Variation) -> dict[str, int]:
     return {name: size for name, size in variation.items() if isinstance(size, int)}
 
 
+def axes_of(variation: Variation) -> set[str]:
+    """The checks that its conditions belong to."""
+    others = {VALUES: "values", CALL: "calls"}
+    return {"sizes" if k in sizes_in(variation) else others.get(k, "layouts") for k in variation}
+
+
 def without(variation: Variation, key: str) -> Variation:
     return {name: value for name, value in variation.items() if name != key}
 

@@ -1,11 +1,16 @@
 """What a variation costs, counted so that every machine stops a walk at the same size."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+from modtests.case import MODES, Case
+from modtests.engine.building.sizing import sized
+from modtests.engine.trials.trial import Trial
 
 _STEP = 3000
 """What an operation costs however small it is, in elements."""
@@ -37,6 +42,32 @@ def extrapolate(known: list[tuple[int, Cost]], size: int) -> Cost:
         return max(linear, high * float((size / large) ** min(power, 3)))
 
     return Cost(*map(one, first.growing, last.growing))
+
+
+@functools.lru_cache(maxsize=8192)
+def modes_are_alike(case: Case) -> bool:
+    """Whether train and eval make the same calls of torch, so that one mode speaks for both."""
+    records = []
+    for mode in MODES:
+        trial = Trial(sized(case), mode=mode)
+        try:
+            module, inputs = trial.build(), trial.inputs()
+            with _Record() as record:
+                trial.call(module, inputs)
+        except Exception:
+            return False
+        records.append(record.calls)
+    return records[0] == records[1]
+
+
+class _Record(TorchFunctionMode):
+    def __init__(self) -> None:
+        self.calls: list[object] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given = (*args, *(kwargs or {}).values())
+        self.calls.append((func, [each for each in given if isinstance(each, int | float | str)]))
+        return func(*args, **kwargs or {})
 
 
 class Meter(TorchFunctionMode):

@@ -1,6 +1,7 @@
 """Every condition that a case can be put under, and pairs of them."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 from modtests.engine.building import modules
@@ -57,6 +58,18 @@ class Conditions:
         rest = [each for each in conditions if each not in new]
         for key, value in (*new, *self._random.sample(rest, min(len(rest), repeats))):
             yield {key: value}
+
+    def each_layout(self) -> Iterator[Variation]:
+        """The inputs' decide which kernel runs, so they go alone. The others go two to a call."""
+        inputs, *others = (
+            list(self.alone([each for each in self.layouts if each[0] == role], repeats))
+            for role, repeats in ((INPUTS, 2), (WEIGHTS, 1), (GRADIENTS, 1))
+        )
+        yield from inputs
+        if self._trial.thorough:
+            yield from itertools.chain(*others)
+        self._random.shuffle(others[0])
+        yield from ({**one, **other} for one, other in itertools.zip_longest(*others, fillvalue={}))
 
     def paired(self, conditions: list[Condition], count: int) -> Iterator[Variation]:
         """Each with a condition of another kind. Later cases of a cell get fewer."""

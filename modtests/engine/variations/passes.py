@@ -37,7 +37,8 @@ class Pass:
 
 def varied(base: Trial, variation: Variation, stand_in: float | None = None) -> Trial:
     """The trial with all the values that the variation gives, still dense and plainly called."""
-    trial = resized(base, sizes_in(variation))
+    sizes = sizes_in(variation)
+    trial = resized(base, sizes) if sizes else base
     if kind := str(variation.get(VALUES, "")):
         trial = values.with_values(trial, kind, stand_in)
     if not any(layouts.EXPANDED in str(value) for value in variation.values()):
@@ -82,8 +83,12 @@ def run_pass(base: Trial, trial: Trial, variation: Variation) -> Pass:
         return resized(replace(base, draw=1, noise=trial.noise), sizes)
 
     module, twin = calls.with_history(trial, call, build, other)
-    start = twin() if call == calls.RESUMED else module
-    before = snapshot(start) if trial.case.reference else {}
+    if not trial.case.reference:
+        before = {}
+    elif calls.has_history(call):
+        before = snapshot(twin() if call == calls.RESUMED else module)
+    else:
+        before = trial.once("state", lambda: snapshot(module))
     for name, parameter in module.named_parameters():
         if not calls.wants_gradient(call, name, is_input=False):
             parameter.requires_grad_(False)

@@ -1,9 +1,11 @@
 """Tries variations of one case within a budget, past its known failures, up to the first fault."""
 
+import functools
 import random
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from modtests.case import MODES
 from modtests.engine.faults import Accepted, Advisory, Fault
 from modtests.engine.trials.trial import Trial
 from modtests.engine.variations import layouts
@@ -16,7 +18,7 @@ from modtests.engine.variations.conditions import (
     phrase,
     sizes_in,
 )
-from modtests.engine.variations.cost import Cost
+from modtests.engine.variations.cost import Cost, modes_are_alike
 from modtests.engine.variations.shrinking import shrunk
 from modtests.engine.variations.sizes import free_sizes
 from modtests.engine.variations.verdict import Verdict
@@ -67,9 +69,15 @@ class Search:
             self.trial.remarks.extend(self._advisories[1:])
             raise self._advisories[0]
 
-    @property
+    @functools.cached_property
     def is_light(self) -> bool:
-        return self._scale < 1 or (self.trial.dtype.is_complex and not self.trial.thorough)
+        """Whether another cell runs the same kernels, so that samples are enough in this one."""
+        trial = self.trial
+        if trial.thorough:
+            return False
+        modes = trial.case.modes or MODES
+        is_second = trial.mode != modes[0] and modes_are_alike(trial.declared)
+        return self._scale < 1 or trial.dtype.is_complex or is_second
 
     def affords(self, cost: Cost) -> bool:
         """A large module may still double."""

@@ -45,10 +45,10 @@ def shrunk(verdict: Verdict, is_known: Callable[[Variation, Fault], bool]) -> Fa
         limits.append(f"fails at {name} {size}, passes at {passing}")
     assert best.fault is not None
     summary = "; ".join(filter(None, [*limits, _dtypes(best) if best.variation else ""]))
-    also = f"(It {summary}.)" if limits else f"({summary}.)" if summary else ""
-    if best.fault.error:
-        return best.fault.but(also=also.replace(".)", ")"), conditions=best.variation)
+    if best.fault.error:  # The error follows the symptom, after a colon.
+        return best.fault.but(also=summary and f"({summary})", conditions=best.variation)
     first_line, *others = best.fault.symptom.split("\n")
+    also = f"It {summary}." if limits else summary and f"It fails in {summary}."
     symptom = "\n".join([f"{first_line} {also}".strip(), *others])
     return best.fault.but(symptom=symptom, conditions=best.variation)
 
@@ -92,4 +92,4 @@ def _dtypes(verdict: Verdict) -> str:
             tried += 1
             if other.fault and type(other.fault.error) is type(verdict.fault.error):
                 failing.append(dtype_name(dtype))
-    return f"{' and '.join(failing)} only" if len(failing) < tried else "every dtype" * (tried > 1)
+    return f"{', '.join(failing)} only" if len(failing) < tried else "every dtype" * (tried > 1)

@@ -86,10 +86,8 @@ class Verdict:
         return str(self.variation.get(VALUES, ""))
 
     def _judge(self, trial: Trial) -> None:
-        if trial.case.reference:
-            made = run_pass(self.base, trial, self.variation)
-            if self._against_reference(trial, made):
-                return
+        if trial.case.reference and self._against_reference(trial):
+            return
         if not self._call:
             oracle.under_one_noise(trial, self._against_float64)
         elif calls.is_about_gradients(self._call):
@@ -97,53 +95,48 @@ class Verdict:
         else:
             self._against_plain_call(trial)
 
-    def _against_reference(self, trial: Trial, made: Pass) -> bool:
+    def _against_reference(self, trial: Trial) -> bool:
         """False if the reference only asserts, and so gives nothing to compare with."""
-        reference = Reference(trial, made.before, made.run.returned)
-        self._meter = Meter()
-        with self._meter:
+        made = run_pass(self.base, trial, self.variation)
+        own = Reference(trial, made.before, made.run.returned)
+        reference = own if calls.has_history(self._call) else trial.once("reference", lambda: own)
+        reference = own if reference.has_observed else reference
+        with self._metered():
             exact = reference.exact
         if exact is None:
             return False
         cure = "The module and its reference disagree. Look for a path that only this call takes."
         comparison = Comparison(trial, self._when, cure, samples=_SAMPLES)
         comparison.require_structure(made.run.outputs, exact.outputs)
-        actual, expected = self._defined(trial, made.run, exact)
         if self._values == values.NAN:
             self._require_nan_kept(made, exact)
-        if self._values == values.OFFSET:
-            outputs = {name: x for name, x in actual.items() if name in _floating(exact.outputs)}
-            self._require(comparison, outputs, expected, _from_exact_inputs(reference.noise))
-        try:
+
+        def require(run: Run) -> None:
+            actual, expected = self._defined(trial, run, exact)
+            if self._values == values.OFFSET:
+                outputs = {name: actual[name] for name in _floating(exact.outputs)}
+                self._require(comparison, outputs, expected, _from_exact_inputs(reference.noise))
             self._require(comparison, actual, expected, reference.noise, self._is_tied(trial, made))
-        except Mismatch as mismatch:
-            raise self._located(trial, mismatch, actual) from None
+
+        self._apart_from_torchs_sums(trial, made, require)
         placement.require_outputs_placed(trial, made.run.outputs, exact.outputs)
         return True
 
     def _against_float64(self, trial: Trial) -> None:
         made = run_pass(self.base, trial, self.variation)
         self._require_rank_kept(made.run)
-        wide, self._meter = WideRun(trial), Meter()
-        with self._meter:
+        wide = trial.once("float64", lambda: WideRun(trial))
+        with self._metered():
             exact = wide.exact
         cure = "Look for a step that needs float32, or that assumes a size or a layout."
         comparison = Comparison(trial, self._when, cure, samples=_SAMPLES)
         comparison.require_structure(made.run.outputs, exact.outputs)
         self._advise_of_nan(trial, exact)
 
-        def require(run: Callable[[Trial], Run]) -> None:
-            oracle.require_close(comparison, *self._defined(trial, run(trial), exact), wide)
+        def require(run: Run) -> None:
+            oracle.require_close(comparison, *self._defined(trial, run, exact), wide)
 
-        def again(each: Trial) -> Run:
-            return made.run if each is trial else run_pass(self.base, each, self.variation).run
-
-        try:
-            oracle.apart_from_torchs_sums(trial, require, again)
-        except Mismatch as mismatch:
-            if not trial.noise and trial.is_random:
-                raise
-            raise self._located(trial, mismatch, made.run.values) from None
+        self._apart_from_torchs_sums(trial, made, require)
         if sizes_in(self.variation).keys() == self.variation.keys():
             digits.require_digits_kept(
                 trial,
@@ -157,10 +150,9 @@ class Verdict:
 
     def _against_plain_call(self, trial: Trial) -> None:
         made = run_pass(self.base, trial, self.variation)
-        self._meter = Meter()
-        twin = made.twin()
-        with contextlib.nullcontext() if trial.case.reference else self._meter:
-            plain = runs.run(trial, twin)
+        twin = made.twin() if calls.has_history(self._call) else None
+        with contextlib.nullcontext() if trial.case.reference else self._metered():
+            plain = runs.plain(trial) if twin is None else runs.run(trial, twin)
         cure = "A plain call gives another result. Look for what the module keeps between calls."
         if calls.is_about_gradients(self._call):
             cure = "A plain call gives another result. Look for a branch on requires_grad."
@@ -174,6 +166,23 @@ class Verdict:
             if not resized or not self._fails(dict(self.variation) | {CALL: calls.AGAIN}):
                 raise
             trial.leave_out("a second call at another size, since any call changes the next")
+
+    def _metered(self) -> Meter:
+        self._meter = Meter()
+        return self._meter
+
+    def _apart_from_torchs_sums(
+        self, trial: Trial, made: Pass, require: Callable[[Run], None]
+    ) -> None:
+        def again(each: Trial) -> Run:
+            return made.run if each is trial else run_pass(self.base, each, self.variation).run
+
+        try:
+            oracle.apart_from_torchs_sums(trial, lambda run: require(run(trial)), again)
+        except Mismatch as mismatch:
+            if not trial.case.reference and not trial.noise and trial.is_random:
+                raise
+            raise self._located(trial, mismatch, made.run.values) from None
 
     def _fails(self, variation: Variation) -> bool:
         return Verdict(self.base, variation).reach().fault is not None

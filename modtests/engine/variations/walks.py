@@ -22,13 +22,13 @@ def walk_all(search: Search) -> None:
         sizes = _octaves(search, number) if whole else _samples(search.random)
         reached = _walk(search, free, sorted({free.near(size) for size in (1, *sizes)}))
         if reached < min(free.high, 2**_TOP):
-            short.append(f"{free.name} {reached:,}")
+            short.append(f"{free.name} {1 << reached.bit_length() - 1:,}")
     if len(search.free) > 1:
         search.attempt({name: free.low for name, free in search.free.items()})
         for _ in range(8 if search.trial.thorough else 2 if search.is_new("together") else 1):
             _together(search)
     if short:
-        search.trial.leave_out(f"larger sizes than its budget allows. It got to {', '.join(short)}")
+        search.trial.leave_out(f"sizes past its budget. It got at least to {', '.join(short)}")
 
 
 def odd_size(chance: random.Random, octave: int) -> int:
