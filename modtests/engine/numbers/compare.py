@@ -33,7 +33,8 @@ class _Miss:
     def __str__(self) -> str:
         excess = self.excess
         worst = int(excess.flatten().argmax())
-        index = [int(i) for i in torch.unravel_index(torch.tensor(worst), excess.shape)]
+        shape = excess.shape  # torch.unravel_index would import SymPy, for half a second.
+        index = [worst // math.prod(shape[dim + 1 :]) % size for dim, size in enumerate(shape)]
         actual, expected = (t.flatten()[worst].item() for t in (self.actual, self.expected))
         allowed = (self.allowed + tolerance.SPREAD * self.spread).flatten()[worst].item()
         return (

@@ -185,29 +185,41 @@ def apart_from_torchs_sums(
     trial: Trial,
     require: Callable[[Callable[[Trial], Run]], None],
     run: Callable[[Trial], Run] = runs.plain,
+    missed: bool = False,
 ) -> None:
-    """`require(run)`; and after a miss once more, without the CPU's sums in half precision."""
+    """`require(run)`; and after a miss once more, without the CPU's sums in half precision.
+
+    With `missed`, a quick comparison has shown a miss already, and the second try comes first.
+    """
+    made: dict[int, tuple[Trial, Run]] = {}
 
     def mended(each: Trial) -> Run:
-        with SumsInFloat32():
-            return run(each.but())
+        if id(each) not in made:
+            with SumsInFloat32():
+                made[id(each)] = each, run(each.but())
+        return made[id(each)][1]
 
-    try:
-        require(run)
-    except Mismatch:
+    def is_mendable() -> bool:
         has_cpu_kernels = trial.device == CPU or trial.backend.device == "sim"
         if trial.dtype.itemsize > 2 or not has_cpu_kernels:
-            raise
+            return False
         if trial.case.reference and type(trial.construct()).__module__.startswith("torch."):
-            raise  # The module is torch's own, and so is the fault.
+            return False  # The module is torch's own, and so is the fault.
         try:
-            changed = not all_identical(mended(trial).values, run(trial).values)
+            return not all_identical(mended(trial).values, run(trial).values)
         except RuntimeError:  # The CPU may lack a kernel of the device's.
-            changed = False
-        if not changed:
-            raise
-        require(mended)
-        trial.excuse("torch adds up some gradients in half precision; in float32 they are right.")
+            return False
+
+    if not (missed and is_mendable()):
+        try:
+            require(run)
+        except Mismatch:
+            if missed or not is_mendable():
+                raise
+        else:
+            return
+    require(mended)
+    trial.excuse("torch adds up some gradients in half precision; in float32 they are right.")
 
 
 def _reference(trial: Trial, observed: Run) -> Reference:

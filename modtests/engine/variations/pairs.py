@@ -47,23 +47,31 @@ class Conditions:
     @functools.cached_property
     def calls(self) -> list[Condition]:
         single = calls.single_gradients(self._trial)
-        few = single if self._trial.thorough else self._random.sample(single, min(len(single), 4))
+        few = single if self._trial.thorough else self._random.sample(single, min(len(single), 3))
         return [(CALL, call) for call in (*calls.calls_for(self._trial), *few)]
 
     def alone(self, conditions: list[Condition], repeats: int) -> Iterator[Variation]:
         """Those that no earlier case of the cell has met, and a few of the others."""
-        new = [each for each in conditions if self._search.is_new(*each) or self._trial.thorough]
-        if self._search.is_light:
-            new = self._random.sample(new, min(len(new), 2 * repeats))
+        new = [each for each in conditions if self._is_due(each)]
         rest = [each for each in conditions if each not in new]
         for key, value in (*new, *self._random.sample(rest, min(len(rest), repeats))):
             yield {key: value}
+
+    def _is_due(self, condition: Condition) -> bool:
+        """What a module keeps between calls has little to do with the dtype, but with the mode."""
+        search, trial, (key, value) = self._search, self._trial, condition
+        if trial.thorough:
+            return True
+        if key == CALL and (value == calls.TWICE or calls.has_history(str(value))):
+            is_first = trial.dtype == trial.case.dtypes[0]
+            return is_first and (search.is_new(*condition) or value == calls.RESUMED)
+        return not search.is_light and search.is_new(*condition)
 
     def each_layout(self) -> Iterator[Variation]:
         """The inputs' decide which kernel runs, so they go alone. The others go two to a call."""
         inputs, *others = (
             list(self.alone([each for each in self.layouts if each[0] == role], repeats))
-            for role, repeats in ((INPUTS, 2), (WEIGHTS, 1), (GRADIENTS, 1))
+            for role, repeats in ((INPUTS, 3), (WEIGHTS, 1), (GRADIENTS, 1))
         )
         yield from inputs
         if self._trial.thorough:
@@ -76,7 +84,7 @@ class Conditions:
         if self._trial.thorough:
             count *= 16
         elif not self._search.is_new("pairs") or self._search.is_light:
-            count = (count + 3) // 4
+            count = (count + 2) // 4
         for _ in range(count if conditions else 0):
             first = self._narrowed(self._random.choice(conditions))
             kind = self._random.choice(("sizes", "sizes", "layouts", "layouts", "values", "calls"))

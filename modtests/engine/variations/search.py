@@ -79,9 +79,9 @@ class Search:
         is_second = trial.mode != modes[0] and modes_are_alike(trial.declared)
         return self._scale < 1 or trial.dtype.is_complex or is_second
 
-    def affords(self, cost: Cost) -> bool:
+    def affords(self, cost: Cost, share: float = 1) -> bool:
         """A large module may still double."""
-        work = max(_WORK * self._scale, 2 * self.plain.work)
+        work = max(share * _WORK * self._scale, 2 * self.plain.work)
         return cost.work <= work and cost.seconds <= max(_SECONDS * self._scale, _SECONDS)
 
     def is_new(self, *key: object) -> bool:

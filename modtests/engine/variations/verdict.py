@@ -55,9 +55,9 @@ class Verdict:
     applies: bool = True
     cost: Cost = field(default_factory=Cost)
     _meter: Meter = field(default_factory=Meter)
+    _seconds: float = 0
 
     def reach(self) -> "Verdict":
-        start = time.perf_counter()
         try:
             self._judge(varied(self.base, self.variation))
         except Inapplicable:
@@ -69,8 +69,7 @@ class Verdict:
         except Exception as error:
             self.applies = not _REFUSED_BY_DESIGN.search(str(error))
             self.fault = as_fault(error).but(symptom=self._when) if self.applies else None
-        seconds = time.perf_counter() - start
-        self.cost = Cost(self._meter.elements, self._meter.operations, seconds)
+        self.cost = Cost(self._meter.elements, self._meter.operations, self._seconds)
         return self
 
     @property
@@ -97,7 +96,7 @@ class Verdict:
 
     def _against_reference(self, trial: Trial) -> bool:
         """False if the reference only asserts, and so gives nothing to compare with."""
-        made = run_pass(self.base, trial, self.variation)
+        made = self._pass(trial)
         own = Reference(trial, made.before, made.run.returned)
         reference = own if calls.has_history(self._call) else trial.once("reference", lambda: own)
         reference = own if reference.has_observed else reference
@@ -118,12 +117,12 @@ class Verdict:
                 self._require(comparison, outputs, expected, _from_exact_inputs(reference.noise))
             self._require(comparison, actual, expected, reference.noise, self._is_tied(trial, made))
 
-        self._apart_from_torchs_sums(trial, made, require)
+        self._hold(comparison, made, exact, require)
         placement.require_outputs_placed(trial, made.run.outputs, exact.outputs)
         return True
 
     def _against_float64(self, trial: Trial) -> None:
-        made = run_pass(self.base, trial, self.variation)
+        made = self._pass(trial)
         self._require_rank_kept(made.run)
         wide = trial.once("float64", lambda: WideRun(trial))
         with self._metered():
@@ -136,7 +135,7 @@ class Verdict:
         def require(run: Run) -> None:
             oracle.require_close(comparison, *self._defined(trial, run, exact), wide)
 
-        self._apart_from_torchs_sums(trial, made, require)
+        self._hold(comparison, made, exact, require)
         if sizes_in(self.variation).keys() == self.variation.keys():
             digits.require_digits_kept(
                 trial,
@@ -149,7 +148,7 @@ class Verdict:
             )
 
     def _against_plain_call(self, trial: Trial) -> None:
-        made = run_pass(self.base, trial, self.variation)
+        made = self._pass(trial)
         twin = made.twin() if calls.has_history(self._call) else None
         with contextlib.nullcontext() if trial.case.reference else self._metered():
             plain = runs.plain(trial) if twin is None else runs.run(trial, twin)
@@ -167,18 +166,33 @@ class Verdict:
                 raise
             trial.leave_out("a second call at another size, since any call changes the next")
 
+    def _pass(self, trial: Trial) -> Pass:
+        """Timed in CPU seconds, so that a busy machine ends no walk early."""
+        clock = time.process_time if max([0, *sizes_in(self.variation).values()]) > 64 else float
+        start = clock()
+        made = run_pass(self.base, trial, self.variation)
+        self._seconds = clock() - start
+        return made
+
     def _metered(self) -> Meter:
         self._meter = Meter()
         return self._meter
 
-    def _apart_from_torchs_sums(
-        self, trial: Trial, made: Pass, require: Callable[[Run], None]
+    def _hold(
+        self, comparison: Comparison, made: Pass, exact: Run, require: Callable[[Run], None]
     ) -> None:
+        """`require` looks for an excuse, at some cost, and is asked only after a miss."""
+        trial = comparison.trial
+        actual, expected = self._defined(trial, made.run, exact)
+        with contextlib.suppress(Mismatch):
+            comparison.require(actual, expected)
+            return
+
         def again(each: Trial) -> Run:
             return made.run if each is trial else run_pass(self.base, each, self.variation).run
 
         try:
-            oracle.apart_from_torchs_sums(trial, lambda run: require(run(trial)), again)
+            oracle.apart_from_torchs_sums(trial, lambda run: require(run(trial)), again, True)
         except Mismatch as mismatch:
             if not trial.case.reference and not trial.noise and trial.is_random:
                 raise

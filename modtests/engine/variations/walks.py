@@ -2,16 +2,18 @@
 
 import math
 import random
-from collections.abc import Iterator
 
 from modtests.engine.variations.cost import Cost, extrapolate
 from modtests.engine.variations.search import Search
 from modtests.engine.variations.sizes import LARGEST, FreeSize
 
-_COSTLY = 11
-"""From this octave on, the sizes are dealt out over the dtypes. The largest goes to all of them."""
+_FAR = 11
+"""From this octave on, the other sizes are as small as can be."""
 
 _TOP = 16
+
+_CHEAP = 1 / 6
+"""Of the budget of one variation."""
 
 
 def walk_all(search: Search) -> None:
@@ -19,8 +21,9 @@ def walk_all(search: Search) -> None:
     short = []
     for number, free in enumerate(search.free.values()):
         whole = search.trial.thorough or (search.is_new("walk", free.name) and not search.is_light)
-        sizes = _octaves(search, number) if whole else _samples(search.random)
-        reached = _walk(search, free, sorted({free.near(size) for size in (1, *sizes)}))
+        due, if_cheap = _octaves(search, number) if whole else (_samples(search.random), [])
+        sizes = {free.near(size): False for size in if_cheap}
+        reached = _walk(search, free, sizes | {free.near(size): True for size in (1, *due)})
         if reached < min(free.high, 2**_TOP):
             short.append(f"{free.name} {1 << reached.bit_length() - 1:,}")
     if len(search.free) > 1:
@@ -46,31 +49,37 @@ def _top_size(chance: random.Random) -> int:
     return chance.randrange(2**_TOP + 1, LARGEST, 2)
 
 
-def _octaves(search: Search, number: int) -> Iterator[int]:
+def _octaves(search: Search, number: int) -> tuple[list[int], list[int]]:
+    """The sizes that are this dtype's turn, and those that it takes as well where they are cheap.
+
+    The dtypes together meet an odd and an aligned size in every octave, and each meets the largest.
+    """
     trial, chance = search.trial, search.random
     real = [dtype for dtype in trial.case.dtypes if not dtype.is_complex] or [trial.dtype]
     turn = number + (real.index(trial.dtype) if trial.dtype in real else 0)
-    yield from (2, 3, 4, 7)
+    hands = 1 if trial.thorough else len(real)
+    due, if_cheap = [2, 3, 4, 7, _top_size(chance), *[2**_TOP] * trial.thorough], []
     for octave in range(3, _TOP):
-        hands = 1 if trial.thorough else min(len(real), 4 if octave >= _COSTLY else 2)
-        if octave < _COSTLY or (turn + octave) % hands == 0:
-            yield odd_size(chance, octave)
-        if (turn + octave) % hands == hands // 2:
-            yield aligned_size(chance, octave)
+        hand = (turn + octave) % hands
+        (due if hand == 0 else if_cheap).append(odd_size(chance, octave))
+        if hand == hands // 2:
+            due.append(aligned_size(chance, octave))
+        elif hand == 0:
+            if_cheap.append(aligned_size(chance, octave))
         if trial.thorough:
-            yield from (2**octave - 1, 2**octave, 2**octave + 1)
-    yield from (2**_TOP,) * trial.thorough
-    yield _top_size(chance)
+            due += 2**octave - 1, 2**octave, 2**octave + 1
+    return due, if_cheap
 
 
-def _samples(chance: random.Random) -> Iterator[int]:
-    low, high = chance.randrange(3, 8), chance.randrange(8, _COSTLY)
-    pick = chance.sample((odd_size, aligned_size), 2)
-    yield from (pick[0](chance, low), pick[1](chance, high), _top_size(chance))
+def _samples(chance: random.Random) -> list[int]:
+    """Steps short enough to show a growth that is faster than linear before it does harm."""
+    octaves = chance.choice((4, 5)), chance.choice((6, 7, 8)), chance.choice((9, 10, 11))
+    sizes = [chance.choice((odd_size, aligned_size))(chance, octave) for octave in octaves]
+    return [*sizes, _top_size(chance)]
 
 
-def _walk(search: Search, free: FreeSize, sizes: list[int]) -> int:
-    """The largest size that was tried. Beside a size past 16, the others are as small as can be."""
+def _walk(search: Search, free: FreeSize, sizes: dict[int, bool]) -> int:
+    """The largest size that was tried. `sizes` says of each whether it is due at any price."""
     others = [each for each in search.free.values() if each is not free]
     tiny = {each.name: each.low for each in others}
     # One of them stays at two, so that there are several rows, or several columns.
@@ -79,18 +88,21 @@ def _walk(search: Search, free: FreeSize, sizes: list[int]) -> int:
     small = {each.name: min(each.own, each.near(2)) for each in others}
     known: list[tuple[int, Cost]] = [(free.own, search.plain)]
     reached = free.own
-    for size in (size for size in sizes if size != free.own):
+    for size in sorted(sizes.keys() - {free.own}):
+        if not sizes[size] and not search.affords(_predicted(known, size), _CHEAP):
+            continue
         wanted = size
         while size > reached and not search.affords(_predicted(known, size)):
             size = free.near(size * 2 // 3 | 1) if size > 3 * free.step else reached
         if size < wanted and size < 1.5 * reached:
             break
-        around = {} if size <= 16 else small if size < 2**_COSTLY else tiny
+        around = {} if size <= 16 else small if size < 2**_FAR else tiny
+        is_last = size < wanted and len(known) > 1  # One size alone says little of growth.
         cost = search.attempt({**around, free.name: size})
         if cost and size > known[-1][0]:
             known.append((size, cost))
         reached = max(reached, size)
-        if size < wanted:
+        if is_last:
             break
     return reached
 
