@@ -82,6 +82,8 @@ def dense(tensor: Tensor) -> Tensor:
     tensor = tensor.detach()
     if tensor.is_nested:
         return tensor.to_padded_tensor(0).cpu()
+    if tensor.is_sparse and tensor.is_floating_point():  # Repeated indices are added up here.
+        return tensor.cpu().double().to_dense().to(tensor.dtype)
     return (tensor if tensor.layout == torch.strided else tensor.to_dense()).cpu()
 
 

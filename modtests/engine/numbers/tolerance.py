@@ -17,6 +17,9 @@ once; float64 has to allow for the reference, which is no more exact than it."""
 SPREAD = 2
 """How many times the largest change that rounding noise makes in the reference is allowed too."""
 
+_RUNNING_SUMS = ("aten::index_add", "aten::index_put")
+"""They add one term at a time, and drift where terms repeat. Under noise they do so in float32."""
+
 
 def rate(dtype: torch.dtype, terms: int) -> float:
     """The relative error allowed in a result that adds up at most `terms` values."""
@@ -89,7 +92,13 @@ class Rounding(DispatchMode):
                 self._nudged(each) if is_wide else each
                 for each, is_wide in zip(args, wide, strict=True)
             ]
-        result = func(*args, **kwargs or {})
+        if schema(func).name in _RUNNING_SUMS and args[0].dtype == torch.float64:
+            narrow = (
+                x.float() if isinstance(x, Tensor) and x.is_floating_point() else x for x in args
+            )
+            result = func(*narrow, **kwargs or {}).double()
+        else:
+            result = func(*args, **kwargs or {})
         if isinstance(result, tuple):
             return tuple(self._round(each, 0, self._step) for each in result)
         return self._round(result, 0, self._step)

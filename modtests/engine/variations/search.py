@@ -2,7 +2,7 @@
 
 import functools
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from modtests.case import MODES
@@ -20,7 +20,7 @@ from modtests.engine.variations.conditions import (
 )
 from modtests.engine.variations.cost import Cost, modes_are_alike
 from modtests.engine.variations.shrinking import shrunk
-from modtests.engine.variations.sizes import free_sizes
+from modtests.engine.variations.sizes import free_sizes, weights_at
 from modtests.engine.variations.verdict import Verdict
 
 _WORK = 3 * 2**20
@@ -83,6 +83,11 @@ class Search:
         """A large module may still double."""
         work = max(share * _WORK * self._scale, 2 * self.plain.work)
         return cost.work <= work and cost.seconds <= max(_SECONDS * self._scale, _SECONDS)
+
+    def affords_weights(self, sizes: Mapping[str, int]) -> bool:
+        """Heads times their width make a square weight, which grows faster than any one size."""
+        now, then = (weights_at(self.trial.declared, each) for each in ({}, sizes))
+        return then <= max(_WORK * self._scale / 2, 2 * now)
 
     def is_new(self, *key: object) -> bool:
         """True once a cell, for the first of its cases that asks."""

@@ -2,14 +2,17 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from modtests.case import Case
 from modtests.dims import Dim
+from modtests.engine.building import modules
 from modtests.engine.building.factories import name_arguments
 from modtests.engine.building.sizing import dims_of, sized
 from modtests.engine.trials import batches, runs
@@ -94,6 +97,33 @@ def resized(trial: Trial, sizes: Mapping[str, int]) -> Trial:
         if not free[name].dim:
             twin = _with_batch(twin, dict(free[name].places), size)
     return twin
+
+
+def weights_at(case: Case, sizes: Mapping[str, int]) -> float:
+    """About how many elements the module's own tensors have, without building it that large."""
+    return sum(
+        count * math.prod(sizes.get(free.name, free.own) / free.own for free in factors)
+        for count, factors in _weights(case)
+    )
+
+
+@functools.lru_cache(maxsize=8192)
+def _weights(case: Case) -> list[tuple[int, list[FreeSize]]]:
+    """Each tensor's elements, with a free size for each of its dimensions that follows one."""
+
+    def shapes(dims: Mapping[int, int]) -> dict[str, torch.Size]:
+        tensors = modules.tensors_of(Trial(sized(case, dims)).construct())
+        return {name: tensor.shape for name, tensor in tensors.items() if not is_lazy(tensor)}
+
+    own = shapes({})
+    factors: dict[str, list[FreeSize]] = {name: [] for name in own}
+    for free in free_sizes(case).values():
+        if free.dim and free.is_argument:
+            with contextlib.suppress(Exception):  # The walk will report it.
+                for name, shape in shapes({id(free.dim): _another(free.dim)}).items():
+                    pairs = zip(own.get(name, ()), shape, strict=False)
+                    factors.get(name, []).extend(free for old, new in pairs if old != new)
+    return [(shape.numel(), factors[name]) for name, shape in own.items()]
 
 
 def _another(dim: Dim) -> int:

@@ -124,6 +124,7 @@ def _together(search: Search) -> None:
             f.name: f.near(chance.choice((odd_size, aligned_size))(chance, octave)) for f in chosen
         }
         growth = share * math.prod(sizes[free.name] / free.own for free in chosen)
-        if search.affords(Cost(search.plain.elements * growth, search.plain.operations)):
+        cost = Cost(search.plain.elements * growth, search.plain.operations)
+        if search.affords(cost) and search.affords_weights(rest | sizes):
             search.attempt(rest | sizes)
             return

@@ -1,0 +1,46 @@
+"""What grows with a free size: weights, which the budget must see, and the drift of long sums."""
+
+import pytest
+import torch
+from torch import nn
+
+import modtests
+from modtests import Case, Dim, Trial
+from modtests.engine.building.modules import dense
+from modtests.engine.variations.search import Search
+from modtests.engine.variations.sizes import weights_at
+
+
+def test_the_budget_sees_a_square_weight():
+    width = Dim(4, name="width")
+    case = Case(nn.Linear, (width, 3 * width), inputs=[(1, width)])
+    assert weights_at(case, {"width": 1000}) == 3_003_000
+    search = Search(Trial(case))
+    assert search.affords_weights({"width": 100})
+    assert not search.affords_weights({"width": 10_000})
+
+
+def test_repeated_indices_of_a_sparse_tensor_are_added_up_exactly():
+    indices, values = torch.zeros(1, 1024, dtype=torch.long), torch.ones(1024).bfloat16()
+    assert dense(torch.sparse_coo_tensor(indices, values, (1,), check_invariants=True)) == 1024
+
+
+class RunningSum(nn.Module):
+    def forward(self, x):
+        return x.new_zeros(1).index_add(0, torch.zeros(20_000, dtype=torch.long), x.expand(20_000))
+
+
+class HalfRunningSum(nn.Module):
+    def forward(self, x):
+        return RunningSum()(x.half()).to(x.dtype)
+
+
+@pytest.mark.parametrize(("module", "fails"), [(RunningSum, False), (HalfRunningSum, True)])
+def test_a_running_sum_may_drift_as_far_as_float32_does(module, fails):
+    case = Case(
+        module,
+        inputs=[torch.tensor([0.1])],
+        reference=lambda m, x: RunningSum().forward(x),
+        dtypes=[torch.float32],
+    )
+    assert bool(modtests.check(case, checks=["forward"], backends=["cpu"]).failures) == fails
