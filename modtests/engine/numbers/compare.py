@@ -58,6 +58,8 @@ class Comparison:
     """How many of the two sides carry rounding error."""
     samples: int = 0
     """Of rounding noise, if the dtype's own number is too few."""
+    has_offset: bool = False
+    """The inputs lie far from 0."""
 
     def require(
         self, actual: Values, expected: Values, noisy: Callable[[Rounding], Values] | None = None
@@ -156,6 +158,8 @@ class Comparison:
 
     def _unexplained(self, misses: list[_Miss], noisy: Callable[[Rounding], Values]) -> list[_Miss]:
         rounding = Rounding(self._precision, self.trial.seed)
+        if self.has_offset:
+            rounding.allow_for_offset()
         for _ in range(max(rounding.samples, self.samples)):
             try:
                 sample = noisy(rounding)

@@ -73,6 +73,13 @@ class Rounding(DispatchMode):
         self._step = round(torch.finfo(grid).eps / torch.finfo(torch.float64).eps)
         self._generator = torch.Generator().manual_seed(seed)
 
+    def allow_for_offset(self) -> None:
+        """For values far from 0, whose mean a kernel adds up with an error of several steps."""
+        if self.scale < 1:  # float32's steps would leave nothing of their spread.
+            self._step, self.scale = round(self._step * self.scale), 1
+        elif self._step * torch.finfo(torch.float64).eps <= torch.finfo(torch.float32).eps:
+            self.scale = 8
+
     def nudge(self, tensor: Tensor) -> Tensor:
         """Move half the elements by one step. Gradients pass through."""
         return tensor.clone() if self.exact_inputs else self._nudged(tensor)

@@ -105,7 +105,7 @@ class Verdict:
         if exact is None:
             return False
         cure = "The module and its reference disagree. Look for a path that only this call takes."
-        comparison = Comparison(trial, self._when, cure, samples=_SAMPLES)
+        comparison = self._comparison(trial, cure)
         comparison.require_structure(made.run.outputs, exact.outputs)
         if self._values == values.NAN:
             self._require_nan_kept(made, exact)
@@ -128,7 +128,7 @@ class Verdict:
         with self._metered():
             exact = wide.exact
         cure = "Look for a step that needs float32, or that assumes a size or a layout."
-        comparison = Comparison(trial, self._when, cure, samples=_SAMPLES)
+        comparison = self._comparison(trial, cure)
         comparison.require_structure(made.run.outputs, exact.outputs)
         self._advise_of_nan(trial, exact)
 
@@ -155,7 +155,7 @@ class Verdict:
         cure = "A plain call gives another result. Look for what the module keeps between calls."
         if calls.is_about_gradients(self._call):
             cure = "A plain call gives another result. Look for a branch on requires_grad."
-        comparison = Comparison(trial, self._when, cure, rounded=2, samples=_SAMPLES)
+        comparison = self._comparison(trial, cure, rounded=2)
         comparison.require_structure(made.run.outputs, plain.outputs)
         run = made.run if calls.is_about_gradients(self._call) else replace(made.run, state={})
         try:
@@ -173,6 +173,12 @@ class Verdict:
         made = run_pass(self.base, trial, self.variation)
         self._seconds = clock() - start
         return made
+
+    def _comparison(self, trial: Trial, cure: str, rounded: int = 1) -> Comparison:
+        has_offset = self._values == values.OFFSET
+        return Comparison(
+            trial, self._when, cure, rounded=rounded, samples=_SAMPLES, has_offset=has_offset
+        )
 
     def _metered(self) -> Meter:
         self._meter = Meter()
