@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import click
 
-from modtests.cli.options import configured_defaults
+from modtests.cli.options import configured_defaults, configured_out
 from modtests.cli.output import make_printing_safe, say
 from modtests_ci.errors import UsageError, suggest
 from modtests_ci.text import clip
@@ -57,9 +57,13 @@ def commands(context: click.Context) -> None:
       4  a fault in modtests itself
     """
     name = context.invoked_subcommand or ""
-    # These meet a wrong configuration again, once an older run's reports are gone.
-    with contextlib.suppress(*[UsageError] * (name in ("run", "plan"))):
+    try:
         context.default_map = {name: configured_defaults()}
+    except UsageError:
+        if name not in ("run", "plan", "shard"):
+            raise
+        # These meet the wrong configuration again, once an older run's reports are gone.
+        context.default_map = {name: configured_out()}
 
 
 def dispatch() -> NoReturn:

@@ -1,5 +1,6 @@
 """Each option, declared once, and its default from `[tool.modtests]`."""
 
+import contextlib
 import math
 import os
 import re
@@ -12,7 +13,9 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from modtests_ci.config import load_config
+from modtests_ci.config import find_project, load_config
+from modtests_ci.errors import UsageError
+from modtests_ci.project import read_project, table
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,14 +23,24 @@ _REPEATABLE = ("backend", "module", "check", "dtype")
 
 
 def configured_defaults() -> dict[str, Any]:
-    table = msgspec.structs.asdict(load_config(Path.cwd()))
-    defaults = {key: value for key, value in table.items() if value is not None}
+    config = msgspec.structs.asdict(load_config(Path.cwd()))
+    defaults = {key: value for key, value in config.items() if value is not None}
     for key in _REPEATABLE:
         if isinstance(defaults.get(key), str):
             defaults[key] = (defaults[key],)
     if isinstance(defaults.get("devices"), tuple):
         defaults["devices"] = ",".join(map(str, defaults["devices"]))
     return defaults
+
+
+def configured_out() -> dict[str, str]:
+    """That default alone, as far as a wrong configuration shows it."""
+    with contextlib.suppress(UsageError):
+        path = find_project(Path.cwd())
+        folder = path and table(read_project(path), "tool", "modtests").get("out")
+        if isinstance(folder, str):
+            return {"out": folder}
+    return {}
 
 
 def typed(name: str) -> bool:

@@ -63,6 +63,15 @@ def test_a_run_that_cannot_start_leaves_no_green_report_and_keeps_the_old_data(p
         project.modtests("plan")  # The killed run holds the folder no longer.
 
 
+@pytest.mark.parametrize("command", ["run", "shard cpu-1"])
+def test_a_wrong_configuration_leaves_no_green_report_in_the_folder_that_it_names(project, command):
+    suite(project, "def test_it(): pass")
+    project.modtests("run", "--out", "results")
+    project.write("pyproject.toml", "[tool.modtests]\nout = 'results'\nshrads = 2")
+    assert "Did you mean shards" in project.modtests(*command.split(), exit=2)
+    assert not list(project.path.glob("results/**/junit.xml"))
+
+
 @pytest.mark.parametrize("change", ["commit", "edit", "edit outside git"])
 def test_a_resume_keeps_no_result_of_other_code(project, change):
     project.write("test_it.py", "def test_a(): pass\ndef test_b(): pass")
