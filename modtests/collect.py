@@ -67,7 +67,7 @@ class CellItem(pytest.Item):
             self.add_marker(getattr(pytest.mark, DEVICES_MARK)(cell.check.devices))
 
     def runtest(self) -> None:
-        results = run_cell(self.cell, seed_of(self))
+        results = run_cell(self.cell, seed_of(self), scripted=("failure", "advisory"))
         findings = [
             each for result in results for each in (result.finding, *result.remarks) if each
         ]

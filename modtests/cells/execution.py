@@ -1,6 +1,7 @@
 """Runs a cell, and judges each of its cases."""
 
 import contextlib
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,15 +17,21 @@ from modtests.devices.presence import DeviceAbsent
 from modtests.engine.building.factories import describe
 from modtests.engine.building.sizing import sized
 from modtests.engine.diagnosis.experiments import blame_unregistered
-from modtests.engine.faults import Accepted, Advisory, Remark, Unchecked, as_fault
+from modtests.engine.faults import Accepted, Advisory, Fault, Remark, Unchecked, as_fault
 from modtests.engine.quirks.crashes import avoiding_crashes
 from modtests.engine.trials import runs
 from modtests.engine.trials.randomness import CPU, isolated
 from modtests.engine.trials.threads import threads_for
 from modtests.engine.trials.trial import Trial
 from modtests.engine.variations.conditions import axes_of
+from modtests.scripts.search import script_for
+from modtests.scripts.source import NoScript
 from modtests_ci.known import KnownFailure, cover, unexpected_pass
-from modtests_ci.records.finding import Finding
+from modtests_ci.records.finding import Finding, Kind
+from modtests_ci.wording import first_line
+
+_SCRIPTS = 3
+"""The most cases of one cell for which a script is sought."""
 
 _NO_KERNEL = KnownFailure(
     "torch lacks this kernel here. Do that step in float32, or narrow Case.dtypes.",
@@ -51,9 +58,14 @@ class Result:
     """What the module raised, with its traceback."""
     remarks: tuple[Finding, ...] = ()
     """The misses that a rule let pass, and the parts that were left out."""
+    fault: Fault | None = None
+    """What the finding was made of."""
+    no_script: str = ""
+    """Why the finding has no script, if one was sought."""
 
 
-def run_cell(cell: Cell, seed: int) -> list[Result]:
+def run_cell(cell: Cell, seed: int, scripted: Collection[Kind] = ()) -> list[Result]:
+    """Findings of the `scripted` kinds get a script that shows them, where there is one."""
     gap = missing_kernel(cell.backend, cell.family.name, cell.dtype)
     gaps = [gap.known_failure(cell.backend)] if gap else []
     try:
@@ -72,7 +84,25 @@ def run_cell(cell: Cell, seed: int) -> list[Result]:
     must_fail = gap and cell.mode in gap.modes and cell.check.name == "forward"
     if must_fail and not any(result.finding for result in results):
         return [_result(cell, cases[0], unexpected_pass(gaps))]
-    return results
+    return list(_with_scripts(results, trials, scripted))
+
+
+def _with_scripts(
+    results: list[Result], trials: list[Trial], kinds: Collection[Kind]
+) -> Iterator[Result]:
+    sought: list[Kind] = []
+    for result, trial in zip(results, trials, strict=True):
+        finding, fault = result.finding, result.fault
+        if finding and fault and finding.kind in kinds and sought.count(finding.kind) < _SCRIPTS:
+            sought.append(finding.kind)
+            try:
+                script = script_for(trial, finding.check, fault, first_line(finding))
+                result = replace(result, finding=msgspec.structs.replace(finding, script=script))
+            except NoScript as reason:
+                result = replace(result, no_script=str(reason))
+            except Exception as error:  # A script is a courtesy, and must not change a result.
+                result = replace(result, no_script=f"writing one raised {error!r}")
+        yield replace(result, fault=None)
 
 
 def _run_trial(cell: Cell, trial: Trial, gaps: list[KnownFailure]) -> Result:
@@ -95,14 +125,14 @@ def _judge(cell: Cell, trial: Trial, known: list[KnownFailure], gaps: list[Known
     except Unchecked as reason:
         return _result(cell, case, _finding(reason))
     except Accepted as accepted:
-        return _result(cell, case, accepted.fault.finding())
+        return _result(cell, case, accepted.fault.finding(), fault=accepted.fault)
     except Exception as error:
         fault = as_fault(error)
     else:
         return _result(cell, case, unexpected_pass(known))
     finding = cover([*gaps, *known], fault.finding(check=cell.check.name))
     if finding.kind == "known":
-        return _result(cell, case, finding)
+        return _result(cell, case, finding, fault=fault)
     if case.reference is None and _NO_KERNEL.covers(finding):
         fault = fault.but(Advisory, cure=_NO_KERNEL.reason, cause="no kernel")
     elif case.reference is None and _needs_real_device(trial, finding):
@@ -112,7 +142,7 @@ def _judge(cell: Cell, trial: Trial, known: list[KnownFailure], gaps: list[Known
     # A pair of conditions may shrink to one that is another check's.
     axes = axes_of(fault.conditions)
     echoes = () if cell.check.name in axes else tuple(sorted(axes))
-    return _result(cell, case, fault.finding(echoes=echoes), fault.error)
+    return _result(cell, case, fault.finding(echoes=echoes), fault.error, fault)
 
 
 def _finding(remark: Remark) -> Finding:
@@ -121,9 +151,13 @@ def _finding(remark: Remark) -> Finding:
 
 
 def _result(
-    cell: Cell, case: Case, finding: Finding | None, error: BaseException | None = None
+    cell: Cell,
+    case: Case,
+    finding: Finding | None,
+    error: BaseException | None = None,
+    fault: Fault | None = None,
 ) -> Result:
-    return Result(cell, case, finding and _located(cell, case, finding), error)
+    return Result(cell, case, finding and _located(cell, case, finding), error, fault=fault)
 
 
 def _located(cell: Cell, case: Case, finding: Finding) -> Finding:

@@ -1,20 +1,31 @@
 """`modtests repro`."""
 
+import contextlib
+import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from modtests.cli import options
 from modtests.cli.output import say
+from modtests_ci.backends import BUILT_IN
+from modtests_ci.config import load_config
 from modtests_ci.errors import UsageError, suggest
 from modtests_ci.merge import merge
+from modtests_ci.records.finding import Kind
 from modtests_ci.records.outcome import TROUBLED
 from modtests_ci.records.summary import Result
+from modtests_ci.seeds import derive_seed
 from modtests_ci.text import clip, printable
 from modtests_ci.wording import first_line, listed
 
-_FAULTS = ("failure", "known", "advisory")
+if TYPE_CHECKING:
+    from modtests.cells.cell import Family
+
+_CATALOGUE = "modtests/suites/test_modules.py"
+_FAULTS: tuple[Kind, ...] = ("failure", "known", "advisory")
 """The kinds of finding that may have a script, the gravest first."""
 
 
@@ -44,14 +55,58 @@ def repro(
     if not faults and test.outcome not in (*TROUBLED, "xfailed"):
         raise UsageError(f"{test.id} did not fail: its outcome is {test.outcome}.")
     if not scripts:
+        why = "one is written when a check finds a fault in a module"
+        if any(each.check for each in faults):
+            with contextlib.redirect_stdout(io.StringIO()):  # The module may print.
+                script, why = _written_now(test, summary.seed or 0)
+            if script:
+                click.echo(printable(script).rstrip("\n"))
+                return
         replay = f" To replay it with modtests: {test.command}" if test.command else ""
-        raise UsageError(
-            f"There is no script for {test.id}: one is recorded when a check finds a fault in a "
-            f"module.{replay}"
-        )
+        raise UsageError(f"There is no script for {test.id}: {why}.{replay}")
     click.echo(printable(scripts[0].script).rstrip("\n"))
     for other in scripts[1:]:
         say(f"report.html has a script for {other.case} too: {clip(first_line(other), 200)}")
+
+
+def _written_now(test: Result, seed: int) -> tuple[str, str]:
+    """A script, or else why there is none. A run spends no time on those of known failures."""
+    from modtests.cells.cell import cells_of
+    from modtests.cells.execution import run_cell
+
+    backend = BUILT_IN.get(test.backend) or load_config(Path.cwd()).find_backend(test.backend)
+    families = (each for each in _families_in(test.id) if each.name == test.axes.get("module"))
+    cells = (cell for each in families for cell in cells_of(each, [backend], True, False))
+    if not (cell := next((cell for cell in cells if cell.id == _cell(test)), None)):
+        return "", "its cell has to run again, and is not found from this folder"
+    results = run_cell(cell, derive_seed(seed, test.id), scripted=_FAULTS)
+    found = [(each.finding, each.no_script) for each in results if each.finding]
+    ranked = [pair for kind in (*_FAULTS, "unchecked") for pair in found if pair[0].kind == kind]
+    script = next((finding.script for finding, _ in ranked if finding.script), "")
+    reasons = (reason or first_line(finding).rstrip(".") for finding, reason in ranked)
+    return script, next(reasons, "its cell passed when it ran again")
+
+
+def _families_in(id: str) -> list["Family"]:
+    import pytest
+
+    from modtests import catalogue
+    from modtests.cells.families import families_of
+    from modtests.collect import CellItem
+
+    file, _, name = id.partition("[")[0].partition("::")
+    if file.endswith(_CATALOGUE):
+        return families_of(list(catalogue.cases()))
+    found: list[Family] = []
+
+    class Gatherer:
+        def pytest_itemcollected(self, item: pytest.Item) -> None:
+            if isinstance(item, CellItem) and item.name.partition("[")[0] == name.split("::")[-1]:
+                found.append(item.cell.family)
+
+    if Path(file).is_file():
+        pytest.main(["--collect-only", str(Path(file).absolute())], [Gatherer()])
+    return list(dict.fromkeys(found))
 
 
 def _named(tests: Sequence[Result], id: str) -> list[Result]:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Protocol
 
+from torch import Tensor
+
 from modtests.engine.lines import line_of
 from modtests_ci.grouping import WRONG_DTYPE as WRONG_DTYPE
 from modtests_ci.records.finding import Finding, Kind, raised_from
@@ -67,6 +69,11 @@ class Remark(Exception):
     """The variation of the case in which it shows."""
     reason: str = ""
     """Why it is accepted, if it is a known failure."""
+    subject: str = ""
+    """The result that differs, or the tensor that was written into or around."""
+    index: tuple[int, ...] = ()
+    allowed: Tensor | None = None
+    """Of a result that differs: its worst element, and the error allowed in each."""
 
     def finding(self, **more: Any) -> Finding:
         starts = f" It starts in {self.source.name}()" if self.source else ""

@@ -30,18 +30,17 @@ class _Miss:
     def excess(self) -> Tensor:
         return self.error - self.allowed - tolerance.SPREAD * self.spread
 
-    def __str__(self) -> str:
-        excess = self.excess
+    def mismatch(self, when: str, also: str, cure: str, cause: str) -> Mismatch:
+        excess, allowed = self.excess, self.allowed + tolerance.SPREAD * self.spread
         worst = int(excess.flatten().argmax())
         shape = excess.shape  # torch.unravel_index would import SymPy, for half a second.
-        index = [worst // math.prod(shape[dim + 1 :]) % size for dim, size in enumerate(shape)]
-        actual, expected = (t.flatten()[worst].item() for t in (self.actual, self.expected))
-        allowed = (self.allowed + tolerance.SPREAD * self.spread).flatten()[worst].item()
-        return (
-            f"{self.name} differs in {int((excess > 0).sum())} of {excess.numel()} elements. "
-            f"Worst at {index}: expected {expected:.12g}, actual {actual:.12g}, "
-            f"allowed error {allowed:.2g}."
+        index = tuple(worst // math.prod(shape[dim + 1 :]) % size for dim, size in enumerate(shape))
+        symptom = (
+            f"{when}, {self.name} differs in {int((excess > 0).sum())} of {excess.numel()} "
+            f"elements. Worst at {[*index]}: expected {self.expected[index].item():.12g}, "
+            f"actual {self.actual[index].item():.12g}, allowed error {allowed[index]:.2g}.{also}"
         )
+        return Mismatch(symptom, cure, cause, subject=self.name, index=index, allowed=allowed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +82,7 @@ class Comparison:
         if misses:
             others = ", ".join(miss.name for miss in misses[1:4])
             also = f"\nOthers that differ: {others}{', ...' * (len(misses) > 4)}." if others else ""
-            raise Mismatch(f"{self.when}, {misses[0]}{also}", self.cure, self.cause)
+            raise misses[0].mismatch(self.when, also, self.cure, self.cause)
         for excuse in excuses:
             self.trial.excuse(excuse)
 

@@ -73,13 +73,14 @@ class Guards:
         for name, tensor, before in self._watched:
             if not identical(tensor, before):
                 cure = "Write the result into a tensor of its own: the caller still needs this one."
-                raise Fault(f"{when}, backward wrote into {name}.", cure, WRITES_IN_BACKWARD)
+                symptom = f"{when}, backward wrote into {name}."
+                raise Fault(symptom, cure, WRITES_IN_BACKWARD, subject=name)
         for name, memory, view, guard in self._memories:
             rest = memory.clone()
             rest.as_strided(view.shape, view.stride(), view.storage_offset()).fill_(guard)
             if not bool((rest == 1 if guard == 1 else rest.isnan()).all()):
                 cure = "Mind the strides and the storage offset, or call contiguous() first."
-                raise Fault(f"{when}, it wrote outside the elements of {name}.", cure)
+                raise Fault(f"{when}, it wrote outside the elements of {name}.", cure, subject=name)
 
 
 def _first_along(tensor: Tensor, dims: list[int]) -> Tensor:
