@@ -26,6 +26,9 @@ from modtests.scripts.execution import Scope, floating, paths_in, run, scripted
 
 Lines = list[str]
 
+_NOISE_ELEMENTS = 2**18
+"""Large tensors get fewer samples of rounding noise. The room in a script's tolerance covers it."""
+
 _GRADCHECK_ELEMENTS = 2000
 """gradcheck calls the module twice for each."""
 
@@ -45,9 +48,9 @@ class Claims:
         returned = run(draft, [*draft.start(), *draft.forward()])["output"]
         self._paths, self._floating = paths_in(returned), floating(returned)
         self._outputs = trees.tensors_in(returned, "output")
-        causes = (layouts.WRITES_IN_BACKWARD, NOT_FINITE)
-        in_backward = fault.error or fault.subject.startswith(GRADIENT) or fault.cause in causes
-        if in_backward or draft.guarded or (draft.full and draft.has_history):
+        is_write = bool(fault.subject) and fault.allowed is None
+        in_backward = fault.error or fault.subject.startswith(GRADIENT) or fault.cause == NOT_FINITE
+        if in_backward or is_write or (draft.full and draft.has_history):
             draft.ends = {path: x for path, x in self._floating.items() if x.requires_grad}
         if fault.error:
             yield self._pass()
@@ -55,7 +58,7 @@ class Claims:
             yield from self._untouched()
         elif fault.cause == NOT_FINITE:
             yield from self._finite()
-        elif draft.guarded:
+        elif is_write:
             yield from self._in_bounds()
         elif fault.subject:
             yield from self._close()
@@ -208,6 +211,7 @@ class Claims:
             yield [*lines, f"before = {x}.detach().clone()", backward, claim]
 
     def _in_bounds(self) -> Iterator[Lines]:
+        self.draft.guarded = True
         lines = self._pass()
         for memory, count in self.draft.memories.values():
             claim = f'assert (~{memory}.isnan()).sum() <= {count}, "It wrote outside the tensor."'
@@ -258,9 +262,14 @@ def _miss(
     got, wanted = modules.dense(actual), modules.dense(expected)
     undefined = wanted.isnan()
     got, wanted = got.masked_fill(undefined, 0), wanted.masked_fill(undefined, 0)
+    size = sum(x.numel() for x in (got, *trial.drawn.inputs.tensors().values()))
+    samples = iter(range(2 + _NOISE_ELEMENTS // size))
+
+    def few(rounding: Rounding) -> Values:
+        return {} if next(samples, None) is None else noise(rounding)
+
     try:
-        comparison = Comparison(trial, "", rounded=rounded, samples=48)
-        comparison.require({name: got}, {name: wanted}, noise)
+        Comparison(trial, "", rounded=rounded).require({name: got}, {name: wanted}, few)
     except Mismatch as mismatch:
         allowed, index = mismatch.allowed, mismatch.index
         assert allowed is not None

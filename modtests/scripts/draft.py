@@ -34,7 +34,7 @@ EXTREMES = {"zeros": "{0}.zero_()", "negative": "{0} = -{0}.abs()"}
 EXTREMES["scaled"] = "{0} *= 512 / {0}.abs().max()"
 """A call and some values that only the checks without variations have."""
 
-_CASTS = {torch.float64: "double", torch.float16: "half", torch.bfloat16: "bfloat16"}
+_CASTS = {torch.float32: "", torch.float64: ".double()", torch.float16: ".half()"}
 _TAKEN = ("module", "twin", "output", "expected", "grad", "before", "copy", "torch", "nn", "F")
 
 
@@ -48,7 +48,7 @@ class Draft:
     full: bool = False
     """It takes the steps of a check that few faults need, at the cost of more lines."""
     guarded: bool = False
-    """What has a layout lies in a variable of NaN, which `memories` names."""
+    """What has a layout lies just as in the check, in a variable of NaN that `memories` names."""
     ends: dict[str, Tensor] = field(default_factory=dict)
     """The outputs that take a gradient, by what follows `output` in their expression."""
     memories: dict[str, tuple[str, int]] = field(default_factory=dict)
@@ -263,8 +263,7 @@ class Draft:
 
     def _build(self) -> Iterator[str]:
         trial = self.trial
-        cast = f".{_CASTS[trial.dtype]}()" if trial.dtype in _CASTS else ""
-        cast = f".to({trial.dtype})" if trial.dtype.is_complex else cast
+        cast = _CASTS.get(trial.dtype, f".to({trial.dtype})")
         made = trial.construct() if self.full else nn.Module()
         if any(like(torch.float32, t) != t.dtype for t in modules.tensors_of(made).values()):
             cast = cast or ".float()"
@@ -285,7 +284,7 @@ class Draft:
         layout = str(self.variation.get(WEIGHTS, ""))
         alike: dict[str, list[str]] = {}
         for name, tensor in modules.tensors_of(self._model).items() if layout else ():
-            if self.guarded:
+            if self.guarded and layouts.EXPANDED not in layout:
                 x = self.member("module", name)
                 yield from self._lay(name, f"{x}.data", tensor, layout, target=f"{x}.data")
             elif layouts.EXPANDED not in layout or isinstance(tensor, nn.Parameter):
@@ -323,7 +322,7 @@ class Draft:
     ) -> Iterator[str]:
         """Stride 0 is given at the start, since it changes the values."""
         laid = x if layouts.EXPANDED in layout else tensors.laid_out(x, tensor, layout)
-        if self.guarded and layout and tensor.is_floating_point():
+        if self.guarded and laid != x and tensor.is_floating_point():
             memory = re.sub(r"\W+", "_", x) + "_memory"
             fill, laid = tensors.amid_guards(x, memory, tensor, layout)
             self.memories[name] = memory, tensor.numel()

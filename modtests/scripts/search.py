@@ -1,5 +1,6 @@
 """Tries scripts until one shows the fault."""
 
+import itertools
 import re
 import textwrap
 import time
@@ -9,7 +10,7 @@ from dataclasses import replace
 import torch
 
 from modtests.devices.access import use
-from modtests.engine.faults import NOT_FINITE, Fault
+from modtests.engine.faults import Fault
 from modtests.engine.quirks.crashes import avoiding_crashes
 from modtests.engine.trials.randomness import CPU, isolated
 from modtests.engine.trials.threads import threads_for
@@ -31,7 +32,7 @@ from modtests.scripts.tensors import PERMUTED
 from modtests_ci.backends import BUILT_IN
 from modtests_ci.text import clip, one_line
 
-_SEEDS = 4
+_SEEDS = 6
 _SECONDS = 3.0
 """Of CPU time, after which no further script is tried."""
 
@@ -70,9 +71,8 @@ def script_for(trial: Trial, check: str, fault: Fault, headline: str) -> str:
         threads_for([trial.case]),
         avoiding_crashes(lambda _: None),
     ):
-        for attempt in _attempts(replace(trial, remarks=[]), check, fault):
+        for draft in _drafts(replace(trial, remarks=[]), check, fault):
             try:
-                draft = Draft(*attempt, guarded=_is_stray_write(fault))
                 for lines in Claims(draft, fault, check):
                     if _shows(draft, lines, fault):
                         return _comment(headline) + text_of(draft, lines)
@@ -87,21 +87,20 @@ def script_for(trial: Trial, check: str, fault: Fault, headline: str) -> str:
     raise NoScript("none of the scripts that were tried showed the fault")
 
 
-def _attempts(
-    trial: Trial, check: str, fault: Fault
-) -> Iterator[tuple[Trial, Variation, int, bool]]:
+def _drafts(trial: Trial, check: str, fault: Fault) -> Iterator[Draft]:
     """The shortest first. A random module is also tried in eval, where a twin can be compared."""
     variations = [fault.conditions] if fault.conditions else _VARIATIONS.get(check, [{}])
     if not fault.conditions and not (trial.case.reference or fault.error):
         variations = [each for each in variations if CALL not in each]
+    if _LAST in fault.conditions.values():  # The check's tensors also have a storage offset.
+        sliced = {k: f"{_LAST} sliced 0" for k, v in fault.conditions.items() if v == _LAST}
+        variations.append({**fault.conditions, **sliced})
     modes = [trial.mode]
-    if trial.mode == "train" and "eval" in (trial.case.modes or ["eval"]) and not fault.error:
-        modes += ["eval"] if _is_random(trial) else []
-    for seed in range(2 if fault.error and check not in _VARIATIONS else _SEEDS):
-        for mode in modes:
-            yield from (
-                (replace(trial, mode=mode), each, seed, seed % 2 == 1) for each in variations
-            )
+    if trial.mode == "train" and "eval" in (trial.case.modes or ["eval"]) and _is_random(trial):
+        modes.append("eval")
+    for seed in range(_SEEDS if check in _VARIATIONS else 2):
+        for mode, variation in itertools.product(modes, variations):
+            yield Draft(replace(trial, mode=mode), variation, seed, seed % 2 == 1, guarded=seed > 3)
 
 
 def _is_random(trial: Trial) -> bool:
@@ -109,11 +108,6 @@ def _is_random(trial: Trial) -> bool:
         return trial.is_random
     except Exception:
         return False
-
-
-def _is_stray_write(fault: Fault) -> bool:
-    causes = (layouts.WRITES_IN_BACKWARD, NOT_FINITE)
-    return bool(fault.subject) and fault.allowed is None and fault.cause not in causes
 
 
 def _shows(draft: Draft, lines: Lines, fault: Fault) -> bool:
