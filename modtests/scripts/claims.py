@@ -143,7 +143,9 @@ class Claims:
                 own = cast if is_inexact(actual) else ".cpu()" * ("cpu" in cast)
                 at, allowed = ("", widest) if widest < error else (at, miss.allowed)
                 yield [*lines, _assert_close(mine + at + own, theirs + at, allowed, error)]
-        if exact and (miss := _miss(trial, name, actual, exact.values.get(name), noise)):
+        if not exact or (reference and reference.has_observed):
+            return  # A number that was read from a wrong output may not hold for the right one.
+        if miss := _miss(trial, name, actual, exact.values.get(name), noise):
             number = draft.source.write(miss.expected)
             claim = _assert_close(f"{mine}{miss.at}.item()", "expected", miss.allowed, miss.error)
             yield [*self._pass(), f"expected = {number}  # By the formula, in float64.", claim]
