@@ -25,6 +25,7 @@ from modtests.scripts.draft import Draft
 from modtests.scripts.execution import Scope, floating, paths_in, run, scripted
 
 Lines = list[str]
+Noise = Callable[[Rounding], Values]
 
 _NOISE_ELEMENTS = 2**18
 """Large tensors get fewer samples of rounding noise. The room in a script's tolerance covers it."""
@@ -121,7 +122,7 @@ class Claims:
             return
         reference = self._reference(trial) if trial.case.reference else None
         exact = reference and reference.exact
-        noise = reference.noise if reference and exact else WideRun(trial).noise
+        noise: Noise = reference.noise if reference and exact else WideRun(trial).noise
         if draft.values == values.OFFSET and exact and name in self._paths:
             noise = _from_exact_inputs(noise)
         others = draft.variation.keys() - {VALUES, *sizes_in(draft.variation)}
@@ -255,7 +256,7 @@ def _miss(
     name: str,
     actual: Tensor,
     expected: object,
-    noise: Callable[[Rounding], Values],
+    noise: Noise,
     rounded: int = 1,
 ) -> _Miss | None:
     """By the rule that found the fault, so that a right module passes the script."""
@@ -296,7 +297,7 @@ def _at(index: list[int]) -> str:
     return str(index) if index else ""
 
 
-def _from_exact_inputs(noise: Callable[[Rounding], Values]) -> Callable[[Rounding], Values]:
+def _from_exact_inputs(noise: Noise) -> Noise:
     def sample(rounding: Rounding) -> Values:
         rounding.exact_inputs = True
         return noise(rounding)

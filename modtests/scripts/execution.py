@@ -74,7 +74,7 @@ class Scripted(Trial):
 def scripted(draft: Draft, start: Scope, paths: list[str]) -> Trial:
     """`start` is what `draft.start` leaves, and `paths` are those of all floating outputs."""
     trial = Scripted(
-        **{each.name: getattr(draft.trial, each.name) for each in fields(Trial)} | {"remarks": []},
+        **{each.name: getattr(draft.trial, each.name) for each in fields(Trial)},
         module=start["module"],
         given={key: start[name] for key, name in draft.hoisted.items()},
         sent={paths.index(p): start[n] for p, n in zip(draft.ends, draft.gradients, strict=True)},

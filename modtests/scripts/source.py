@@ -131,8 +131,8 @@ class Source:
 
     def _home(self, value: Any) -> str:
         """The shortest module path that offers it, without the tools that test it."""
-        name, module = str(value.__module__), sys.modules.get(value.__module__)
-        if name == "__main__" or getattr(module, value.__name__, None) is not value:
+        name, own, module = str(value.__module__), value.__name__, sys.modules.get(value.__module__)
+        if name == "__main__" or not module or getattr(module, own, None) is not value:
             return ""
         parts, file = name.split("."), getattr(module, "__file__", None)
         if parts[0] in _TEST_TOOLS or any(map(_is_test_tool, vars(module).values())):
@@ -144,7 +144,7 @@ class Source:
                 return ""
             self._folders |= {"/".join(folders[: -len(parts)])} - {""}
         paths = (".".join(parts[: end + 1]) for end in range(len(parts)))
-        return next(p for p in paths if getattr(sys.modules.get(p), value.__name__, None) is value)
+        return next(p for p in paths if getattr(sys.modules.get(p), own, None) is value)
 
     def _copied(self, value: Any) -> str:
         """Its source. What that uses is defined first."""
