@@ -36,6 +36,14 @@ def onednn_lacks_bfloat16() -> bool:
     return torch.backends.mkldnn.is_available() and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
+def onednn_halves() -> set[torch.dtype]:
+    """The half-precision dtypes for which oneDNN has kernels on this processor."""
+    if not torch.backends.mkldnn.is_available():
+        return set()
+    asks = torch.ops.mkldnn._is_mkldnn_fp16_supported, torch.ops.mkldnn._is_mkldnn_bf16_supported
+    return {half for half, ask in zip((torch.float16, torch.bfloat16), asks, strict=True) if ask()}
+
+
 def own_parameters(module: nn.Module) -> dict[str, Any]:
     """With those that are registered as None, as in the next two."""
     return module._parameters

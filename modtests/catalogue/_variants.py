@@ -37,6 +37,11 @@ def varied(case: Case) -> Case:
     return replace(case, only=(*(case.only or ()), *VARIED_CHECKS))
 
 
+def unvaried(case: Case) -> Case:
+    """A variant whose kernel another case already takes through the checks that vary it."""
+    return replace(case, only=[name for name in KERNEL_CHECKS if name not in VARIED_CHECKS])
+
+
 def given(case: Case, /, *inputs: Any, **options: Any) -> Case:
     """`case` with these inputs and further constructor options."""
     return replace(case, inputs=inputs, kwargs={**case.kwargs, **options})

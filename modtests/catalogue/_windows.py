@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from modtests import Dim
+
 Axis = Tensor
 """(window, place in it): the positions covered along one axis. They may lie outside the input."""
 
@@ -14,6 +16,12 @@ Axis = Tensor
 def per_axis(value: Any, dims: int) -> tuple[Any, ...]:
     """An option that is given either once or for each axis."""
     return tuple(value) if isinstance(value, tuple | list) else (value,) * dims
+
+
+def free_axes(sizes: Sequence[int], least: Sequence[int] = (1, 1, 1)) -> tuple[Dim, ...]:
+    """The length of a sequence, or the sizes of an image or a volume, each from `least` up."""
+    names = ("depth", "height", "width")[-len(sizes) :] if len(sizes) > 1 else ("length",)
+    return tuple(Dim(n, low, name=name) for n, low, name in zip(sizes, least, names, strict=False))
 
 
 def slide(count: int, kernel: int, stride: int, before: int, dilation: int) -> Axis:

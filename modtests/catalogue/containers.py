@@ -6,11 +6,17 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from modtests import Case, State
+from modtests import Case, Dim, State
 from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal
 
+FEATURES, HIDDEN = Dim(4), Dim(4)
+
 # Any other order of these layers gives other values, and none gives an error.
-LAYERS = (Case(nn.Linear, (4, 4)), Case(nn.Softsign), Case(nn.Linear, (4, 4)))
+LAYERS = (
+    Case(nn.Linear, (FEATURES, HIDDEN)),
+    Case(nn.Softsign),
+    Case(nn.Linear, (HIDDEN, FEATURES)),
+)
 
 
 def perceptron(first: State, last: State, x: Tensor) -> Tensor:
@@ -23,7 +29,7 @@ def cases() -> Iterator[Case]:
     case = Case(
         nn.Sequential,
         LAYERS,
-        inputs=[(3, 4)],
+        inputs=[(3, FEATURES)],
         reference=lambda m, x: perceptron(m[0], m[2], x),
         dtypes=WITH_COMPLEX,
         modes_differ=False,

@@ -7,12 +7,16 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from modtests import FLOATS, Case, State
-from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal, variant
+from modtests import FLOATS, Case, Dim, State, Xfail
+from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal, unvaried, variant
 from modtests.catalogue._weights import add_bias, freshly_drawn, parameter
-from modtests.catalogue._windows import Windows, fitting, per_axis, slide
+from modtests.catalogue._windows import Windows, fitting, free_axes, per_axis, slide
 from modtests.catalogue.padding import source
 from modtests.inputs import normal
+from modtests.torch_internals import onednn_halves
+
+KERNEL = (2, 3, 2)
+IN_CHANNELS, OUT_CHANNELS = Dim(4), Dim(6)
 
 
 def convolution(dims: int, m: State, x: Tensor) -> Tensor:
@@ -62,6 +66,21 @@ def _geometry(m: State, dims: int) -> list[tuple[int, ...]]:
     return [per_axis(m.option(name, 1), dims) for name in ("kernel_size", "stride", "dilation")]
 
 
+def with_batch_sum(case: Case, **channels: int) -> Case:
+    """A fault that all convolutions share. `channels` give enough weights to show it surely."""
+    halves = tuple({torch.float16, torch.bfloat16} - onednn_halves())
+    least = {size.name: size.min for size in case.inputs[0][2:] if isinstance(size, Dim)}
+    fault = Xfail(
+        "sizes",
+        "without oneDNN, the CPU adds up the samples' gradients of a convolution in half precision",
+        when={"batch": 4096, **channels, **least},
+        dtype=halves,
+        backend=("cpu", "sim"),
+        match=r"batch \d\d.*the gradient of (weight|bias) differs",
+    )
+    return replace(case, xfail=[*case.xfail, fault]) if halves else case
+
+
 def cases() -> Iterator[Case]:
     for dims in 1, 2, 3:
         yield from _plain_cases(dims)
@@ -70,20 +89,27 @@ def cases() -> Iterator[Case]:
 
 def _main_case(name: str, dims: int, sizes: tuple[int, ...]) -> Case:
     """Options that differ between the axes, so that mixing two of them up shows."""
+    channels = 2 * Dim(2, name="in_channels")
     return Case(
         getattr(nn, f"{name}{dims}d"),
-        args=(4, 6, (2, 3, 2)[:dims]),
+        args=(channels, 2 * Dim(3, name="out_channels"), KERNEL[:dims]),
         kwargs={
             "stride": (2, 1, 3)[:dims],
             "padding": (1, 2, 0)[:dims],
             "dilation": (3, 1, 2)[:dims],
             "groups": 2,
         },
-        inputs=[(2, 4, *sizes)],
+        inputs=[(2, channels, *sizes)],
         reference=partial(convolution if name == "Conv" else transposed, dims),
         dtypes=WITH_COMPLEX,
         modes_differ=False,
     )
+
+
+def _ungrouped(case: Case, sizes: tuple[int, ...], **options: object) -> Case:
+    case = variant(case, (2, IN_CHANNELS, *sizes), **options)
+    case = replace(case, args=(IN_CHANNELS, OUT_CHANNELS, KERNEL[: len(sizes)]))
+    return with_batch_sum(case, out_channels=8)
 
 
 def _lazy(eager: Case) -> Case:
@@ -94,25 +120,31 @@ def _lazy(eager: Case) -> Case:
 def _lazy_cases(eager: Case, sizes: tuple[int, ...], **options: object) -> Iterator[Case]:
     """A lazy class becomes the eager one, so what is left to test is that it passes options on."""
     case = _lazy(eager)
-    yield case
+    x = (*case.inputs[0][:2], *sizes)
+    yield with_batch_sum(replace(case, args=(6, *case.args[1:]), inputs=[x]), in_channels=4)
     yield edge(case, (4, *sizes), bias=False, **options)
     yield refusal(case, ValueError, "divisible by groups", (2, 3, *sizes))
 
 
 def _plain_cases(dims: int) -> Iterator[Case]:
     sizes = (5, 3, 4)[:dims]
-    case = _main_case("Conv", dims, sizes)
-    yield case
-    yield variant(case, bias=False)
+    case = _main_case("Conv", dims, free_axes(sizes, least=(2, 1, 3)))
+    yield with_batch_sum(case, out_channels=8)
+    yield _ungrouped(case, free_axes(sizes, least=KERNEL), bias=False)
     # A span of odd length is padded more behind than ahead.
-    yield variant(case, padding="same", dilation=(3, 1, 2)[:dims])
+    yield unvaried(variant(case, padding="same", dilation=(3, 1, 2)[:dims]))
     for mode in "reflect", "replicate", "circular":
         yield edge(case, *case.inputs, padding_mode=mode)
     yield edge(case, *case.inputs, padding="same", stride=1, padding_mode="circular")
     yield edge(case, *case.inputs, padding="valid")
     # Depthwise and pointwise convolutions have kernels of their own.
-    yield replace(variant(case, padding=1, groups=4), args=(4, 8, 3), dtypes=FLOATS)
-    yield replace(variant(case), args=(4, 3, 1), dtypes=FLOATS)
+    x = (2, IN_CHANNELS, *free_axes(sizes))
+    depthwise = variant(case, x, padding=1, groups=IN_CHANNELS)
+    depthwise = replace(depthwise, args=(IN_CHANNELS, 2 * IN_CHANNELS, 3), dtypes=FLOATS)
+    pointwise = replace(variant(case, x), args=(IN_CHANNELS, Dim(3), 1), dtypes=FLOATS)
+    # torch runs a sequence as an image, and a pointwise kernel is one matrix product in any rank.
+    yield with_batch_sum(depthwise, in_channels=16) if dims > 1 else unvaried(depthwise)
+    yield with_batch_sum(pointwise, out_channels=16) if dims == 2 else unvaried(pointwise)
     yield from (edge(case, x) for x in _unusual(sizes))
     yield freshly_drawn(_wide(case, dims), fan=2 * 2**dims)
     yield from _lazy_cases(case, sizes, padding_mode="reflect")
@@ -125,10 +157,10 @@ def _plain_cases(dims: int) -> Iterator[Case]:
 
 def _transposed_cases(dims: int) -> Iterator[Case]:
     sizes = (3, 4, 2)[:dims]
-    case = _main_case("ConvTranspose", dims, sizes)
+    case = _main_case("ConvTranspose", dims, free_axes(sizes, least=(1, 3, 1)))
     case = replace(case, kwargs={**case.kwargs, "output_padding": (1, 0, 2)[:dims]})
-    yield case
-    yield variant(case, bias=False)
+    yield with_batch_sum(case, out_channels=8)
+    yield _ungrouped(case, free_axes(sizes), bias=False)
     yield from (edge(case, x) for x in _unusual(sizes))
     yield freshly_drawn(_wide(case, dims), fan=256 * 2**dims)
     yield from _lazy_cases(case, sizes)

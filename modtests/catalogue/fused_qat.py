@@ -7,11 +7,12 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from modtests import Case, State, Xfail
+from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._formulas import along_channels, passed_on, positive_part
 from modtests.catalogue._variants import edge, given, refusal
+from modtests.catalogue._windows import free_axes
 from modtests.catalogue.batch_norm import batch_norm
-from modtests.catalogue.convolution import convolution
+from modtests.catalogue.convolution import convolution, with_batch_sum
 
 GEOMETRY = (
     "out_channels",
@@ -22,6 +23,7 @@ GEOMETRY = (
     "groups",
     "padding_mode",
 )
+IN_CHANNELS, OUT_CHANNELS = Dim(2), Dim(4)
 
 UPDATED_TOO_SOON = Xfail(
     "compile",
@@ -58,17 +60,20 @@ def cases() -> Iterator[Case]:
         for relu in False, True:
             case = Case(
                 getattr(fused, f"ConvBn{'ReLU' if relu else ''}{dims}d"),
-                args=(2, 4, 2),
+                args=(IN_CHANNELS, OUT_CHANNELS, 2),
                 kwargs={"qconfig": qconfig},
                 reference=partial(conv_bn, dims, relu),
                 modes_differ=True,
                 mixes_batch=True,
             )
-            yield from _variations(case, (2, 2, *(5, 3, 2)[:dims]))
+            x = (2, IN_CHANNELS, *free_axes((5, 3, 2)[:dims], least=(2, 2, 2)))
+            if relu:  # It only adds a last step to its twin, so one free size is enough.
+                case, x = replace(case, args=(2, OUT_CHANNELS, 2)), tuple(map(int, x))
+            yield from _variations(case, x)
 
 
 def _variations(case: Case, x: tuple[int, ...]) -> Iterator[Case]:
-    yield replace(given(case, x), xfail=[UPDATED_TOO_SOON])
+    yield with_batch_sum(replace(given(case, x), xfail=[UPDATED_TOO_SOON]), out_channels=16)
     strided = edge(case, x, stride=2, padding=1, dilation=2, groups=2, padding_mode="circular")
     yield replace(given(strided, x, eps=0.5, momentum=0.75), modes=["train"])
     yield replace(edge(case, x, bias=True, freeze_bn=True), modes_differ=False)

@@ -1,14 +1,15 @@
 """Padding: constant, reflected, replicated and circular, in one to three dimensions."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from modtests import Case, State
+from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal
-from modtests.catalogue._windows import Windows, per_axis
+from modtests.catalogue._windows import Windows, free_axes, per_axis
 
 MODES = {
     "Zero": "zeros",
@@ -17,6 +18,15 @@ MODES = {
     "Replication": "replicate",
     "Circular": "circular",
 }
+
+EDGE_SUM = Xfail(
+    "sizes",
+    "on the CPU, torch adds up the gradient of a replicated edge in half precision",
+    when={"padding": 4096, "channels": 32},
+    dtype=(torch.float16, torch.bfloat16),
+    backend=("cpu", "sim"),
+    match=r"padding (\d\d|[4-9]).*the gradient of inputs.0. differs",
+)
 
 
 def source(at: Tensor, size: int, mode: str) -> Tensor:
@@ -50,16 +60,19 @@ def cases() -> Iterator[Case]:
 
 def _cases_of(kind: str, dims: int) -> Iterator[Case]:
     sizes = (2, 3, 4)[-dims:]
+    # The input must be longer than what is reflected, and as long as what is wrapped round.
+    least = {"Reflection": (2, 3, 4), "Circular": (1, 2, 3)}.get(kind)
+    left = 3 if least else Dim(3, name="padding")
     case = Case(
         getattr(nn, f"{kind}Pad{dims}d"),
-        kwargs={"padding": (3, 1, 0, 2, 1, 0)[: 2 * dims]}
+        kwargs={"padding": (left, 1, 0, 2, 1, 0)[: 2 * dims]}
         | ({"value": -2.5} if kind == "Constant" else {}),
-        inputs=[(2, 2, *sizes)],
+        inputs=[(2, Dim(2, name="channels"), *free_axes(sizes, (least or (1, 1, 1))[-dims:]))],
         reference=partial(pad, dims, MODES[kind]),
         dtypes=WITH_COMPLEX,
         modes_differ=False,
     )
-    yield case
+    yield replace(case, xfail=[EDGE_SUM] if kind == "Replication" else [])
     yield edge(case, (2, *sizes), padding=1)
     yield edge(case, (0, 2, *sizes))
     # A negative amount crops.

@@ -1,23 +1,26 @@
-"""Resampling. Every mode works on one axis after the other, as a matrix of weights."""
+"""Resampling. Every mode works on one axis after the other, as a weighted sum of neighbours."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 
-from modtests import Case, State, Xfail
+from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._options import pairwise
-from modtests.catalogue._variants import edge, known_fault, refusal, variant
-from modtests.catalogue._windows import adaptive, per_axis
+from modtests.catalogue._variants import edge, known_fault, refusal, unvaried, variant
+from modtests.catalogue._windows import adaptive, free_axes, per_axis
 from modtests.inputs import normal
 
-SIZES = (3, 4, 2)
+CHANNELS, SIZES = Dim(2), (3, 4, 2)
 # One axis grows and one shrinks. No factor gives a whole size, so recomputing it shows.
 TARGETS = (7, 3, 5)
 FACTORS = (2.6, 0.9, 1.7)
 LINEAR = ("linear", "bilinear", "trilinear")
+AXES = "length|depth|height|width"
 
 NEAR_DOUBLING = Xfail(
     "forward",
@@ -28,28 +31,31 @@ NEAR_DOUBLING = Xfail(
 )
 
 
-def cubic(distance: float, a: float = -0.75) -> float:
+def cubic(distance: Tensor, a: float = -0.75) -> Tensor:
     """Keys' cubic convolution kernel, within its support."""
-    if distance <= 1:
-        return (a + 2) * distance**3 - (a + 3) * distance**2 + 1
-    return a * (distance**3 - 5 * distance**2 + 8 * distance - 4)
+    near = ((a + 2) * distance**2 - distance - 1) * (distance - 1)
+    return torch.where(distance <= 1, near, a * (distance - 1) * (distance - 2) ** 2)
 
 
-def taps(mode: str, i: int, size: int, count: int, step: float, corners: bool) -> dict[int, float]:
-    """The weight of each input position in output `i`. Outputs are `step` positions apart."""
-    centre = i * (size - 1) / max(count - 1, 1) if corners else (i + 0.5) * step - 0.5
-    left = math.floor(centre)
-    match mode:
-        case "nearest":
-            return {math.floor(i * step): 1.0}
-        case "nearest-exact":
-            return {math.floor((i + 0.5) * step): 1.0}
-        case "area":
-            span = [at for at in adaptive(size, count)[i].tolist() if at >= 0]
-            return dict.fromkeys(span, 1 / len(span))
-        case "bicubic":
-            return {at: cubic(abs(at - centre)) for at in range(left - 1, left + 3)}
-    return {at: 1 - abs(at - centre) for at in (left, left + 1)}
+def taps(mode: str, size: int, count: int, step: Fraction, corners: bool) -> tuple[Tensor, Tensor]:
+    """The positions that each output reads, and their weights. Outputs are `step` positions apart.
+
+    Positions are fractions of whole numbers, which stay exact along an axis of any length.
+    """
+    i, (p, q) = torch.arange(count)[:, None], step.as_integer_ratio()
+    if mode.startswith("nearest"):
+        return (2 * i + int(mode == "nearest-exact")) * p // (2 * q), torch.ones(1)
+    if mode == "area":
+        spans = adaptive(size, count)
+        return spans, (spans >= 0).double() / (spans >= 0).sum(-1, keepdim=True)
+    centre, unit = (i * (size - 1), max(count - 1, 1)) if corners else ((2 * i + 1) * p - q, 2 * q)
+    centre, reach = (centre, 2) if mode == "bicubic" else (centre.clamp(min=0), 1)
+    # Both ends of the support are read. Their weight is 0, which leaves an infinity undefined.
+    at = centre // unit + torch.arange(-reach, reach + 1)
+    gap = (at * unit - centre).abs()
+    distance = gap.clamp(max=reach * unit).double() / unit
+    at = torch.where(gap > reach * unit, at + 1, at)
+    return at, cubic(distance) if mode == "bicubic" else 1 - distance
 
 
 def resample(m: State, x: Tensor, mode: str = "nearest", corners: bool = False) -> Tensor:
@@ -58,13 +64,11 @@ def resample(m: State, x: Tensor, mode: str = "nearest", corners: bool = False) 
     factors = per_axis(m.option("scale_factor", None), x.ndim - 2)
     for size, target, factor in zip(x.shape[2:], targets, factors, strict=True):
         count = target or math.floor(size * factor)
-        step = size / count if target or m.option("recompute_scale_factor", False) else 1 / factor
-        weights = [[0.0] * count for _ in range(size)]
-        for i in range(count):
-            for at, weight in taps(mode, i, size, count, step, corners).items():
-                weights[min(max(at, 0), size - 1)][i] += weight
+        by_sizes = target or m.option("recompute_scale_factor", False)
+        step = Fraction(size, count) if by_sizes else 1 / Fraction(str(factor))
+        at, weights = taps(mode, size, count, step, corners)
         # This puts the axis last, so that all are back in order after the loop.
-        x = x.movedim(2, -1) @ x.new_tensor(weights)
+        x = (x.movedim(2, -1)[..., at.clamp(0, size - 1)] * weights).sum(-1)
     return x
 
 
@@ -72,14 +76,15 @@ def cases() -> Iterator[Case]:
     image = Case(
         nn.Upsample,
         kwargs={"scale_factor": FACTORS[:2], "mode": "bilinear"},
-        inputs=[(2, 2, *SIZES[:2])],
+        inputs=[(2, CHANNELS, *free_axes(SIZES[:2], least=(1, 2)))],
         reference=resample,
         modes_differ=False,
         keeps_channels_last=True,
     )
-    yield image
+    yield _drifting(image)
     for dims in 1, 2, 3:
-        case = replace(image, inputs=[(2, 2, *SIZES[:dims])], keeps_channels_last=None)
+        x = (2, CHANNELS, *free_axes(SIZES[:dims]))
+        case = replace(image, inputs=[x], keeps_channels_last=None)
         yield from _each_mode(case, dims)
     for shape in (1, 1, 4), (1, 1, 4, 4, 4):
         yield known_fault(edge(image, shape, scale_factor=2.2, mode="nearest"), NEAR_DOUBLING)
@@ -94,11 +99,53 @@ def cases() -> Iterator[Case]:
         (nn.UpsamplingNearest2d, partial(resample, mode="nearest")),
         (nn.UpsamplingBilinear2d, partial(resample, mode="bilinear", corners=True)),
     ]:
-        case = replace(image, factory=cls, kwargs={"size": TARGETS[:2]}, reference=reference)
-        yield case
-        yield variant(case, scale_factor=2)
+        case = replace(image, factory=cls, kwargs={"size": _targets(2)}, reference=reference)
+        case = replace(case, inputs=[(2, CHANNELS, *free_axes(SIZES[:2]))])
+        doubling = variant(case, scale_factor=2)
+        if cls is nn.UpsamplingNearest2d:
+            yield from (_off_by_one(case), doubling)
+        else:
+            yield from (_drifting(case), _drifting(doubling))
         yield edge(case, (0, 2, 3, 4))
         yield refusal(case, ValueError, "same number of spatial dimensions", (2, 3, 4))
+
+
+def _drifting(case: Case) -> Case:
+    first = case.inputs[0][2].name
+    fault = Xfail(
+        "sizes",
+        "torch computes positions in floating point, so the weights lose digits along a long axis",
+        when={first: 1031},
+        dtype=torch.float32,
+        backend=("cpu", "sim"),
+        match=rf"({AXES}) \d\d.*(output|inputs.0.) differs",
+    )
+    far = replace(
+        fault,
+        when={first: 69_998, "batch": 1, "channels": 1},
+        dtype=torch.float16,
+        match=rf"({AXES}) \d{{4}}.*(output|inputs.0.) differs",
+    )
+    # Only the last digits may differ, or a 0 be missed by as little.
+    slightly = r"(expected (\S{7})\S* actual \3|actual \S+e-1\d,)"
+    wide = replace(far, dtype=torch.float64, match=rf"({AXES}) \d{{3}}.*{slightly}")
+    return replace(case, xfail=[fault, far, wide])
+
+
+def _off_by_one(case: Case) -> Case:
+    is_exact = case.kwargs.get("mode") == "nearest-exact"
+    fault = Xfail(
+        "sizes",
+        "torch rounds the ratio of the sizes to float32, and so takes a neighbour of the nearest",
+        when={"size": 41 if is_exact else 82, case.inputs[0][-1].name: 2},
+        backend=("cpu", "sim"),
+        match=rf"(size{f'|{AXES}' * is_exact}) (9|\d\d).*(output|inputs.0.) differs",
+    )
+    return replace(case, xfail=[fault])
+
+
+def _targets(dims: int) -> tuple[int, ...]:
+    return *TARGETS[: dims - 1], Dim(TARGETS[dims - 1], name="size")
 
 
 def _each_mode(case: Case, dims: int) -> Iterator[Case]:
@@ -106,7 +153,13 @@ def _each_mode(case: Case, dims: int) -> Iterator[Case]:
     smooth = [LINEAR[dims - 1], *(["bicubic"] if dims == 2 else [])]
     scaled = {"scale_factor": FACTORS[:dims]}
     for mode in "nearest", "nearest-exact", "area", *smooth:
-        yield variant(case, size=TARGETS[:dims], mode=mode)
+        sized = variant(case, size=_targets(dims), mode=mode)
+        # "area" is adaptive average pooling, and the two nearest modes differ only in an index.
+        is_shared = mode in ("area", "bilinear") or (mode == "nearest-exact" and dims != 2)
+        if is_shared:
+            yield unvaried(sized)
+        else:
+            yield _drifting(sized) if mode in smooth else _off_by_one(sized)
     for mode in "nearest", "nearest-exact":
         yield edge(replace(case, kwargs=scaled), *case.inputs, mode=mode)
     for options in pairwise(

@@ -57,6 +57,7 @@ PROBES = {
     "RNN_WEIGHT_LIST": lambda: len(vars(nn.RNN(1, 1))[t.RNN_WEIGHT_LIST]) == 4,
     "DispatchMode": sees_operations,
     "onednn_lacks_bfloat16": lambda: t.onednn_lacks_bfloat16() in (True, False),
+    "onednn_halves": lambda: t.onednn_halves() <= {torch.float16, torch.bfloat16},
     "own_parameters": lambda: t.own_parameters(nn.Linear(1, 1, bias=False))["bias"] is None,
     "own_buffers": lambda: "running_var" in t.own_buffers(nn.BatchNorm1d(1)),
     "children": lambda: list(t.children(nn.Sequential(nn.Tanh()))) == ["0"],

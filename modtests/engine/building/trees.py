@@ -81,7 +81,7 @@ def children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
         return enumerate(tree)
     if isinstance(tree, Mapping):
         return tree.items()
-    if tree is None or callable(tree) or isinstance(tree, Enum | ModuleType | nn.Module):
+    if tree is None or callable(tree) or isinstance(tree, int | Enum | ModuleType | nn.Module):
         return None
     if dataclasses.is_dataclass(tree):
         return [(field.name, getattr(tree, field.name, None)) for field in dataclasses.fields(tree)]
