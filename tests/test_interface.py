@@ -18,7 +18,7 @@ from modtests_ci.sessions import add_sessions
 
 ROOT = Path(__file__).parents[1]
 PINNED = Path(__file__).with_name("interface.txt")
-BUILT_BY_USERS = (modtests.Case, modtests.Xfail)
+BUILT_BY_USERS = (modtests.Case, modtests.Dim, modtests.Xfail)
 
 
 def described(name, value):

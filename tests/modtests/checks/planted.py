@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from modtests import Case
-from tests.modtests.checks import faulty
+from tests.modtests.checks import faulty, planted_variations
 
 ROWS, IMAGES = [(3, 4)], [(2, 3, 4, 5)]
 
@@ -370,6 +370,7 @@ PLANTS = {
         (applying(lambda x, _: x.reshape(len(x), -1)), "On an empty batch"),
         (Case(Averages, inputs=ROWS), "leaves NaN in mean"),
     ],
+    **planted_variations.PLANTS,
     "autocast": [
         (pair("autocast"), "Under autocast: RuntimeError"),
         (calling(lambda m, x, h: h + (h.dtype != x.dtype)), "Under autocast, output differs"),
