@@ -56,9 +56,9 @@ class Comparison:
     rounded: int = 1
     """How many of the two sides carry rounding error."""
     samples: int = 0
-    """Of rounding noise, if the dtype's own number is too few."""
-    has_offset: bool = False
-    """The inputs lie far from 0."""
+    """Of rounding noise, in place of the dtype's own number."""
+    cancels: bool = False
+    """The values lie far from 0, or repeat, so that differences of them keep few digits."""
 
     def require(
         self, actual: Values, expected: Values, noisy: Callable[[Rounding], Values] | None = None
@@ -77,7 +77,7 @@ class Comparison:
         if misses and len(left := self._without_cancelled(misses, expected, terms)) < len(misses):
             misses, excuses = left, ["A gradient is mere rounding on both sides, and counts as 0."]
         if misses and noisy and self._declared is None:
-            misses = self._unexplained(misses, noisy)
+            misses = self._unexplained(misses, noisy, terms)
             excuses.append("The formula magnifies rounding, which explains a larger error.")
         if misses:
             others = ", ".join(miss.name for miss in misses[1:4])
@@ -131,6 +131,8 @@ class Comparison:
             if bool((error <= allowed).all()):
                 return None
             extreme = _same_extreme(got, wanted, dtype)
+            if expected.dtype == torch.float64 != dtype:  # There an infinity is no overflow.
+                extreme &= ~wanted.isinf() | (got == wanted)
             if bool((extreme & (got != wanted)).any()):
                 self.trial.excuse("Some values are NaN, or out of range, on both sides.")
             error = error.masked_fill(extreme, 0)
@@ -155,11 +157,13 @@ class Comparison:
 
         return [miss for miss in misses if not is_cancelled(miss)]
 
-    def _unexplained(self, misses: list[_Miss], noisy: Callable[[Rounding], Values]) -> list[_Miss]:
+    def _unexplained(
+        self, misses: list[_Miss], noisy: Callable[[Rounding], Values], terms: int
+    ) -> list[_Miss]:
         rounding = Rounding(self._precision, self.trial.seed)
-        if self.has_offset:
-            rounding.allow_for_offset()
-        for _ in range(max(rounding.samples, self.samples)):
+        if self.cancels:
+            rounding.allow_for_cancellation()
+        for _ in range(self.samples or rounding.samples):
             try:
                 sample = noisy(rounding)
             except Exception:  # Noise may take a formula out of its domain. That excuses nothing.
@@ -167,7 +171,10 @@ class Comparison:
             for miss in misses:
                 value = sample.get(miss.name)
                 if isinstance(value, Tensor) and value.shape == miss.error.shape:
-                    change = _wide(dense(value)).abs().nan_to_num(0, 0) * rounding.scale
+                    scale = rounding.scale * tolerance.drift(
+                        self._precision, terms // value.numel()
+                    )
+                    change = _wide(dense(value)).abs().nan_to_num(0, 0) * rounding.scale * drift
                     miss.spread = miss.spread.maximum(change)
             misses = [miss for miss in misses if bool((miss.excess > 0).any())]
             if not misses:

@@ -181,6 +181,13 @@ def require_close(comparison: Comparison, actual: Values, expected: Values, wide
         trial.excuse("A step inside is less exact than float64, and sets the tolerance.")
 
 
+def may_blame_torch(trial: Trial) -> bool:
+    """For a known fault of a CPU kernel. With a reference, torch's own modules answer for it."""
+    if trial.device != CPU and trial.backend.device != "sim":
+        return False
+    return not (trial.case.reference and type(trial.construct()).__module__.startswith("torch."))
+
+
 def apart_from_torchs_sums(
     trial: Trial,
     require: Callable[[Callable[[Trial], Run]], None],
@@ -200,11 +207,8 @@ def apart_from_torchs_sums(
         return made[id(each)][1]
 
     def is_mendable() -> bool:
-        has_cpu_kernels = trial.device == CPU or trial.backend.device == "sim"
-        if trial.dtype.itemsize > 2 or not has_cpu_kernels:
+        if trial.dtype.itemsize > 2 or not may_blame_torch(trial):
             return False
-        if trial.case.reference and type(trial.construct()).__module__.startswith("torch."):
-            return False  # The module is torch's own, and so is the fault.
         try:
             return not all_identical(mended(trial).values, run(trial).values)
         except RuntimeError:  # The CPU may lack a kernel of the device's.

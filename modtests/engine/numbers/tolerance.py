@@ -28,6 +28,14 @@ def rate(dtype: torch.dtype, terms: int) -> float:
     return _UNITS[real] * torch.finfo(real).eps + math.sqrt(terms) * torch.finfo(accumulator).eps
 
 
+def drift(dtype: torch.dtype, terms: int) -> float:
+    """How many times one rounding a running sum of so many terms may be off.
+
+    Noise rounds a sum once. That is too little for a long one whose result is small by chance.
+    """
+    return max(math.sqrt(terms) / 16, 1) if dtype.to_real() == torch.float32 else 1
+
+
 def allowance(expected: Tensor, dtype: torch.dtype, terms: int, declared: float | None) -> Tensor:
     """The error allowed in each element of a float64 or complex128 tensor."""
     info = torch.finfo(dtype)
@@ -73,7 +81,7 @@ class Rounding(DispatchMode):
         self._step = round(torch.finfo(grid).eps / torch.finfo(torch.float64).eps)
         self._generator = torch.Generator().manual_seed(seed)
 
-    def allow_for_offset(self) -> None:
+    def allow_for_cancellation(self) -> None:
         """For values far from 0, whose mean a kernel adds up with an error of several steps."""
         if self.scale < 1:  # float32's steps would leave nothing of their spread.
             self._step, self.scale = round(self._step * self.scale), 1

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from modtests.case import MODES, Case
@@ -79,7 +80,7 @@ class Meter(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         first = result[0] if type(result) is tuple and result else result
-        if isinstance(first, Tensor):
+        if isinstance(first, Tensor) and not is_lazy(first):
             name = getattr(func, "__name__", "")
             self.operations += 1
             self.elements += 0 if name in _VIEWS else first.numel()

@@ -57,8 +57,9 @@ class Guards:
         strides, offset, extent = _geometry(list(values.shape), layout)
         # A NaN that is read shows in the result. A wild index that is read would end the process.
         guard = torch.nan if values.is_floating_point() or values.is_complex() else 1
-        memory = values.new_full((extent + 2 * _GUARD,), guard)
-        view = memory.as_strided(values.shape, strides, _GUARD + offset).copy_(values)
+        start = offset and offset + _GUARD  # An offset is a condition of its own.
+        memory = values.new_full((start + extent + _GUARD,), guard)
+        view = memory.as_strided(values.shape, strides, start).copy_(values)
         self._memories.append((name, memory, view, guard))
         laid = view.expand(tensor.shape).data  # With a version of its own, as a whole tensor has.
         return _InPlaceOf.apply(tensor, [laid]) if tensor.requires_grad else laid  # type: ignore[no-untyped-call]

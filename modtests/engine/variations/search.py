@@ -29,7 +29,7 @@ _WORK = 3 * 2**20
 _VARIATIONS = 100
 """A case may cost as much as so many variations that each use the whole budget."""
 
-_SECONDS = 1.0
+_SECONDS = 0.2
 """For one variation, where a kernel does more work than its results show."""
 
 

@@ -12,9 +12,22 @@ from modtests.engine.variations.conditions import INPUTS, Variation, sizes_in, w
 from modtests.engine.variations.sizes import FreeSize, free_sizes
 from modtests.engine.variations.verdict import Verdict
 
+IsKnown = Callable[[Variation, Fault], bool]
 
-def shrunk(verdict: Verdict, is_known: Callable[[Variation, Fault], bool]) -> Fault:
-    """The fault of the smallest variation, saying where it begins and in which dtypes it shows."""
+
+def shrunk(verdict: Verdict, is_known: IsKnown) -> Fault:
+    """The fault of the smallest variation, saying where it begins and in which dtypes it shows.
+
+    Each failing step would pay for the whole search for an excuse, so only the last one does.
+    """
+    fault = _shrunk(replace(verdict, samples=2), is_known)
+    sure = Verdict(replace(verdict.base, remarks=[]), fault.conditions)
+    if fault.error or fault.conditions == verdict.variation or sure.reach().fault:
+        return fault
+    return _shrunk(verdict, is_known)
+
+
+def _shrunk(verdict: Verdict, is_known: IsKnown) -> Fault:
     base, best, first = replace(verdict.base, remarks=[]), verdict, verdict.fault
     assert first is not None
     tried: dict[object, bool] = {}
@@ -23,7 +36,7 @@ def shrunk(verdict: Verdict, is_known: Callable[[Variation, Fault], bool]) -> Fa
         nonlocal best
         key = frozenset(variation.items())
         if key not in tried:
-            other = Verdict(base, variation).reach()
+            other = Verdict(base, variation, samples=verdict.samples).reach()
             fault = other.fault
             tried[key] = bool(fault and _alike(fault, first) and not is_known(variation, fault))
             best = other if tried[key] else best
@@ -87,8 +100,8 @@ def _dtypes(verdict: Verdict) -> str:
         if lacking or not has_dtype(base.backend, dtype):
             continue
         with contextlib.suppress(Exception):
-            trial = replace(base, dtype=dtype)
-            other = verdict if dtype == base.dtype else Verdict(trial, verdict.variation).reach()
+            other = Verdict(replace(base, dtype=dtype), verdict.variation, samples=12)
+            other = verdict if dtype == base.dtype else other.reach()
             tried += 1
             if other.fault and type(other.fault.error) is type(verdict.fault.error):
                 failing.append(dtype_name(dtype))

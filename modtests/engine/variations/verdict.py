@@ -14,17 +14,21 @@ from modtests.engine.building.draws import is_inexact
 from modtests.engine.building.modules import dense, is_finite
 from modtests.engine.diagnosis import experiments
 from modtests.engine.faults import NOT_FINITE, Advisory, Fault, Mismatch, Remark, as_fault
+from modtests.engine.lines import line_of
 from modtests.engine.numbers import digits, oracle, placement
 from modtests.engine.numbers.compare import Comparison
 from modtests.engine.numbers.oracle import Reference, WideRun
 from modtests.engine.numbers.tolerance import Rounding
+from modtests.engine.quirks.strided_weights import DenseWeights
 from modtests.engine.trials import runs
 from modtests.engine.trials.runs import GRADIENT, STATE, Run, Values
 from modtests.engine.trials.trial import Trial
 from modtests.engine.variations import calls, layouts, values
 from modtests.engine.variations.conditions import (
     CALL,
+    GRADIENTS,
     VALUES,
+    WEIGHTS,
     Inapplicable,
     Variation,
     phrase,
@@ -39,9 +43,6 @@ _REFUSED_BY_DESIGN = re.compile(
 )
 """A variance needs two values, and nothing can be written into a tensor with stride 0."""
 
-_SAMPLES = 48
-"""Of rounding noise. The more elements there are, the longer it takes to move each of them."""
-
 
 @dataclass
 class Verdict:
@@ -51,6 +52,8 @@ class Verdict:
     variation: Variation
     is_known: Callable[[Fault], bool] = lambda _: False
     """A miss that is known anyway needs no costly search for an excuse."""
+    samples: int = 48
+    """Of rounding noise. The more elements there are, the longer it takes to move each of them."""
     fault: Fault | None = None
     applies: bool = True
     cost: Cost = field(default_factory=Cost)
@@ -67,7 +70,11 @@ class Verdict:
         except Remark as remark:
             self.base.remarks.append(remark)
         except Exception as error:
+            in_torch = GRADIENTS in self.variation and not line_of(error)
             self.applies = not _REFUSED_BY_DESIGN.search(str(error))
+            if in_torch and "storage_offset divisible by 2" in str(error):
+                self.applies = False
+                self.base.leave_out("an odd offset, which the backward of view_as_real() refuses")
             self.fault = as_fault(error).but(symptom=self._when) if self.applies else None
         self.cost = Cost(self._meter.elements, self._meter.operations, self._seconds)
         return self
@@ -83,6 +90,10 @@ class Verdict:
     @property
     def _values(self) -> str:
         return str(self.variation.get(VALUES, ""))
+
+    @property
+    def _repeats(self) -> bool:
+        return any(layouts.EXPANDED in str(each) for each in self.variation.values())
 
     def _judge(self, trial: Trial) -> None:
         if trial.case.reference and self._against_reference(trial):
@@ -175,9 +186,9 @@ class Verdict:
         return made
 
     def _comparison(self, trial: Trial, cure: str, rounded: int = 1) -> Comparison:
-        has_offset = self._values == values.OFFSET
+        cancels = self._values == values.OFFSET or self._repeats
         return Comparison(
-            trial, self._when, cure, rounded=rounded, samples=_SAMPLES, has_offset=has_offset
+            trial, self._when, cure, rounded=rounded, samples=self.samples, cancels=cancels
         )
 
     def _metered(self) -> Meter:
@@ -202,6 +213,13 @@ class Verdict:
         except Mismatch as mismatch:
             if not trial.case.reference and not trial.noise and trial.is_random:
                 raise
+            if WEIGHTS in self.variation and oracle.may_blame_torch(trial):
+                with contextlib.suppress(Mismatch):
+                    with DenseWeights():
+                        dense_run = again(trial.but())
+                    require(dense_run)
+                    trial.excuse("torch's batch_norm misreads weights that are not dense.")
+                    return
             raise self._located(trial, mismatch, made.run.values) from None
 
     def _fails(self, variation: Variation) -> bool:
@@ -228,7 +246,7 @@ class Verdict:
         """Stride 0 makes ties, which the reference may break otherwise. Dense tensors must not."""
 
         def agrees_with_dense() -> bool:
-            if not any(layouts.EXPANDED in str(each) for each in self.variation.values()):
+            if not self._repeats:
                 return False
             both = Comparison(trial, self._when, rounded=2)
             with contextlib.suppress(Mismatch):
@@ -297,7 +315,7 @@ class Verdict:
 
     def _advise_of_nan(self, trial: Trial, exact: Run) -> None:
         """Constant inputs, as stride 0 makes them, are the business of `finite_gradients`."""
-        if any(layouts.EXPANDED in str(each) for each in self.variation.values()):
+        if self._repeats:
             return
         for name, output in _floating(exact.outputs).items():
             if dense(output).isnan().any():

@@ -110,7 +110,7 @@ def _walk(search: Search, free: FreeSize, sizes: dict[int, bool]) -> int:
 def _predicted(known: list[tuple[int, Cost]], size: int) -> Cost:
     """Short times are mostly noise, and say nothing of growth."""
     cost = extrapolate(known, size)
-    return cost if known[-1][1].seconds > 0.1 else Cost(cost.elements, cost.operations)
+    return cost if known[-1][1].seconds > 0.02 else Cost(cost.elements, cost.operations)
 
 
 def _together(search: Search) -> None:

@@ -168,6 +168,10 @@ class Checkpointed(nn.Linear):
 class Reentrant(Checkpointed):
     reentrant = True
 
+    def forward(self, x):
+        """Its weights get a gradient only if its input wants one."""
+        return super().forward(x if x.requires_grad else x.detach().requires_grad_())
+
 
 class Frozen(nn.Sequential):
     """Stays in eval, and its train() returns nothing."""

@@ -1,4 +1,4 @@
-"""For the checks that vary a case, faults that need a size, layout, value or call (model-labelled)."""
+"""Faults that need a size, a layout, a value or a call (model-labelled)."""
 
 import torch
 import torch.nn.functional as F
@@ -159,6 +159,10 @@ PLANTS = {
         (
             kernel(lambda m, x: (x + x.abs()) / 2, reference=lambda m, x: x.clamp(min=0)),
             "'-inf'.* expected 0, actual nan",
+        ),
+        (
+            kernel(lambda m, x: x.nan_to_num(torch.nan), reference=lambda m, x: x),
+            "inf'.* expected -?inf, actual -?3.4",
         ),
         (kernel(by_the_mean_of_squares, reference=normalised), "values 'offset'"),
         (kernel(lambda m, x: x.exp() / x.exp().sum(1, True)), "(?s)values 'huge'.*starts in exp"),

@@ -183,7 +183,8 @@ class TestHugeTensors:
 
     def test_it_is_caught_in_backward(self):
         def function(m, x):
-            (y := x.tanh()).register_hook(self.wrapped)
+            if (y := x.tanh()).requires_grad:
+                y.register_hook(self.wrapped)
             return y
 
         with pytest.raises(Mismatch, match="the gradient of inputs"):
