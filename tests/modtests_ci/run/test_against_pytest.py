@@ -12,10 +12,16 @@ import pytest
 
 SCOPES = ("function", "class", "module", "package", "session")
 
-RECORDER = """
+RECORDER = '''
 import json, os, pytest
 
 SEEN = {}
+
+def pytest_runtest_makereport(item, call):
+    """An xfail mark hides the teardown of another test's parameter, which fails in a set-up."""
+    if "PLAIN" in os.environ and call.when == "setup" and call.excinfo:
+        if any(entry.name == "finish" for entry in call.excinfo.traceback):
+            open("failed-teardown", "w").close()
 
 def pytest_runtest_logreport(report):
     if "PLAIN" in os.environ:
@@ -25,7 +31,7 @@ def pytest_runtest_logreport(report):
             SEEN[report.nodeid] = "failed" if SEEN.get(report.nodeid) == "failed" else kind
         with open(os.environ["PLAIN"], "w") as file:
             json.dump(SEEN, file)
-"""
+'''
 
 # The set-up and the teardown, as they go well and badly. A leak depends on who used the fixture.
 SOUND = [("pass", "pass")] * 5 + [("pytest.skip('absent')", "pass")]
@@ -118,7 +124,11 @@ class Suite:
         )
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SUITES", "6"))))
+SEEDS = {*range(int(os.environ.get("SUITES", "5"))), 179}
+"""In 179, an xfail mark hides a failed teardown from pytest."""
+
+
+@pytest.mark.parametrize("seed", sorted(SEEDS))
 def test_where_pytest_is_red_so_are_we(project, seed):
     made = Suite(seed)
     for name, text in made.files.items():
@@ -134,6 +144,8 @@ def test_where_pytest_is_red_so_are_we(project, seed):
     summary, ours, theirs = project.summary(), project.outcomes(), project.json("plain.json")
     assert ours.keys() == theirs.keys() and "missing" not in ours.values(), output
 
+    if (project.path / "failed-teardown").exists():
+        red.append("ERROR in a teardown")
     if [line for line in red if "test_victim" not in line or line.startswith("ERROR")]:
         assert summary["verdict"] == "failed", plain + output
     elif not red:
