@@ -120,6 +120,7 @@ def test_the_command_of_a_test_with_an_endless_id_works(project):
 def test_an_interrupt_while_modtests_is_imported_ends_it_cleanly(project, module, number):
     script = f"""
 import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
 def interrupt(event, args):
     if event == "import" and args[0] == "{module}":
         signal.raise_signal({number})
