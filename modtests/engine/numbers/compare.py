@@ -171,9 +171,7 @@ class Comparison:
             for miss in misses:
                 value = sample.get(miss.name)
                 if isinstance(value, Tensor) and value.shape == miss.error.shape:
-                    scale = rounding.scale * tolerance.drift(
-                        self._precision, terms // value.numel()
-                    )
+                    drift = tolerance.drift(self._precision, terms // value.numel())
                     change = _wide(dense(value)).abs().nan_to_num(0, 0) * rounding.scale * drift
                     miss.spread = miss.spread.maximum(change)
             misses = [miss for miss in misses if bool((miss.excess > 0).any())]
