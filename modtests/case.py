@@ -35,7 +35,7 @@ class Xfail:
 
     In the checks that vary a case, `when` gives conditions under which it fails, as a finding
     prints them: `{"batch": 4096, "inputs": "transposed"}`. Those are always tried, and the Xfail
-    covers only variations that have them.
+    covers only variations that have them; or, with `"*"`, any whose failure matches.
     """
 
     check: str | tuple[str, ...]

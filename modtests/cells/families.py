@@ -55,7 +55,8 @@ def _family(name: str, cases: list[Case]) -> Family:
             expected = [each for each in expected if each != OTHER_CHECKS]
             require_known([*(case.only or ()), *expected], checks)
         varied = [check.name for check in CHECKS if check.varied]
-        if any(xfail.when and not set(as_tuple(xfail.check)) <= {*varied} for xfail in case.xfail):
+        named = {name for xfail in case.xfail if xfail.when for name in as_tuple(xfail.check)}
+        if not named <= {*varied, OTHER_CHECKS}:
             raise UsageError(f"An Xfail with when= must name only {', '.join(varied)}.")
     return Family(name, tuple(cases), checks)
 

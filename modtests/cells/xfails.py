@@ -25,7 +25,8 @@ def known_in_variations(cell: Cell, trial: Trial) -> Iterator[Known]:
         named, covers = _names(xfail, cell), _covering(xfail, cell)
         if not (named or xfail.when or xfail.raises or xfail.match):
             covers = _same_as_in(as_tuple(xfail.check), cell, trial)
-        yield Known(xfail.reason, covers, xfail.when or {}, xfail.when if named else None)
+        when = {} if OTHER_CHECKS in as_tuple(xfail.check) else xfail.when or {}
+        yield Known(xfail.reason, covers, when, xfail.when if named else None)
 
 
 def _applying(cell: Cell, trial: Trial) -> Iterator[Xfail]:
