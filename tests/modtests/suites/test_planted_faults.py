@@ -4,6 +4,7 @@ import importlib
 import inspect
 import pkgutil
 import re
+import subprocess
 from dataclasses import dataclass, field
 
 import pytest
@@ -15,6 +16,7 @@ import modtests.suites
 from modtests.suites import test_dropout, test_tensor_memory
 
 CPU = torch.device("cpu")
+READS_NULL = "import ctypes; ctypes.string_at(0)"
 
 
 @dataclass
@@ -292,6 +294,13 @@ PLANTS = [
     ),
     Plant("tensor_distances.test_pdist", torch, "pdist", lambda real, x, p=2: real(x, min(p, 3))),
     Plant("tensor_distances.test_cdist", torch, "cdist", changed(lambda y: y * 1.001)),
+    Plant(
+        "crashes.test_the_process_survives",
+        subprocess,
+        "run",
+        lambda real, command, **options: real([*command[:-1], command[-1] + READS_NULL], **options),
+        {"script": ""},
+    ),
 ]
 
 
