@@ -5,16 +5,34 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 
-from modtests import Case, State, Xfail
+from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._formulas import along_channels
-from modtests.catalogue._variants import KERNEL_CHECKS, edge, given, known_fault, refusal, unbatched
+from modtests.catalogue._variants import (
+    KERNEL_CHECKS,
+    VARIED_CHECKS,
+    edge,
+    given,
+    known_fault,
+    refusal,
+    unbatched,
+)
 from modtests.inputs import normal
 
-CHANNELS = 3
-MODE_CHECKS = (*KERNEL_CHECKS, "if_train_and_eval_modes_differ")
-SHAPES = {1: (2, CHANNELS, 5), 2: (2, CHANNELS, 2, 4), 3: (2, CHANNELS, 2, 1, 4)}
+BATCH, CHANNELS, HEIGHT, WIDTH = Dim(2), Dim(3), Dim(2), Dim(4)
+MODE_CHECKS = (
+    *(check for check in KERNEL_CHECKS if check not in VARIED_CHECKS),
+    "if_train_and_eval_modes_differ",
+)
+EPS = 0.5
+"""For cases whose sizes vary. Under a small one, any two values become ±1 and get no gradient."""
+SHAPES: dict[int, tuple[int, ...]] = {
+    1: (BATCH, CHANNELS, Dim(5, name="length")),
+    2: (BATCH, CHANNELS, HEIGHT, WIDTH),
+    3: (BATCH, CHANNELS, Dim(2, name="depth"), Dim(1, name="height"), WIDTH),
+}
 
 LAZY_UNBATCHED = Xfail(
     "forward",
@@ -22,12 +40,33 @@ LAZY_UNBATCHED = Xfail(
     raises=ValueError,
     match="to match num_features",
 )
+MISREADS_GRADIENT = Xfail(
+    "layouts",
+    "on the CPU, InstanceNorm reads the channels-last gradient of one sample as a contiguous one",
+    backend=("cpu", "sim"),
+    match=r"the gradient of (inputs\[0\]|weight) differs",
+    when={"gradients": "channels-last", "batch": 1},
+)
 EMPTY_AFFINE = Xfail(
     "empty_batch",
     "InstanceNorm with affine=True raises on an empty batch",
     raises=IndexError,
     match="out of range",
 )
+
+
+def _ignores_strides(**sizes: int) -> list[Xfail]:
+    return [
+        Xfail(
+            "layouts",
+            "on the CPU, BatchNorm's channels-last backward ignores the strides of its weights",
+            dtype=(torch.float32, torch.float64),
+            backend=("cpu", "sim"),
+            match=r"the gradient of inputs\[0\] differs",
+            when={"weights": layout, **sizes},
+        )
+        for layout in ("stepped", "expanded")
+    ]
 
 
 def moments(x: Tensor, dims: tuple[int, ...]) -> tuple[Tensor, Tensor]:
@@ -42,8 +81,9 @@ def scale_channels(m: State, x: Tensor) -> Tensor:
 
 
 def standardise(m: State, x: Tensor, mean: Tensor, var: Tensor) -> Tensor:
-    eps: float = m.option("eps", 1e-5)
-    return (x - mean) / (var + eps).sqrt()
+    """As one scale and one shift, which magnify rounding just as much as kernels do."""
+    scale: Tensor = (var + m.option("eps", 1e-5)) ** -0.5
+    return x * scale - mean * scale
 
 
 def _by_running(m: State, x: Tensor) -> Tensor:
@@ -95,17 +135,24 @@ def without_bias(cls: type[nn.Module]) -> dict[str, bool]:
 
 def cases() -> Iterator[Case]:
     for spatial, shape in SHAPES.items():
-        for prefix, args in (("", (CHANNELS,)), ("Lazy", ())):
-            yield from _batch(getattr(nn, f"{prefix}BatchNorm{spatial}d"), args, shape)
-            yield from _instance(getattr(nn, f"{prefix}InstanceNorm{spatial}d"), args, shape)
-    yield from _batch(nn.SyncBatchNorm, (CHANNELS,), SHAPES[2])
+        # A lazy class reads the channels, and then becomes its twin.
+        fixed = (*shape[:2], *map(int, shape[2:]))
+        for prefix, args, x in (("", (CHANNELS,), shape), ("Lazy", (), fixed)):
+            yield from _batch(getattr(nn, f"{prefix}BatchNorm{spatial}d"), args, x)
+            yield from _instance(getattr(nn, f"{prefix}InstanceNorm{spatial}d"), args, x)
+    # In a single process it is a plain BatchNorm.
+    yield from _batch(nn.SyncBatchNorm, (CHANNELS,), (BATCH, CHANNELS, int(HEIGHT), WIDTH))
 
 
 def _batch(cls: type[nn.Module], args: tuple[int, ...], shape: tuple[int, ...]) -> Iterator[Case]:
     norm = Case(cls, args, reference=batch_norm, modes_differ=True, mixes_batch=True)
     x = normal(shape, mean=0.5, std=2)
-    yield replace(given(norm, x), keeps_channels_last=True if len(shape) == 4 else None)
-    yield edge(norm, x, eps=0.5, momentum=0.75, **without_bias(cls))
+    yield replace(
+        given(norm, x, eps=EPS),
+        keeps_channels_last=True if len(shape) == 4 else None,
+        xfail=_ignores_strides(length=1) if cls is nn.BatchNorm1d else [],
+    )
+    yield edge(norm, x, momentum=0.75, **without_bias(cls))
     yield edge(norm, x, momentum=None, affine=False)
     untracked = given(norm, x, track_running_stats=False)
     yield replace(untracked, modes_differ=False, modes=("train", "eval"), only=MODE_CHECKS)
@@ -114,7 +161,7 @@ def _batch(cls: type[nn.Module], args: tuple[int, ...], shape: tuple[int, ...]) 
     yield edge(norm, normal(shape, mean=300, std=100))
     yield edge(norm, (0, *shape[1:]))
     if len(shape) == 3:
-        yield given(norm, (6, CHANNELS))
+        yield replace(given(norm, (Dim(6), CHANNELS), eps=EPS), xfail=_ignores_strides())
     yield refusal(norm, ValueError, "more than 1 value", (1, CHANNELS, *[1] * len(shape[2:])))
     yield refusal(norm, ValueError, "got 1D input", (CHANNELS,))
     yield refusal(norm, RuntimeError, "should contain 5 elements", (2, 5, *shape[2:]))
@@ -131,9 +178,11 @@ def _instance(
     )
     full, bare = (default, opposite) if lazy else (opposite, default)
     x = normal(shape, mean=0.5, std=2)
-    yield replace(given(full, x), xfail=[EMPTY_AFFINE])
+    yield replace(
+        given(full, x, eps=EPS), xfail=[EMPTY_AFFINE, *[MISREADS_GRADIENT] * (len(shape) > 3)]
+    )
     yield replace(given(bare, x), only=MODE_CHECKS)
-    yield edge(full, x, eps=0.5, momentum=0.75, **without_bias(cls))
+    yield edge(full, x, momentum=0.75, **without_bias(cls))
     if lazy:
         yield known_fault(unbatched(full, shape[1:]), LAZY_UNBATCHED)
         return

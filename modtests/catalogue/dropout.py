@@ -7,9 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from modtests import FLOATS, Case, State, Xfail
+from modtests import FLOATS, Case, Dim, State, Xfail
 from modtests.catalogue._chance import assert_share
 from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal
+from modtests.catalogue._windows import free_axes
 from modtests.catalogue.activations import SELU_ALPHA, SELU_SCALE
 from modtests.inputs import Maker, positive, uniform
 
@@ -44,15 +45,22 @@ def _choose(observed: Tensor, kept: Tensor, dropped: float, p: float, dims: int)
     """`kept` or `dropped`, whichever the module chose, with one draw for the last `dims` axes."""
     if p == 0:
         return kept
+    # The mask is a factor. So a dropped infinity is NaN, and a NaN does not show its draw.
     drops = (observed - dropped).abs() < (observed - kept).abs()
+    drops, shown = drops | (kept.isinf() & observed.isnan()), ~kept.isnan()
     for _ in range(dims):
-        drops = drops[..., 0]
-    assert_share(drops, p, "drops")
-    for axis, size in enumerate(drops.shape):
-        along = drops.movedim(axis, 0)
-        both = along[: size - 1 : 2] & along[1::2]
+        drops, shown = drops.any(-1), shown.any(-1)
+    assert_share(drops[shown], p, "drops")
+    for axis in range(drops.dim()):
+        both = _in_pairs(drops, axis)[_in_pairs(shown, axis)]
         assert_share(both, p**2, f"neighbours along axis {axis} that are both dropped")
-    return torch.where(drops.reshape((*drops.shape, *[1] * dims)), dropped, kept)
+    return torch.where(drops.reshape((*drops.shape, *[1] * dims)), kept * 0 + dropped, kept)
+
+
+def _in_pairs(events: Tensor, axis: int) -> Tensor:
+    """Whether both happen, for pairs of neighbours that do not overlap."""
+    along = events.movedim(axis, 0)
+    return along[:-1:2] & along[1::2]
 
 
 def cases() -> Iterator[Case]:
@@ -65,12 +73,12 @@ def cases() -> Iterator[Case]:
         (nn.AlphaDropout, alpha_dropout, 0),
         (nn.FeatureAlphaDropout, alpha_dropout, 2),
     ]:
-        plane = (2, 1, 2)[:dims]
+        plane = free_axes((2, 1, 2)[:dims])
         # With 96 draws, none or all are dropped less than once in a trillion runs.
         case = Case(
             cls,
             kwargs={"p": 0.3},
-            inputs=[_readable((4, 24, *plane))],
+            inputs=[_readable((4, Dim(24, name="channels"), *plane))],
             reference=partial(formula, dims),
             modes_differ=True,
             dtypes=WITH_COMPLEX if torch.__version__ >= "2.15" else FLOATS,

@@ -11,23 +11,27 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modtests import Case, State
+from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._chance import margin
-from modtests.catalogue._variants import edge, refusal, variant
-from modtests.catalogue._windows import Windows, per_axis
-from modtests.catalogue.pooling import largest
+from modtests.catalogue._variants import edge, given, refusal, variant
+from modtests.catalogue._windows import free_axes, per_axis
+from modtests.devices.gaps import HALVES
 from modtests.inputs import Maker, distinct
 
-# The windows change only where a draw crosses a multiple of 1/15, at the sizes used here.
-DRAWS = [(i + 0.5) / 15 for i in range(15)]
+BATCH, CHANNELS = Dim(2), Dim(2)
 
-Starts = tuple[int, ...]
+TICKS = 120
+"""A draw from [0, 1) is counted in so many parts, which keeps the windows free of rounding."""
+
+DRAWS = range(4, TICKS, 8)
+"""Where a case leaves the draws to the module, its windows change only at multiples of 1/15."""
 
 
-def starts(size: int, kernel: int, count: int, draw: float) -> Starts:
-    """Where the windows of one axis start, for a draw from [0, 1)."""
-    step = (size - kernel) / max(count - 1, 1)
-    return *(int((i + draw) * step) - int(draw * step) for i in range(count - 1)), size - kernel
+def starts(size: int, kernel: int, count: int, draws: Tensor) -> Tensor:
+    """(draw, window): where the windows of one axis start."""
+    window, last = torch.arange(count), size - kernel
+    at = (window * TICKS + draws[:, None]) * last // (TICKS * max(count - 1, 1))
+    return torch.where(window < count - 1, at - at[:, :1], last)
 
 
 def fractional_max_pool(dims: int, m: State, x: Tensor) -> Any:
@@ -46,21 +50,24 @@ def fractional_max_pool(dims: int, m: State, x: Tensor) -> Any:
     return (values, indices) if m.option("return_indices", False) else values
 
 
-def _pool(x: Tensor, kernel: Sequence[int], layout: Sequence[Starts]) -> tuple[Tensor, Tensor]:
-    axes = [[range(at, at + k) for at in axis] for k, axis in zip(kernel, layout, strict=True)]
-    return largest(Windows(x.shape[-len(kernel) :], axes), x)
+def _pool(planes: Tensor, kernel: Sequence[int], layout: Sequence[Tensor]) -> list[Tensor]:
+    """Values and indices. `layout` has the starts on each axis, for each plane or for all."""
+    index = torch.zeros(1, 1, 1, dtype=torch.int64)  # (plane, window, place in it)
+    for size, width, axis in zip(planes.shape[1:], kernel, layout, strict=True):
+        covered = axis[:, None, :, None, None] + torch.arange(width)
+        index = (index[:, :, None, :, None] * size + covered).flatten(3).flatten(1, 2)
+    index = index.expand(len(planes), -1, -1)
+    values, place = planes.flatten(1).gather(1, index.flatten(1)).reshape(index.shape).max(-1)
+    return [values, index.gather(2, place[..., None])[..., 0]]
 
 
 def _as_drawn(
     draws: Tensor, planes: Tensor, kernel: Sequence[int], counts: Sequence[int]
 ) -> list[Tensor]:
     """Pool each plane by its own draws. In two dimensions, torch takes the width's first."""
-    rows = (draws.flip(-1) if len(kernel) == 2 else draws).flatten(0, 1).tolist()
-    pooled = [
-        _pool(plane, kernel, list(map(starts, plane.shape, kernel, counts, row)))
-        for plane, row in zip(planes, rows, strict=True)
-    ]
-    return [torch.stack(part) for part in zip(*pooled, strict=True)]
+    ticks = ((draws.flip(-1) if len(kernel) == 2 else draws) * TICKS).round().to(torch.int64)
+    layout = map(starts, planes.shape[1:], kernel, counts, ticks.flatten(0, 1).unbind(1))
+    return _pool(planes, kernel, list(layout))
 
 
 def _as_observed(
@@ -68,23 +75,34 @@ def _as_observed(
 ) -> list[Tensor]:
     """Pool by every possible layout, and keep for each plane the one nearest to the module's."""
     possible = [
-        Counter(starts(*axis, draw) for draw in DRAWS)
-        for axis in zip(planes.shape[1:], kernel, counts, strict=True)
+        Counter(map(tuple, starts(size, width, count, torch.tensor(DRAWS)).tolist()))
+        for size, width, count in zip(planes.shape[1:], kernel, counts, strict=True)
     ]
     layouts = list(product(*possible))
-    pooled = [_pool(planes, kernel, layout) for layout in layouts]
+    pooled = [_pool(planes, kernel, [torch.tensor([at]) for at in layout]) for layout in layouts]
     values, indices = (torch.stack(part) for part in zip(*pooled, strict=True))
-    observed = m.observed[0] if m.option("return_indices", False) else m.observed
-    errors = (values.detach() - observed.reshape(values.shape[1:])).abs().flatten(2).sum(-1)
-    for layout, fits in zip(layouts, errors == errors.amin(0), strict=True):
+    has_indices = m.option("return_indices", False)
+    observed = (m.observed[0] if has_indices else m.observed).reshape(values.shape[1:])
+    errors = (_finite(values.detach()) - _finite(observed)).abs().sum(-1)
+    nearest = errors == errors.amin(0)
+    rounding = 2 * torch.finfo(torch.bfloat16).eps  # The module draws in its input's dtype.
+    for layout, fits in zip(layouts, nearest, strict=True):
         chance = math.prod(axis[at] / len(DRAWS) for axis, at in zip(possible, layout, strict=True))
         # Several layouts may fit one plane, so only too few is evidence.
-        if (share := float(fits.double().mean())) < chance - margin(len(planes)):
+        if (share := float(fits.double().mean())) < chance - margin(len(planes)) - rounding:
             raise AssertionError(
                 f"Windows start at {layout} in {share:.3f} of the planes, not in {chance:.3f}."
             )
+    if has_indices:  # They tell layouts apart where values repeat.
+        misplaced = (indices != m.observed[1].reshape(observed.shape)).sum(-1)
+        errors = torch.where(nearest, misplaced, math.inf)
     chosen = errors.argmin(0), torch.arange(len(planes))
     return [values[chosen], indices[chosen]]
+
+
+def _finite(x: Tensor) -> Tensor:
+    """With numbers of their own for NaN and the infinities, so that all have a distance."""
+    return torch.where(x.isnan(), 2e30, x.clamp(-1e30, 1e30))
 
 
 def cases() -> Iterator[Case]:
@@ -99,15 +117,18 @@ def _cases_of(dims: int) -> Iterator[Case]:
     case = Case(
         getattr(nn, f"FractionalMaxPool{dims}d"),
         kwargs={"kernel_size": kernel, "output_size": 3, "return_indices": True},
-        inputs=[distinct((2, 2, *sizes))],
+        inputs=[distinct((BATCH, CHANNELS, *sizes))],
         reference=partial(fractional_max_pool, dims),
         modes_differ=False,
         random_in_eval=True,
     )
     yield case
     ratio = (0.45, 0.55, 0.45)[:dims]
-    drawn = Maker(eighths.clone, "eighths")
+    drawn = Maker(
+        lambda: eighths[torch.arange(BATCH) % 2][:, torch.arange(CHANNELS) % 2], "eighths"
+    )
     yield variant(case, kernel_size=kernel, output_ratio=ratio, _random_samples=drawn)
+    yield from _long_axes(given(case, _random_samples=Maker(eighths[:1].clone, "eighths")), sizes)
     yield edge(case, distinct((2, *sizes)))
     yield edge(case, (0, 2, *sizes))
     many = edge(case, (32, 64, *(4, 4, 2)[:dims]), kernel_size=1, output_size=(3, 3, 1)[:dims])
@@ -116,3 +137,27 @@ def _cases_of(dims: int) -> Iterator[Case]:
     yield refusal(case, ValueError, "only one of", output_ratio=0.5)
     yield refusal(case, ValueError, "between 0 and 1", output_size=None, output_ratio=1.5)
     yield refusal(case, RuntimeError, "too large", *case.inputs, output_size=7)
+
+
+def _long_axes(drawn: Case, sizes: tuple[int, ...]) -> Iterator[Case]:
+    """The windows lie a whole number of halves apart, which float32 holds exactly at any size."""
+    drawn, kernel = replace(drawn, only=["sizes"], batch_dim=None), drawn.kwargs["kernel_size"]
+    axes = free_axes(sizes, [width + 3 for width in kernel])
+    wide = {axis.name: axis.min for axis in axes} | {"width": 6566}
+    yield _misplaced(given(drawn, distinct((1, 2, *axes))), wide)
+    pairs, rest = Dim(1, name="pairs of outputs"), [1] * (len(sizes) - 1)
+    row = distinct((1, 2, *[2] * len(rest), 3 * pairs + 2))
+    many = given(drawn, row, kernel_size=(*rest, 2), output_size=(*rest, 2 * pairs + 1))
+    yield _misplaced(many, {pairs.name: 1024})
+
+
+def _misplaced(case: Case, sizes: dict[str, int]) -> Case:
+    fault = Xfail(
+        "sizes",
+        "on the CPU, torch works out where the windows start in half precision",
+        dtype=HALVES,
+        backend=("cpu", "sim"),
+        match=r"output\[[01]\] differs|INTERNAL ASSERT FAILED",
+        when=sizes,
+    )
+    return replace(case, xfail=[fault])

@@ -7,10 +7,13 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from modtests import COMPLEX, Case, State, Xfail
-from modtests.catalogue._variants import edge, given, known_fault, refusal, unbatched
-from modtests.catalogue.batch_norm import moments, scale_channels, standardise, without_bias
+from modtests import COMPLEX, Case, Dim, State, Xfail
+from modtests.catalogue._variants import edge, given, known_fault, refusal, unbatched, varied
+from modtests.catalogue._windows import Windows, slide
+from modtests.catalogue.batch_norm import EPS, moments, scale_channels, standardise, without_bias
 from modtests.inputs import constant, normal
+
+FEATURES, LENGTH, HEIGHT, WIDTH = Dim(6), Dim(3), Dim(2), Dim(3)
 
 WINDOW_KEEPS_FIRST = Xfail(
     "forward", "CrossMapLRN2d never drops channel 0 from its sliding window", match="output differs"
@@ -19,6 +22,22 @@ BACKWARD_SHIFTED = Xfail(
     "forward",
     "CrossMapLRN2d's backward reads a window that is off by one",
     match="the gradient of inputs.0. differs",
+)
+HALF_SUMS = Xfail(
+    "sizes",
+    "on the CPU, LayerNorm adds up the gradients of its parameters in half precision",
+    dtype=(torch.float16, torch.bfloat16),
+    backend=("cpu", "sim"),
+    match="the gradient of (weight|bias) differs",
+    when={"batch": 1024, "features": 16},
+)
+VARIANCE_CANCELS = Xfail(
+    "values",
+    "on the CPU, GroupNorm takes the variance of a channels-last input as E[x²] - E[x]²",
+    dtype=(torch.float32, torch.float64),
+    backend=("cpu", "sim"),
+    match="output differs",
+    when={"inputs": "channels-last", "values": "offset"},
 )
 VIEWS_ITS_INPUT = Xfail(
     "non_contiguous_tensors",
@@ -55,10 +74,9 @@ def group_norm(m: State, x: Tensor) -> Tensor:
 
 def local_response_norm(m: State, x: Tensor) -> Tensor:
     """A window of even size reaches one channel further back than ahead."""
-    size, channel = m.option("size"), torch.arange(x.shape[1])
-    ahead = channel - channel[:, None]
-    window = ((-(size // 2) <= ahead) & (ahead <= (size - 1) // 2)).double()
-    energy = ((x * x).movedim(1, -1) @ window.T).movedim(-1, 1)
+    size, channels = m.option("size"), x.shape[1]
+    windows = Windows([channels], [slide(channels, size, 1, size // 2, 1)])
+    energy = windows.read((x * x).movedim(1, -1)).sum(-1).movedim(-1, 1)
     scale = m.option("k", 1.0) + m.option("alpha", 1e-4) / size * energy
     y: Tensor = x * scale ** -m.option("beta", 0.75)
     return y
@@ -73,7 +91,10 @@ def cases() -> Iterator[Case]:
 
 
 def _over_features(norm: Case) -> Iterator[Case]:
-    yield given(norm, (2, 3, 2, 4), normalized_shape=(2, 4), eps=0.5, elementwise_affine=False)
+    plane = (HEIGHT, Dim(4, name="features"))
+    yield given(
+        norm, (2, LENGTH, *plane), normalized_shape=plane, eps=EPS, elementwise_affine=False
+    )
     yield edge(norm, normal((3, 6), mean=300, std=300))
     yield edge(norm, (0, 6))
     yield unbatched(norm, (6,))
@@ -81,30 +102,32 @@ def _over_features(norm: Case) -> Iterator[Case]:
 
 
 def _layer() -> Iterator[Case]:
-    norm = Case(nn.LayerNorm, kwargs={"normalized_shape": 6}, reference=layer_norm)
+    norm = Case(nn.LayerNorm, kwargs={"normalized_shape": FEATURES}, reference=layer_norm)
     norm = replace(norm, modes_differ=False)
-    yield given(norm, (2, 3, 6))
+    yield replace(given(norm, (2, LENGTH, FEATURES), eps=EPS), xfail=[HALF_SUMS])
     yield edge(norm, normal((3, 6), std=0.01), bias=False)
     yield edge(norm, (2, 37), normalized_shape=37)  # Past a vector register, with a remainder.
     yield from _over_features(norm)
 
 
 def _rms() -> Iterator[Case]:
-    norm = Case(nn.RMSNorm, kwargs={"normalized_shape": 6}, reference=rms_norm)
+    norm = Case(nn.RMSNorm, kwargs={"normalized_shape": FEATURES}, reference=rms_norm)
     norm = replace(norm, modes_differ=False)
-    yield given(norm, (2, 3, 6), eps=1e-3)
+    yield given(norm, (2, LENGTH, FEATURES), eps=1e-3)
     yield from _over_features(given(norm, eps=1e-3))
     # A mean square near eps shows the default; in float16 that is below the normal range.
     yield replace(edge(norm, normal((3, 6), std=1e-3)), dtypes=(torch.float32, torch.bfloat16))
     double = partial(rms_norm, precision=torch.float64)
     yield replace(edge(norm, normal((3, 6), std=1e-8)), dtypes=[torch.float64], reference=double)
-    yield replace(given(norm, normal((3, 6), mean=2), eps=0.5), dtypes=COMPLEX)
+    yield replace(given(norm, normal((3, FEATURES), mean=2), eps=0.5), dtypes=COMPLEX)
 
 
 def _group() -> Iterator[Case]:
-    norm = Case(nn.GroupNorm, (2, 6), reference=group_norm, modes_differ=False)
-    yield given(norm, (2, 6, 2, 3))
-    yield given(norm, (3, 6, 2), eps=0.5, affine=False)
+    groups = Dim(2, name="groups")
+    channels = groups * Dim(3, name="group size")
+    norm = Case(nn.GroupNorm, (groups, channels), reference=group_norm, modes_differ=False)
+    yield replace(given(norm, (2, channels, HEIGHT, WIDTH), eps=EPS), xfail=[VARIANCE_CANCELS])
+    yield given(norm, (3, channels, Dim(2, name="width")), eps=EPS, affine=False)
     yield replace(edge(norm, (3, 6), **without_bias(nn.GroupNorm)), args=(1, 6))
     yield replace(edge(norm, normal((2, 6, 2, 1, 3), mean=300, std=300)), args=(6, 6))
     yield edge(norm, (0, 6, 2))
@@ -115,16 +138,16 @@ def _group() -> Iterator[Case]:
 def _local_response() -> Iterator[Case]:
     norm = Case(nn.LocalResponseNorm, reference=local_response_norm, modes_differ=False)
     options = {"alpha": 1.5, "beta": 0.5, "k": 2.0}
-    yield given(norm, (2, 5, 3), size=3, **options)
+    channels = Dim(5, name="channels")
+    yield given(norm, (2, channels, WIDTH), size=3, **options)
     yield edge(norm, normal((2, 5, 3), std=50), size=2)
     yield edge(norm, (0, 5, 3), size=3)
     # Beyond three dimensions it takes another kernel, which the CPU lacks in half precision.
     wide = replace(given(norm, size=4, **options), dtypes=(torch.float32, torch.float64))
-    yield given(wide, (2, 5, 2, 3))
-    yield replace(
-        given(wide, (2, 5, 2, 3, 2)),
-        only=["forward", "non_contiguous_tensors"],
-        xfail=[VIEWS_ITS_INPUT],
+    yield given(wide, (2, channels, HEIGHT, WIDTH))
+    volume = given(wide, (2, 5, 2, 3, Dim(2, name="width")))
+    yield varied(
+        replace(volume, only=["forward", "non_contiguous_tensors"], xfail=[VIEWS_ITS_INPUT])
     )
     yield refusal(norm, ValueError, "3D or higher", (2, 5), size=3)
 
@@ -133,7 +156,9 @@ def _cross_map() -> Iterator[Case]:
     norm = Case(nn.CrossMapLRN2d, reference=local_response_norm, modes_differ=False, derivatives=1)
     options = {"alpha": 1.5, "beta": 0.5, "k": 2.0}
     # It is right only while the window covers every channel, with room to spare.
-    yield given(norm, (2, 3, 2, 2), size=7, **options)
+    channels = Dim(3, name="channels")
+    images = (2, channels, HEIGHT, Dim(2, name="width"))
+    yield given(norm, images, size=2 * channels + 1, **options)
     yield edge(norm, normal((2, 2, 2, 2), std=50), size=5)
     yield edge(norm, (0, 2, 2, 2), size=5)
     yield known_fault(given(norm, constant((2, 6, 2, 2)), size=3, **options), WINDOW_KEEPS_FIRST)

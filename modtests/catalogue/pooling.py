@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modtests import Case, State, Xfail
-from modtests.catalogue._variants import edge, known_fault, refusal, variant
-from modtests.catalogue._windows import Windows, adaptive, fitting, per_axis, slide
+from modtests import Case, Dim, State, Xfail
+from modtests.catalogue._variants import edge, known_fault, refusal, unvaried, variant
+from modtests.catalogue._windows import Windows, adaptive, fitting, free_axes, per_axis, slide
+from modtests.devices.gaps import HALVES
 from modtests.inputs import Maker, constant, distinct, normal, positive, uniform
 
 # Each axis has options of its own, and the first leaves a rest for ceil_mode to cover.
@@ -19,6 +20,7 @@ SIZES = (6, 5, 4)
 KERNEL = (3, 2, 2)
 STRIDE = (2, 3, 1)
 PADDING = (1, 0, 1)
+CHANNELS = Dim(2)
 
 OVERHANG = Xfail(
     "forward",
@@ -31,6 +33,28 @@ HALF_SUM = Xfail(
     dtype=torch.float16,
     backend=("cpu", "sim"),
     match="actual inf",
+)
+LONG_HALF_SUM = Xfail(
+    "sizes",
+    "on the CPU, torch adds up a 3d window in half precision",
+    dtype=HALVES,
+    backend=("cpu", "sim"),
+    match="output differs",
+    when={"depth": 4, "height": 1, "width": 16384, "outputs": 1, "channels": 4},
+)
+VIEWS_ITS_INDICES = Xfail(
+    ("layouts", "*"),
+    "MaxUnpool's backward calls view() on the indices, which fails for a slice or a transpose",
+    raises=RuntimeError,
+    match="view size is not compatible",
+    when={"inputs": "sliced"},
+)
+SQUARES_OVERFLOW = Xfail(
+    ("values", "*"),  # One window in 8,000 overflows, which a small input may meet too.
+    "LPPool adds up its powers in float16, and overflows where their root would not",
+    dtype=torch.float16,
+    match="'huge'.*output differs.*actual inf",
+    when={"values": "huge", "batch": 70_000, "height": 3, "width": 2},
 )
 
 
@@ -103,11 +127,23 @@ def cases() -> Iterator[Case]:
             yield from family(dims)
 
 
-def _main_case(name: str, dims: int, reference: Callable[..., Any], **options: Any) -> Case:
+def _shape(dims: int, smallest: tuple[int, ...] = (1, 1, 1)) -> tuple[int, ...]:
+    return 2, CHANNELS, *free_axes(SIZES[:dims], smallest)
+
+
+def _rows(dims: int, smallest: int = 1) -> tuple[int, ...]:
+    """For other options of the same kernel, where the innermost size is enough."""
+    return 2, 2, *SIZES[: dims - 1], free_axes(SIZES[:dims], [smallest] * dims)[-1]
+
+
+def _main_case(
+    name: str, shape: tuple[int, ...], reference: Callable[..., Any], **options: Any
+) -> Case:
+    dims = len(shape) - 2
     return Case(
         getattr(nn, f"{name}{dims}d"),
         kwargs=options,
-        inputs=[distinct((2, 2, *SIZES[:dims]))],
+        inputs=[distinct(shape)],
         reference=partial(reference, dims),
         modes_differ=False,
         keeps_channels_last=True if dims == 2 else None,
@@ -119,10 +155,17 @@ def _unbatched_and_empty(case: Case, dims: int) -> Iterator[Case]:
     yield edge(case, (0, 2, *SIZES[:dims]))
 
 
+def _long_window(case: Case, dims: int) -> Case:
+    window, rest = Dim(2, name="window"), [1] * (dims - 1)
+    long = variant(case, distinct((2, 1, *rest, 2 * window)), kernel_size=(*rest, window))
+    return replace(long, only=["sizes"], batch_dim=None)
+
+
 def _padded_cases(case: Case, dims: int) -> Iterator[Case]:
     """What max and average pooling share."""
     yield case
-    yield variant(case, kernel_size=2)
+    yield variant(case, distinct(_rows(dims, 2)), kernel_size=2)
+    yield _long_window(case, dims)
     yield from _unbatched_and_empty(case, dims)
     # The window that ceil_mode would add starts in the padding, and is dropped.
     yield edge(case, *case.inputs, kernel_size=3, stride=4, padding=1)
@@ -134,7 +177,7 @@ def _padded_cases(case: Case, dims: int) -> Iterator[Case]:
 def _max_cases(dims: int) -> Iterator[Case]:
     case = _main_case(
         "MaxPool",
-        dims,
+        _shape(dims, (2, 1, 2)),  # The least at which each window holds an element.
         partial(max_pool, sliding),
         kernel_size=KERNEL[:dims],
         stride=STRIDE[:dims],
@@ -152,7 +195,7 @@ def _max_cases(dims: int) -> Iterator[Case]:
 def _avg_cases(dims: int) -> Iterator[Case]:
     case = _main_case(
         "AvgPool",
-        dims,
+        _shape(dims, KERNEL) if dims == 3 else _shape(dims),  # Only in 3d must the kernel fit.
         partial(avg_pool, sliding),
         kernel_size=KERNEL[:dims],
         stride=STRIDE[:dims],
@@ -160,7 +203,7 @@ def _avg_cases(dims: int) -> Iterator[Case]:
         ceil_mode=True,
     )
     yield from _padded_cases(case, dims)
-    yield variant(case, **case.kwargs, count_include_pad=False)
+    yield variant(case, distinct(_rows(dims, 2)), **case.kwargs, count_include_pad=False)
     # The sum of a window overflows float16, and its mean does not.
     yield edge(case, uniform((1, 2, *SIZES[:dims]), 3e4, 6e4))
     if dims > 1:
@@ -172,10 +215,15 @@ def _lp_cases(dims: int) -> Iterator[Case]:
     shape = (2, 2, *SIZES[:dims])
     kernel = KERNEL[:dims] if dims > 1 else KERNEL[0]  # LPPool1d takes no tuple.
     case = _main_case(
-        "LPPool", dims, lp_pool, norm_type=2, kernel_size=kernel, stride=STRIDE[:dims]
+        "LPPool",
+        _shape(dims, KERNEL),
+        lp_pool,
+        norm_type=2,
+        kernel_size=kernel,
+        stride=STRIDE[:dims],
     )
-    yield case
-    yield variant(case, positive(shape), norm_type=1.5, kernel_size=2)
+    yield replace(case, xfail=[SQUARES_OVERFLOW] if dims == 2 else [])
+    yield variant(case, positive(_rows(dims, 2)), norm_type=1.5, kernel_size=2)
     yield from _unbatched_and_empty(case, dims)
     yield edge(case, normal(shape, std=20))
     if torch.__version__ >= "2.13":
@@ -190,14 +238,25 @@ def _lp_cases(dims: int) -> Iterator[Case]:
 
 def _adaptive_cases(dims: int) -> Iterator[Case]:
     # Windows that overlap, more windows than elements, and an axis that is kept.
-    size = [(4,), (4, 7), (4, None, 3)][dims - 1]
-    average = _main_case("AdaptiveAvgPool", dims, partial(avg_pool, adapted), output_size=size)
+    outputs, axes = Dim((4, 7, 3)[dims - 1], name="outputs"), free_axes(SIZES[:dims])
+    size, shape = (*(4, None)[: dims - 1], outputs), (2, CHANNELS, *axes)
+    average = _main_case("AdaptiveAvgPool", shape, partial(avg_pool, adapted), output_size=size)
     maximum = _main_case(
-        "AdaptiveMaxPool", dims, partial(max_pool, adapted), output_size=size, return_indices=True
+        "AdaptiveMaxPool", shape, partial(max_pool, adapted), output_size=size, return_indices=True
+    )
+    overlaps = Xfail(
+        "sizes",
+        "on the CPU, torch adds up the gradients of overlapping windows in half precision",
+        dtype=HALVES,
+        backend=("cpu", "sim"),
+        match=r"the gradient of inputs\[0\] differs",
+        when={axis.name: 1 for axis in axes}
+        | {"channels": 16, "outputs": 8192 if dims == 1 else 2048},
     )
     for case in average, maximum:
-        yield case
-        yield variant(case, output_size=1)
+        is_volume = case is average and dims == 3
+        yield replace(case, xfail=[overlaps, *[LONG_HALF_SUM] * is_volume])
+        yield variant(case, distinct(_rows(dims)), output_size=1)
         yield from _unbatched_and_empty(case, dims)
         yield refusal(case, (RuntimeError, ValueError), r"dimension|\dD tensor", SIZES[:dims])
     large = edge(average, uniform((1, 2, *SIZES[:dims]), 3e4, 6e4))
@@ -205,12 +264,14 @@ def _adaptive_cases(dims: int) -> Iterator[Case]:
 
 
 def _unpool_cases(dims: int) -> Iterator[Case]:
-    counts = (3, 2, 3)[:dims]
+    counts = free_axes((3, 2, 3)[:dims], (1, 1, 2))
+    # The output is at least so large under each of the options.
+    room = math.prod(n * a - b for n, a, b in zip(counts, (2, 2, 1), (1, 0, 0), strict=False))
 
     def inputs(*lead: int) -> list[Any]:
         # No index twice in a plane, since the winner would be arbitrary.
         def indices() -> Tensor:
-            order = torch.rand(*lead, math.prod((5, 4, 3)[:dims])).argsort(-1)
+            order = torch.rand(*lead, room).argsort(-1)
             return order[..., : math.prod(counts)].reshape(*lead, *counts)
 
         return [(*lead, *counts), Maker(indices, "distinct indices")]
@@ -222,12 +283,13 @@ def _unpool_cases(dims: int) -> Iterator[Case]:
             "stride": (2, 3, 2)[:dims],
             "padding": PADDING[:dims],
         },
-        inputs=inputs(2, 2),
+        inputs=inputs(2, CHANNELS),
         reference=partial(max_unpool, dims),
         modes_differ=False,
+        xfail=[VIEWS_ITS_INDICES] if dims > 1 else [],
     )
     yield case
-    yield variant(case, kernel_size=2)
+    yield unvaried(variant(case, kernel_size=2))
     yield edge(case, *inputs(2))
     yield edge(case, *inputs(0, 2))
     for size in [6, 4, 5][:dims], [2, 2, 6, 4, 5][: 2 + dims]:
