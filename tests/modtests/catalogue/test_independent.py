@@ -16,14 +16,14 @@ from tests.modtests.catalogue.helpers import CASES
 ELEMENTARY = """
     add sub rsub mul div truediv rdiv rtruediv floordiv remainder neg abs pow rpow sqrt square round
     exp expm1 log log1p logaddexp erf tanh
-    eq ne lt le gt ge and or invert where clamp maximum minimum isfinite isinf
+    eq ne lt le gt ge and or invert where clamp maximum minimum isfinite isinf isnan
     sum mean amax amin max argmax argmin any all logsumexp cumsum sort argsort matmul einsum
     getitem setitem gather scatter index_add masked_fill cat stack chunk split unbind
     reshape flatten unflatten squeeze unsqueeze movedim transpose expand flip broadcast_tensors
     tensor as_tensor arange rand zeros ones zeros_like ones_like full_like
     new_zeros new_ones new_full new_tensor
-    get len bool int float item tolist numel dim size is_floating_point
-    detach clone double to set_grad_enabled
+    get len bool int float item tolist numel dim size is_floating_point is_complex
+    detach clone cpu double to set_grad_enabled
 """
 
 
