@@ -11,6 +11,9 @@ from modtests.engine.trials.trial import Known, Trial
 from modtests_ci.known import KnownFailure
 from modtests_ci.records.finding import type_name
 
+_TRANSFORMS = {"autocast", "compile"}
+"""No variation runs under these, so what fails there is another fault."""
+
 
 def known_failures(cell: Cell, trial: Trial) -> Iterator[KnownFailure]:
     """Those that hold for the check as a whole."""
@@ -22,6 +25,8 @@ def known_failures(cell: Cell, trial: Trial) -> Iterator[KnownFailure]:
 def known_in_variations(cell: Cell, trial: Trial) -> Iterator[Known]:
     """An Xfail of any check covers the same error in a check that varies the case."""
     for xfail in _applying(cell, trial):
+        if xfail.check and set(as_tuple(xfail.check)) <= _TRANSFORMS:
+            continue
         named, covers = _names(xfail, cell), _covering(xfail, cell)
         if not (named or xfail.when or xfail.raises or xfail.match):
             covers = _same_as_in(as_tuple(xfail.check), cell, trial)

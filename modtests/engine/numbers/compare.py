@@ -59,6 +59,8 @@ class Comparison:
     """Of rounding noise, in place of the dtype's own number."""
     cancels: bool = False
     """The values lie far from 0, or repeat, so that differences of them keep few digits."""
+    is_known: Callable[[Fault], bool] | None = None
+    """A miss that is known anyway needs no costly search for an excuse."""
 
     def require(
         self, actual: Values, expected: Values, noisy: Callable[[Rounding], Values] | None = None
@@ -80,9 +82,7 @@ class Comparison:
             misses = self._unexplained(misses, noisy, terms)
             excuses.append("The formula magnifies rounding, which explains a larger error.")
         if misses:
-            others = ", ".join(miss.name for miss in misses[1:4])
-            also = f"\nOthers that differ: {others}{', ...' * (len(misses) > 4)}." if others else ""
-            raise misses[0].mismatch(self.when, also, self.cure, self.cause)
+            raise self._mismatch(misses)
         for excuse in excuses:
             self.trial.excuse(excuse)
 
@@ -96,6 +96,11 @@ class Comparison:
                 raise self._fault(
                     f"{name}: expected {_kind(expected[name])}, actual {_kind(value)}"
                 )
+
+    def _mismatch(self, misses: list[_Miss]) -> Mismatch:
+        others = ", ".join(miss.name for miss in misses[1:4])
+        also = f"\nOthers that differ: {others}{', ...' * (len(misses) > 4)}." if others else ""
+        return misses[0].mismatch(self.when, also, self.cure, self.cause)
 
     def _fault(self, what: str) -> Fault:
         return Fault(f"{self.when}, {what}.", self.cure, self.cause)
@@ -163,7 +168,11 @@ class Comparison:
         rounding = Rounding(self._precision, self.trial.seed)
         if self.cancels:
             rounding.allow_for_cancellation()
+        first = None
         for _ in range(self.samples or rounding.samples):
+            if misses[0] is not first and self.is_known and self.is_known(self._mismatch(misses)):
+                break
+            first = misses[0]
             try:
                 sample = noisy(rounding)
             except Exception:  # Noise may take a formula out of its domain. That excuses nothing.

@@ -48,7 +48,7 @@ def extrapolate(known: list[tuple[int, Cost]], size: int) -> Cost:
 @functools.lru_cache(maxsize=8192)
 def modes_are_alike(case: Case) -> bool:
     """Whether train and eval make the same calls of torch, so that one mode speaks for both."""
-    records = []
+    records: list[list[object]] = []
     for mode in MODES:
         trial = Trial(sized(case), mode=mode)
         try:

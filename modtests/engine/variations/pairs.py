@@ -109,7 +109,8 @@ class Conditions:
         long = {f.name: f.near(_MASK_LENGTH) for f in free if ends.intersection(f.places)}
         sizes = {each.name: min(each.own, each.near(2)) for each in free} | long
         if long and not self._search.is_light and self.affords(sizes):
-            yield from ({**sizes, VALUES: kind} for kind in values.MASKS if "block" in kind)
+            for kind in (each for each in values.MASKS if "block" in each):
+                yield {**sizes, VALUES: kind}
 
     @property
     def sizes(self) -> list[Condition]:

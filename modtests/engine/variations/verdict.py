@@ -51,7 +51,6 @@ class Verdict:
     base: Trial
     variation: Variation
     is_known: Callable[[Fault], bool] = lambda _: False
-    """A miss that is known anyway needs no costly search for an excuse."""
     samples: int = 48
     """Of rounding noise. The more elements there are, the longer it takes to move each of them."""
     fault: Fault | None = None
@@ -62,7 +61,7 @@ class Verdict:
 
     def reach(self) -> "Verdict":
         try:
-            self._judge(varied(self.base, self.variation))
+            self._judge_apart_from_torch(varied(self.base, self.variation))
         except Inapplicable:
             self.applies = False
         except Fault as fault:
@@ -94,6 +93,19 @@ class Verdict:
     @property
     def _repeats(self) -> bool:
         return any(layouts.EXPANDED in str(each) for each in self.variation.values())
+
+    def _judge_apart_from_torch(self, trial: Trial) -> None:
+        try:
+            self._judge(trial)
+        except Mismatch:
+            if WEIGHTS not in self.variation or not oracle.may_blame_torch(trial):
+                raise
+            with DenseWeights() as mended:
+                run_pass(self.base, trial, self.variation)
+                if not mended.was_needed:
+                    raise
+                self._judge(trial.but())
+            trial.excuse("torch's batch_norm misreads weights that are not dense.")
 
     def _judge(self, trial: Trial) -> None:
         if trial.case.reference and self._against_reference(trial):
@@ -188,7 +200,13 @@ class Verdict:
     def _comparison(self, trial: Trial, cure: str, rounded: int = 1) -> Comparison:
         cancels = self._values == values.OFFSET or self._repeats
         return Comparison(
-            trial, self._when, cure, rounded=rounded, samples=self.samples, cancels=cancels
+            trial,
+            self._when,
+            cure,
+            rounded=rounded,
+            samples=self.samples,
+            cancels=cancels,
+            is_known=self.is_known,
         )
 
     def _metered(self) -> Meter:
@@ -213,13 +231,6 @@ class Verdict:
         except Mismatch as mismatch:
             if not trial.case.reference and not trial.noise and trial.is_random:
                 raise
-            if WEIGHTS in self.variation and oracle.may_blame_torch(trial):
-                with contextlib.suppress(Mismatch):
-                    with DenseWeights():
-                        dense_run = again(trial.but())
-                    require(dense_run)
-                    trial.excuse("torch's batch_norm misreads weights that are not dense.")
-                    return
             raise self._located(trial, mismatch, made.run.values) from None
 
     def _fails(self, variation: Variation) -> bool:

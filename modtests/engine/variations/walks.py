@@ -58,7 +58,8 @@ def _octaves(search: Search, number: int) -> tuple[list[int], list[int]]:
     real = [dtype for dtype in trial.case.dtypes if not dtype.is_complex] or [trial.dtype]
     turn = number + (real.index(trial.dtype) if trial.dtype in real else 0)
     hands = 1 if trial.thorough else len(real)
-    due, if_cheap = [2, 3, 4, 7, _top_size(chance), *[2**_TOP] * trial.thorough], []
+    due = [2, 3, 4, 7, _top_size(chance), *[2**_TOP] * trial.thorough]
+    if_cheap: list[int] = []
     for octave in range(3, _TOP):
         hand = (turn + octave) % hands
         (due if hand == 0 else if_cheap).append(odd_size(chance, octave))
