@@ -159,7 +159,7 @@ def _transposed_cases(dims: int) -> Iterator[Case]:
     sizes = (3, 4, 2)[:dims]
     case = _main_case("ConvTranspose", dims, free_axes(sizes, least=(1, 3, 1)))
     case = replace(case, kwargs={**case.kwargs, "output_padding": (1, 0, 2)[:dims]})
-    yield with_batch_sum(case, out_channels=8)
+    yield with_batch_sum(case, in_channels=16, out_channels=1)
     yield _ungrouped(case, free_axes(sizes), bias=False)
     yield from (edge(case, x) for x in _unusual(sizes))
     yield freshly_drawn(_wide(case, dims), fan=256 * 2**dims)

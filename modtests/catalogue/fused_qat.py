@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 
 from modtests import Case, Dim, State, Xfail
@@ -30,6 +31,21 @@ UPDATED_TOO_SOON = Xfail(
     "under torch.compile, backward reads the running variance as it is after the update",
     backend="cpu",
     match="the gradient of inputs.0. differs",
+)
+SMALL_SCALE = Xfail(
+    ("values", "*"),
+    "ConvBn divides by its scale in float16, so a scale near 0 makes the gradients overflow",
+    when={"values": "huge", "out_channels": 8192},
+    dtype=torch.float16,
+    match=r"the gradient of (bn.)?weight differs.*actual -?(inf|nan)",
+)
+OFF_CENTRE = Xfail(
+    ("values", "*"),
+    "BatchNorm's gradient does not add up to 0, and the convolution multiplies that by the offset",
+    when={"values": "offset", "out_channels": 64},
+    backend=("cpu", "sim"),
+    mode="train",
+    match=r"values 'offset'.*the gradient of (bn.)?weight differs",
 )
 
 
@@ -73,9 +89,11 @@ def cases() -> Iterator[Case]:
 
 
 def _variations(case: Case, x: tuple[int, ...]) -> Iterator[Case]:
-    yield with_batch_sum(replace(given(case, x), xfail=[UPDATED_TOO_SOON]), out_channels=16)
+    # Under a small eps, any two values become ±1 and get no gradient.
+    main = replace(given(case, x, eps=0.5), xfail=[UPDATED_TOO_SOON, SMALL_SCALE, OFF_CENTRE])
+    yield with_batch_sum(main, out_channels=16)
     strided = edge(case, x, stride=2, padding=1, dilation=2, groups=2, padding_mode="circular")
-    yield replace(given(strided, x, eps=0.5, momentum=0.75), modes=["train"])
+    yield replace(given(strided, x, momentum=0.75), modes=["train"])
     yield replace(edge(case, x, bias=True, freeze_bn=True), modes_differ=False)
     yield refusal(case, AssertionError, "qconfig must be provided", qconfig=None)
     yield refusal(case, RuntimeError, "to have 2 channels", (2, 3, *x[2:]))
