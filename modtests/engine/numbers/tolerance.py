@@ -20,6 +20,9 @@ SPREAD = 2
 _RUNNING_SUMS = ("aten::index_add", "aten::index_put")
 """They add one term at a time, and drift where terms repeat. Under noise they do so in float32."""
 
+_LONG = 512
+"""From so many terms on, the rounding errors within a sum are simulated too."""
+
 
 def rate(dtype: torch.dtype, terms: int) -> float:
     """The relative error allowed in a result that adds up at most `terms` values."""
@@ -78,6 +81,7 @@ class Rounding(DispatchMode):
         self.exact_inputs = False
         """Only the formula's own steps add noise. Fused ones hide theirs, so their operands do."""
         self.samples = 48 if real.itemsize == 2 else 12
+        self._real = real
         self._step = round(torch.finfo(grid).eps / torch.finfo(torch.float64).eps)
         self._generator = torch.Generator().manual_seed(seed)
 
@@ -116,7 +120,20 @@ class Rounding(DispatchMode):
             result = func(*args, **kwargs or {})
         if isinstance(result, tuple):
             return tuple(self._round(each, 0, self._step) for each in result)
-        return self._round(result, 0, self._step)
+        return self._round(self._within_step(func, args, result), 0, self._step)
+
+    def _within_step(self, func: Any, args: Any, result: Any) -> Any:
+        """With the errors that are more than one rounding of the result."""
+        is_wide = isinstance(result, Tensor) and result.dtype == torch.float64
+        if not is_wide or not all(map(_is_dense, (result, *args[:2]))):
+            return result
+        if self._real == torch.float16 and not torch.is_grad_enabled():
+            return result + _underflow(result) * self._chance(())
+        drift = _drift(func, args, result) if self._real.itemsize > 2 else None
+        return result if drift is None else result + drift * self._chance(result.shape)
+
+    def _chance(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.empty(shape, dtype=torch.float64).uniform_(-1, 1, generator=self._generator)
 
     def _round(self, value: Any, low: int, high: int) -> Any:
         if not isinstance(value, Tensor) or value.layout != torch.strided:
@@ -132,6 +149,32 @@ class Rounding(DispatchMode):
         bits = value.resolve_neg().view(torch.int64)
         noise = torch.empty_like(bits).random_(low, high, generator=self._generator)
         return noise.add_(bits).bitwise_and_(-self._step).view(torch.float64)
+
+
+def _is_dense(value: object) -> bool:
+    return not isinstance(value, Tensor) or (value.layout == torch.strided and not value.is_nested)
+
+
+def _drift(op: Any, args: Any, total: Tensor) -> Tensor | None:
+    """What a long sum loses in float32, term by term. Equal terms all err in one direction."""
+    name, step = schema(op).name, torch.finfo(torch.float32).eps / 2
+    if name in ("aten::mm", "aten::bmm") and (count := args[0].shape[-1]) >= _LONG:
+        norm, equal = op(args[0].square(), args[1].square()).sqrt(), 0
+    elif name == "aten::sum" and (count := args[0].numel() // max(total.numel(), 1)) >= _LONG:
+        sizes, dims = args[0].double().abs(), (len(args) > 1 and args[1]) or ()
+        norm = op(sizes.square(), *args[1:]).sqrt()
+        low, high = sizes.amin(dims, keepdim=True), sizes.amax(dims, keepdim=True)
+        equal = op((sizes < low * (1 + 1e-5)) | (sizes > high * (1 - 1e-5)), *args[1:])
+    else:
+        return None
+    drift: Tensor = step * (math.sqrt(count) * (total.abs() + norm) + equal / 2 * total.abs())
+    return drift.nan_to_num(0, 0)
+
+
+def _underflow(gradient: Tensor) -> Tensor:
+    """The gradient of a long mean is subnormal in float16. Loss scaling cures that, no module."""
+    info = torch.finfo(torch.float16)
+    return ((gradient != 0) & (gradient.abs() < info.tiny)).double() * (info.tiny * info.eps / 2)
 
 
 def _is_elementary(op: Any) -> bool:
