@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from modtests import Case, State
-from modtests.catalogue._variants import KERNEL_CHECKS, edge, given, refusal
+from modtests import Case, State, Xfail
+from modtests.catalogue._variants import KERNEL_CHECKS, VARIED_CHECKS, edge, given, refusal
 
 
 def reduction_of(m: State) -> str:
@@ -39,12 +39,17 @@ def loss_case(
     return Case(factory, reference=reference, modes_differ=False, mixes_batch=True, **traits)
 
 
-def each_reduction(case: Case) -> Iterator[Case]:
-    """`case` under every way to ask for a reduction, and under a name that is none."""
-    yield case
+def each_reduction(case: Case, *of_mean: Xfail) -> Iterator[Case]:
+    """`case` under every way to ask for a reduction, and under a name that is none.
+
+    The faults `of_mean` are those of `case` alone.
+    """
+    yield replace(case, xfail=[*case.xfail, *of_mean])
     unreduced = given(case, *case.inputs, reduction="none")
     yield replace(unreduced, only=(*KERNEL_CHECKS, "batch_independence"), mixes_batch=False)
-    yield replace(given(case, *case.inputs, reduction="sum"), only=KERNEL_CHECKS)
+    # A sum takes the mean's path, so varying it would find nothing new.
+    plain = [check for check in KERNEL_CHECKS if check not in VARIED_CHECKS]
+    yield replace(given(case, *case.inputs, reduction="sum"), only=plain)
     if "size_average" in inspect.signature(case.factory).parameters:
         # The flags only choose one of the three in Python, so two dtypes say it all.
         flagged = replace(case, dtypes=(torch.float32, torch.float64))

@@ -8,14 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modtests import FLOATS, Case, State, Xfail
+from modtests import FLOATS, Case, Dim, State, Xfail
 from modtests.catalogue._chance import assert_uniform
-from modtests.catalogue._variants import VALUE_CHECKS, WITH_COMPLEX, edge, refusal
+from modtests.catalogue._formulas import positive_part
+from modtests.catalogue._variants import VALUE_CHECKS, WITH_COMPLEX, edge, refusal, varied
 from modtests.catalogue._weights import parameter, starting_at
 from modtests.inputs import Maker, constant, uniform
 
 SELU_ALPHA = 1.6732632423543772848170429916717
 SELU_SCALE = 1.0507009873554804934193349852946
+
+CHANNELS, HEIGHT, WIDTH = Dim(4), Dim(3), Dim(3)
 
 
 def _between_kinks() -> Tensor:
@@ -23,8 +26,10 @@ def _between_kinks() -> Tensor:
 
     All kinks lie there. 72 values fill the widest vector loop and leave a tail.
     """
-    halves = torch.randperm(72) % 28 - 14 + torch.empty(72, dtype=torch.float64).uniform_(0.2, 0.8)
-    return (halves / 2).reshape(2, 4, 3, 3)
+    count = 2 * CHANNELS * HEIGHT * WIDTH
+    halves = torch.randperm(max(count, 28))[:count] % 28 - 14
+    halves = halves + torch.empty(count, dtype=torch.float64).uniform_(0.2, 0.8)
+    return (halves / 2).reshape(2, CHANNELS, HEIGHT, WIDTH)
 
 
 SPREAD = Maker(_between_kinks, "values from -7 to 7")
@@ -51,12 +56,12 @@ def _with_slope(x: Tensor, y: Tensor, slope: Tensor) -> Tensor:
 
     With the slope written in the same way, the tolerance rule sees that loss.
     """
-    return y + (x - x.detach()) * slope
+    return y + torch.where(x.isinf(), 0, x - x.detach()) * slope
 
 
 def log1p_exp(x: Tensor) -> Tensor:
-    """log(1 + exp(x)), arranged likewise."""
-    return torch.where(x < 0, 0, x) + torch.where(x < 0, x, -x).exp().log1p()
+    """log(1 + exp(x)), without overflow."""
+    return torch.logaddexp(x, x.new_zeros(()))
 
 
 def clip(x: Tensor, low: float, high: float) -> Tensor:
@@ -77,7 +82,7 @@ def celu(m: State, x: Tensor) -> Tensor:
 
 def gelu(m: State, x: Tensor) -> Tensor:
     if m.option("approximate", "none") == "tanh":
-        return x / 2 * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+        return x / 2 * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).tanh())
     return x / 2 * (1 + (x / math.sqrt(2)).erf())
 
 
@@ -87,7 +92,7 @@ def hardtanh(m: State, x: Tensor) -> Tensor:
 
 
 def hardshrink(m: State, x: Tensor) -> Tensor:
-    return torch.where(x.abs() > m.option("lambd", 0.5), x, 0)
+    return torch.where(x.abs() <= m.option("lambd", 0.5), 0, x)
 
 
 def softshrink(m: State, x: Tensor) -> Tensor:
@@ -100,7 +105,7 @@ def softplus(m: State, x: Tensor) -> Tensor:
 
 
 def threshold(m: State, x: Tensor) -> Tensor:
-    return torch.where(x > m.option("threshold"), x, m.option("value"))
+    return torch.where(x <= m.option("threshold"), m.option("value"), x)
 
 
 def prelu(m: State, x: Tensor) -> Tensor:
@@ -117,8 +122,9 @@ def rrelu(m: State, x: Tensor) -> Tensor:
     lower, upper = m.option("lower", 1 / 8), m.option("upper", 1 / 3)
     if not m.training:
         return leak(x, (lower + upper) / 2)
-    slopes = torch.where(x < 0, m.observed / x.detach(), lower)
-    assert_uniform(slopes[x < 0], lower, upper, "slopes")
+    shown = (x < 0) & x.isfinite()
+    slopes = torch.where(shown, m.observed / x.detach(), lower)
+    assert_uniform(slopes[shown], lower, upper, "slopes")
     return leak(x, slopes.clamp(lower, upper))
 
 
@@ -128,7 +134,7 @@ Formula = Callable[[State, Tensor], Tensor]
 SMOOTH: list[tuple[type[nn.Module], Formula, dict[str, Any]]] = [
     (nn.GELU, gelu, {"approximate": "tanh"}),
     (nn.LogSigmoid, lambda m, x: -log1p_exp(-x), {}),
-    (nn.Mish, lambda m, x: x * tanh(log1p_exp(x)), {}),
+    (nn.Mish, lambda m, x: x * log1p_exp(x).tanh(), {}),
     (nn.SiLU, lambda m, x: x * logistic(x), {}),
     (nn.Sigmoid, lambda m, x: logistic(x), {}),
     (nn.Softsign, lambda m, x: x / (1 + x.abs()), {}),
@@ -145,7 +151,7 @@ PIECEWISE: list[tuple[type[nn.Module], Formula, dict[str, Any]]] = [
     (nn.LeakyReLU, lambda m, x: leak(x, m.option("negative_slope", 0.01)), {"negative_slope": 0.3}),
     (nn.PReLU, prelu, {}),
     (nn.RReLU, rrelu, {"lower": 0.25, "upper": 0.875}),
-    (nn.ReLU, lambda m, x: torch.where(x > 0, x, 0), {}),
+    (nn.ReLU, lambda m, x: positive_part(x), {}),
     (nn.ReLU6, lambda m, x: clip(x, 0, 6), {}),
     (nn.SELU, lambda m, x: SELU_SCALE * exponential_unit(x, SELU_ALPHA), {}),
     (nn.Softplus, softplus, {"beta": 0.5, "threshold": 1.0}),
@@ -174,13 +180,15 @@ def cases() -> Iterator[Case]:
         yield edge(case, (0, 3))
         yield replace(edge(case, HUGE), dtypes=FLOATS)
         if case.kwargs and cls is not nn.Threshold:
-            yield replace(case, kwargs={}, only=VALUE_CHECKS)
+            default = replace(case, kwargs={}, only=VALUE_CHECKS)
+            # The options of the others are just numbers in one kernel.
+            yield replace(varied(default), xfail=_infinite_gelu()) if cls is nn.GELU else default
     for cls, _, _ in PIECEWISE:
         yield edge(main[cls], KINKS)
 
     yield replace(edge(main[nn.GELU], HUGE), kwargs={})
     yield replace(edge(main[nn.Hardtanh], SPREAD), kwargs={"min_value": -2.0, "max_value": 3.5})
-    yield replace(main[nn.PReLU], kwargs={"num_parameters": 4})
+    yield replace(main[nn.PReLU], kwargs={"num_parameters": CHANNELS})
     for options in ({}, {"init": 0.625}):
         fresh = edge(main[nn.PReLU], SPREAD, **options)
         yield replace(fresh, reference=fresh_prelu, perturb=False)
@@ -194,6 +202,21 @@ def cases() -> Iterator[Case]:
     yield refusal(main[nn.PReLU], RuntimeError, "parameter numbers", (2, 3), num_parameters=4)
     yield refusal(main[nn.RReLU], RuntimeError, "[Ll]ower bound", (3,), lower=0.9)
     yield refusal(main[nn.Softshrink], RuntimeError, "lambda must be", (3,), lambd=-1.0)
+
+
+def _infinite_gelu() -> list[Xfail]:
+    """Whether oneDNN gets a dtype, and with which of its kernels, depends on the processor."""
+    infinities = (torch.full((2,), math.inf, dtype=dtype, device="cpu") for dtype in FLOATS)
+    dtypes = tuple(x.dtype for x in infinities if nn.GELU()(x).isnan().any())
+    fault = Xfail(
+        "values",
+        "oneDNN's GELU turns inf into NaN with AVX-512",
+        when={"values": "inf"},
+        dtype=dtypes,
+        backend=("cpu", "sim"),
+        match="expected inf, actual nan",
+    )
+    return [fault] if dtypes else []
 
 
 def _main_case(cls: type[nn.Module], formula: Formula, options: dict[str, Any]) -> Case:

@@ -1,23 +1,44 @@
 """Logistic losses, in which each output answers yes or no, and the KL divergence."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from modtests import Case, State, Xfail
+from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced, reduction_of
-from modtests.catalogue._variants import edge, given, known_fault, refusal, unbatched
+from modtests.catalogue._variants import edge, given, known_fault, refusal, unbatched, varied
 from modtests.catalogue.activations import log1p_exp
 from modtests.inputs import constant, log_probabilities, normal, positive, probabilities, signs
 
-SHAPE = (3, 4)
+CLASSES = Dim(4)
+SHAPE = (3, CLASSES)
 EMPTY = (0, 4)
 HUGE = normal(SHAPE, std=300)
 SHARES = probabilities(SHAPE)
 
 OVERFLOWS = Xfail(
     "forward", "SoftMarginLoss overflows to inf where the loss is just -y * x", match="inf|nan"
+)
+OVERFLOWS_ON = [
+    Xfail(
+        ("values", "*"),
+        OVERFLOWS.reason,
+        when={"values": values, "batch": 64},
+        dtype=dtypes,
+        match=r"expected -?\d.*actual (-?inf|nan)",
+    )
+    for values, dtypes in [
+        ("huge", (torch.float16, torch.bfloat16, torch.float32)),
+        ("vast", (torch.float64,)),
+    ]
+]
+INFINITIES_CANCEL = Xfail(
+    "values",
+    "BCEWithLogitsLoss subtracts inf from inf on a logit of -inf",
+    when={"values": "-inf"},
+    match="expected inf, actual nan",
 )
 
 
@@ -64,7 +85,7 @@ def cases() -> Iterator[Case]:
 def _bce() -> Iterator[Case]:
     loss = loss_case(nn.BCELoss, bce)
     certain = [constant(torch.tensor(row)) for row in ([0.0, 0, 1, 1], [0.0, 1, 0, 1])]
-    yield from each_reduction(given(loss, SHARES, SHARES, weight=positive((4,))))
+    yield from each_reduction(given(loss, SHARES, SHARES, weight=positive((CLASSES,))))
     yield edge(loss, SHARES, SHARES)
     yield edge(loss, EMPTY, EMPTY, reduction="sum")
     yield unbatched(loss, *certain, reduction="none")
@@ -73,13 +94,14 @@ def _bce() -> Iterator[Case]:
 
 
 def _on_logits() -> Iterator[Case]:
-    single = loss_case(nn.BCEWithLogitsLoss, bce_with_logits)
+    single = loss_case(nn.BCEWithLogitsLoss, bce_with_logits, xfail=[INFINITIES_CANCEL])
     multiple = loss_case(nn.MultiLabelSoftMarginLoss, multilabel_soft_margin)
-    weight = positive((4,))
+    weight = positive((CLASSES,))
     yield from each_reduction(given(single, SHAPE, SHARES, weight=weight, pos_weight=weight))
     yield from each_reduction(given(multiple, SHAPE, SHARES, weight=weight))
+    yield varied(edge(single, SHAPE, SHARES))
+    yield edge(multiple, SHAPE, SHARES)
     for loss in (single, multiple):
-        yield edge(loss, SHAPE, SHARES)
         yield edge(loss, HUGE, SHARES, reduction="none")
         yield edge(loss, EMPTY, EMPTY, reduction="sum")
     yield unbatched(single, (), probabilities(()), reduction="none")
@@ -90,7 +112,7 @@ def _on_logits() -> Iterator[Case]:
 
 def _soft_margin() -> Iterator[Case]:
     loss = loss_case(nn.SoftMarginLoss, soft_margin)
-    yield from each_reduction(given(loss, SHAPE, signs(SHAPE)))
+    yield from each_reduction(replace(given(loss, SHAPE, signs(SHAPE)), xfail=OVERFLOWS_ON))
     yield edge(loss, EMPTY, constant(EMPTY), reduction="sum")
     yield unbatched(loss, (), signs(()), reduction="none")
     yield known_fault(given(loss, normal(SHAPE, mean=100), signs(SHAPE)), OVERFLOWS)

@@ -7,11 +7,20 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from modtests import Case, State, Xfail
-from modtests.catalogue._variants import WITH_COMPLEX, edge, given, known_fault, refusal, unbatched
+from modtests import Case, Dim, State, Xfail
+from modtests.catalogue._variants import (
+    WITH_COMPLEX,
+    edge,
+    given,
+    known_fault,
+    refusal,
+    unbatched,
+    varied,
+)
 from modtests.inputs import constant, normal, uniform
 
-SHAPE = (3, 4)
+FEATURES = Dim(4)
+SHAPE = (3, FEATURES)
 EMPTY = (0, 4)
 HUGE = normal(SHAPE, std=300)
 MISMATCH = "must match the size"
@@ -20,6 +29,18 @@ CLAMP_UNSEEN = Xfail(
     "forward",
     "CosineSimilarity's gradient ignores that a norm below eps is clamped",
     match="the gradient of inputs.0. differs",
+)
+CLAMP_MET = Xfail(
+    "sizes",
+    CLAMP_UNSEEN.reason,
+    when={"batch": 2048, "features": 1},
+    match=r"the gradient of inputs\[[01]\] differs",
+)
+SLOPE_OVERFLOWS = Xfail(
+    "forward",
+    "the gradient of a 3-norm divides by the norm's square, which overflows float16 below 0.004",
+    dtype=torch.float16,
+    match="the gradient of .* differs.*actual -?inf",
 )
 EPS_UNDERFLOWS = Xfail(
     "finite_gradients",
@@ -54,16 +75,20 @@ def cases() -> Iterator[Case]:
         dtypes=WITH_COMPLEX,
     )
     yield given(distance, SHAPE, SHAPE)
-    yield given(distance, SHAPE, SHAPE, p=3.0, eps=0.25, keepdim=True)
-    yield edge(distance, SHAPE, (1, 4), p=1.0)
-    yield edge(distance, SHAPE, SHAPE, p=math.inf)
+    yield given(distance, (3, 4), (3, 4), p=3.0, eps=0.25, keepdim=True)
+    yield varied(unbatched(distance, (FEATURES,), (FEATURES,), p=3.0))
+    close = edge(distance, uniform((16, 2), 5e-4, 1e-3), constant(torch.zeros(16, 2)), p=3.0)
+    yield replace(known_fault(close, SLOPE_OVERFLOWS), dtypes=(torch.float16,))
+    yield varied(edge(distance, SHAPE, (1, FEATURES), p=1.0))
+    yield varied(edge(distance, SHAPE, SHAPE, p=math.inf))
     yield edge(distance, normal(SHAPE, mean=8), SHAPE, p=-1.5)
     yield unbatched(distance, (4,), (4,), keepdim=True)
 
     cosine = Case(nn.CosineSimilarity, reference=cosine_similarity, modes_differ=False)
     short = uniform(SHAPE, -0.2, 0.2)
     yield replace(given(cosine, SHAPE, SHAPE), xfail=[EPS_UNDERFLOWS])
-    yield given(cosine, (2, 3, 4), (2, 1, 4), dim=-1, eps=0.01)
+    broadcast = (2, Dim(3, name="length"), FEATURES), (2, 1, FEATURES)
+    yield replace(given(cosine, *broadcast, dim=-1, eps=0.01), xfail=[CLAMP_MET])
     yield edge(cosine, constant(short), normal(SHAPE, mean=4), eps=0.5)
     yield known_fault(given(cosine, short, SHAPE, eps=0.5), CLAMP_UNSEEN)
     yield unbatched(cosine, (4,), (4,), dim=0)

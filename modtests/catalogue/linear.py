@@ -6,12 +6,20 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from modtests import Case, Dim, State
+from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal, unbatched, variant, varied
 from modtests.catalogue._weights import add_bias, freshly_drawn, parameter
 from modtests.inputs import normal
 
-LENGTH, FEATURES, OUT = Dim(3), Dim(5), Dim(4)
+LENGTH, FEATURES, OUT = Dim(3), Dim(5), Dim(4, name="out_features")
+
+SUMS_IN_HALF = Xfail(
+    "sizes",
+    "Bilinear adds up the gradients of its inputs in half precision, one output at a time",
+    when={"batch": 16, "out_features": 1024},
+    dtype=(torch.float16, torch.bfloat16),
+    match=r"the gradient of inputs\[[01]\] differs",
+)
 
 
 def linear(m: State, x: Tensor) -> Tensor:
@@ -38,25 +46,26 @@ def cases() -> Iterator[Case]:
             modes_differ=False,
         )
         yield case
-        yield replace(variant(case, (2, LENGTH, Dim(2), FEATURES), bias=False), only=None)
-        yield varied(unbatched(case, (FEATURES,)))
-        yield varied(edge(case, (2, LENGTH, FEATURES)))
+        yield replace(variant(case, (2, LENGTH, 2, FEATURES), bias=False), only=None)
+        ranks = unbatched(case, (FEATURES,)), edge(case, (2, LENGTH, FEATURES))
+        yield from map(varied, ranks) if cls is nn.Linear else ranks
         yield from (edge(case, x) for x in [(0, 5), normal((3, 5), std=1e3)])
         yield freshly_drawn(replace(case, args=(*args[:-1], 1024)), fan=5)
     plain = Case(nn.Linear, (5, 4))
     yield refusal(plain, RuntimeError, "cannot be multiplied", (3, 4))
     yield refusal(plain, RuntimeError, "at least 1D", ())
 
-    first = Dim(3)
+    first, second = Dim(3), Dim(5)
     case = Case(
         nn.Bilinear,
-        (first, FEATURES, OUT),
-        inputs=[(2, first), (2, FEATURES)],
+        (first, second, OUT),
+        inputs=[(2, first), (2, second)],
         reference=bilinear,
         modes_differ=False,
     )
-    yield case
-    yield variant(case, (2, LENGTH, first), (2, LENGTH, FEATURES), bias=False)
+    yield replace(case, xfail=[SUMS_IN_HALF])
+    # Leading dimensions are folded into the batch, before the same kernel.
+    yield replace(variant(case, (2, LENGTH, 3), (2, LENGTH, 5), bias=False), args=(3, 5, 4))
     yield freshly_drawn(replace(case, args=(3, 5, 128)), fan=3)
     yield edge(case, (3,), (5,))
     yield edge(case, (0, 3), (0, 5))
@@ -68,7 +77,7 @@ def cases() -> Iterator[Case]:
         nn.Identity,
         args=(54,),
         kwargs={"ignored": torch.int8},
-        inputs=[(2, Dim(3), Dim(2), Dim(2))],
+        inputs=[(2, Dim(3, name="channels"), 2, Dim(2, name="width"))],
         reference=lambda m, x: x,
         dtypes=WITH_COMPLEX,
         modes_differ=False,

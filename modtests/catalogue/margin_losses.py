@@ -1,4 +1,8 @@
-"""Hinge losses: over classes, over pairs and over triplets."""
+"""Hinge losses: over classes, over pairs and over triplets.
+
+Among many samples, some round to the very kink of the hinge. The references take the slope there
+that torch takes: 1 with `clamp`, and 0 with `positive_part`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,14 +10,23 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from modtests import Case, State, Trial, Xfail
+from modtests import Case, Dim, State, Trial, Xfail
 from modtests.catalogue._formulas import positive_part
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced
-from modtests.catalogue._variants import WITH_COMPLEX, edge, given, known_fault, refusal, unbatched
+from modtests.catalogue._variants import (
+    WITH_COMPLEX,
+    edge,
+    given,
+    known_fault,
+    refusal,
+    unbatched,
+    varied,
+)
 from modtests.catalogue.distance import EPS_UNDERFLOWS, pairwise_distance
 from modtests.inputs import Maker, constant, ids, normal, positive, signs
 
-SHAPE = (6, 4)
+BATCH, FEATURES, CLASSES = Dim(4), Dim(4), Dim(4)
+SHAPE = (6, FEATURES)
 EMPTY = (0, 4)
 HUGE = normal(SHAPE, std=300)
 MISMATCH = "must match the size"
@@ -23,6 +36,16 @@ NORMS_OVERFLOW = Xfail(
     "CosineEmbeddingLoss multiplies squared norms, which overflows float16 from norms of 16",
     dtype=torch.float16,
     match="output differs",
+)
+NORMS_OUT_OF_RANGE = replace(
+    NORMS_OVERFLOW, check=("sizes", "*"), when={"features": 1024}, match="differs"
+)
+LOSES_NAN = Xfail(
+    ("values", "*"),
+    "a NaN score counts as one that keeps the margin",
+    when={"values": "nan", "batch": 256},
+    backend=("cpu", "sim"),
+    match="loses a NaN",
 )
 UNINITIALISED = Xfail(
     "writes_its_output",
@@ -38,18 +61,18 @@ COUNTS_PADDING = Xfail(
 
 
 def hinge_embedding(m: State, x: Tensor, y: Tensor) -> Tensor:
-    return reduced(m, torch.where(y == 1, x, positive_part(m.option("margin", 1.0) - x)))
+    return reduced(m, torch.where(y == 1, x, (m.option("margin", 1.0) - x).clamp(min=0)))
 
 
 def margin_ranking(m: State, x1: Tensor, x2: Tensor, y: Tensor) -> Tensor:
-    return reduced(m, positive_part(m.option("margin", 0.0) - y * (x1 - x2)))
+    return reduced(m, (m.option("margin", 0.0) - y * (x1 - x2)).clamp(min=0))
 
 
 def cosine_embedding(m: State, x1: Tensor, x2: Tensor, y: Tensor) -> Tensor:
     """The 1e-12 that guards against a zero vector is not documented, but float64 sees it."""
     first, second = ((x * x).sum(-1) + 1e-12 for x in (x1, x2))
     cosine = (x1 * x2).sum(-1) / (first.sqrt() * second.sqrt())
-    apart = positive_part(cosine - m.option("margin", 0.0))
+    apart = (cosine - m.option("margin", 0.0)).clamp(min=0)
     return reduced(m, torch.where(y == 1, 1 - cosine, apart))
 
 
@@ -57,15 +80,17 @@ def multi_margin(m: State, x: Tensor, y: Tensor) -> Tensor:
     others = torch.arange(x.shape[-1]) != y[..., None]
     gaps = positive_part(m.option("margin", 1.0) - x.gather(-1, y[..., None]) + x)
     weight = m.option("weight", x.new_ones(x.shape[-1]))[y]
-    return reduced(m, weight * (gaps ** m.option("p", 1) * others).mean(-1))
+    return reduced(m, weight * torch.where(others, gaps ** m.option("p", 1), 0).mean(-1))
 
 
 def multilabel_margin(m: State, x: Tensor, y: Tensor) -> Tensor:
+    classes = x.shape[-1]
     listed = (y < 0).cumsum(-1) == 0
-    chosen = ((y[..., None] == torch.arange(x.shape[-1])) & listed[..., None]).any(-2)
-    pairs = chosen[..., :, None] & ~chosen[..., None, :]
-    gaps = positive_part(1 - x[..., :, None] + x[..., None, :])
-    return reduced(m, (gaps * pairs).sum((-2, -1)) / x.shape[-1])
+    most = int(listed.reshape(-1, classes).any(0).sum())
+    listed, y = listed[..., :most, None], y[..., :most, None]
+    others = ~((y == torch.arange(classes)) & listed).any(-2)
+    gaps = positive_part(1 - x.gather(-1, y[..., 0].clamp(min=0))[..., None] + x[..., None, :])
+    return reduced(m, torch.where(listed & others[..., None, :], gaps, 0).sum((-2, -1)) / classes)
 
 
 def triplet_margin(m: State, anchor: Tensor, near: Tensor, far: Tensor) -> Tensor:
@@ -73,7 +98,7 @@ def triplet_margin(m: State, anchor: Tensor, near: Tensor, far: Tensor) -> Tenso
     apart = distance(anchor, far)
     if m.option("swap", False):
         apart = torch.minimum(apart, distance(near, far))
-    return reduced(m, positive_part(distance(anchor, near) - apart + m.option("margin", 1.0)))
+    return reduced(m, (m.option("margin", 1.0) + distance(anchor, near) - apart).clamp(min=0))
 
 
 def writes_its_output(trial: Trial) -> None:
@@ -117,8 +142,9 @@ def _pairs() -> Iterator[Case]:
     yield refusal(ranking, RuntimeError, "same dimension", SHAPE, (6,), signs((6,)))
 
     cosine = loss_case(nn.CosineEmbeddingLoss, cosine_embedding)
-    pairs = ((8, 4), (8, 4), signs((8,)))
-    yield from each_reduction(replace(given(cosine, *pairs, margin=-0.5), xfail=[EPS_UNDERFLOWS]))
+    pairs = ((8, FEATURES), (8, FEATURES), signs((8,)))
+    faults = [EPS_UNDERFLOWS, NORMS_OUT_OF_RANGE]
+    yield from each_reduction(replace(given(cosine, *pairs, margin=-0.5), xfail=faults))
     yield edge(cosine, *pairs, reduction="none")
     long = normal((8, 4), mean=100, std=30)
     yield replace(edge(cosine, long, long, pairs[2], reduction="none"), xfail=[NORMS_OVERFLOW])
@@ -128,25 +154,31 @@ def _pairs() -> Iterator[Case]:
 
 
 def _multi_margin() -> Iterator[Case]:
-    loss = loss_case(nn.MultiMarginLoss, multi_margin, derivatives=1)
-    labels = ids((6,), 4)
-    yield from each_reduction(given(loss, SHAPE, labels, p=2, margin=0.5, weight=positive((4,))))
-    yield edge(loss, HUGE, labels, reduction="none")
-    yield edge(loss, SHAPE, labels, weight=positive((4,)))
+    loss = loss_case(nn.MultiMarginLoss, multi_margin, derivatives=1, xfail=[LOSES_NAN])
+    scores, labels, weight = (6, CLASSES), ids((6,), CLASSES), positive((CLASSES,))
+    yield from each_reduction(given(loss, scores, labels, p=2, margin=0.5, weight=weight))
+    yield edge(loss, normal(scores, std=300), labels, reduction="none")
+    yield varied(edge(loss, scores, labels, weight=weight))
     yield from _empty_batch(loss, ids((0,), 4))
     yield unbatched(loss, (4,), ids((), 4), reduction="none")
     yield refusal(loss, ValueError, "only p == 1 and p == 2", p=3)
 
 
+def _label_lists() -> Tensor:
+    """Rows of up to three labels, and one of none. Those after the first -1 do not count."""
+    rows = torch.arange(BATCH)[:, None]
+    ends = torch.arange(CLASSES) == torch.where(rows == 2, 0, (2 * rows + 1) % 3 + 1)
+    return torch.rand(BATCH, CLASSES).argsort(-1).masked_fill(ends, -1)
+
+
 def _multilabel_margin() -> Iterator[Case]:
     loss = loss_case(nn.MultiLabelMarginLoss, multilabel_margin, derivatives=1)
-    # Labels after the first -1 do not count.
-    labels = torch.tensor([[3, 0, -1, 1], [2, -1, -1, -1], [-1, 0, 1, 2], [1, 2, 0, -1]])
-    faults = [] if torch.__version__ >= "2.14" else [COUNTS_PADDING]
-    yield from each_reduction(replace(given(loss, (4, 4), labels), xfail=faults))
-    yield edge(loss, normal((4, 4), std=300), labels, reduction="none")
+    labels = Maker(_label_lists, "lists of labels")
+    faults = [LOSES_NAN] if torch.__version__ >= "2.14" else [LOSES_NAN, COUNTS_PADDING]
+    yield from each_reduction(replace(given(loss, (BATCH, CLASSES), labels), xfail=faults))
+    yield edge(loss, normal((BATCH, CLASSES), std=300), labels, reduction="none")
     yield from _empty_batch(loss, ids(EMPTY, 4))
-    yield unbatched(loss, (4,), labels[0], reduction="none")
+    yield unbatched(loss, (4,), torch.tensor([3, 0, -1, 1]), reduction="none")
     yield refusal(loss, RuntimeError, "inconsistent target size", (4, 5), labels)
 
 
@@ -163,7 +195,8 @@ def _triplets() -> Iterator[Case]:
     ]
     for loss, distance in zip((by_norm, by_function), distances, strict=True):
         yield from each_reduction(given(loss, *[(12, 3)] * 3, margin=0.5, swap=True, **distance))
-        yield edge(loss, *[SHAPE] * 3)
+        # The features are the distance's business, so one case with them free is enough.
+        yield varied(edge(loss, *[SHAPE] * 3))
         yield edge(loss, *[HUGE] * 3, reduction="none")
         yield edge(loss, *[EMPTY] * 3, reduction="sum")
         yield unbatched(loss, *[(4,)] * 3, reduction="none")

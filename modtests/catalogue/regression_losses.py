@@ -6,14 +6,23 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from modtests import Case, State
+from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced
 from modtests.catalogue._variants import WITH_COMPLEX, edge, given, refusal, unbatched
-from modtests.inputs import constant, normal, positive, uniform
+from modtests.inputs import Maker, constant, normal, positive, uniform
 
-SHAPE = (3, 4)
+FEATURES = Dim(4)
+SHAPE = (3, FEATURES)
 EMPTY = (0, 4)
 MISMATCH = "must match the size"
+
+SQUARES_OVERFLOW = Xfail(
+    ("values", "*"),
+    "GaussianNLLLoss keeps squares in float16, which overflow though the result would fit",
+    when={"values": "huge", "batch": 1024},
+    dtype=torch.float16,
+    match="actual -?inf",
+)
 
 
 def l1(m: State, x: Tensor, y: Tensor) -> Tensor:
@@ -86,7 +95,8 @@ def _distance(loss: Case, **options: float) -> Iterator[Case]:
 
 def _poisson() -> Iterator[Case]:
     loss = loss_case(nn.PoissonNLLLoss, poisson_nll)
-    counts = constant(torch.tensor([[0.0, 1, 2, 5], [3, 0, 1, 9], [1, 4, 0, 2]]))
+    table = torch.tensor([[0.0, 1, 2, 5], [3, 0, 1, 9], [1, 4, 0, 2]])
+    counts = constant(Maker(lambda: table[:, torch.randperm(FEATURES) % 4], "counts"))
     yield from each_reduction(given(loss, SHAPE, positive(SHAPE)))
     yield given(loss, positive(SHAPE), counts, log_input=False, eps=0.25, full=True)
     yield edge(loss, positive(SHAPE), counts, log_input=False, reduction="none")
@@ -97,7 +107,7 @@ def _poisson() -> Iterator[Case]:
 
 
 def _gaussian() -> Iterator[Case]:
-    loss = loss_case(nn.GaussianNLLLoss, gaussian_nll)
+    loss = loss_case(nn.GaussianNLLLoss, gaussian_nll, xfail=[SQUARES_OVERFLOW])
     yield from each_reduction(given(loss, SHAPE, SHAPE, positive(SHAPE)))
     yield given(loss, SHAPE, SHAPE, positive((3,)), full=True)
     yield edge(loss, SHAPE, SHAPE, uniform(SHAPE, 0, 1), eps=0.5, reduction="none")

@@ -65,7 +65,7 @@ def cases() -> Iterator[Case]:
     case = Case(
         nn.GLU,
         kwargs={"dim": 1},
-        inputs=[(2, 2 * Dim(2, name="pairs"), Dim(3), WIDTH)],
+        inputs=[(2, 2 * Dim(2, name="pairs"), Dim(3, name="height"), WIDTH)],
         reference=glu,
         modes_differ=False,
     )
