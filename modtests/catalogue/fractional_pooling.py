@@ -128,7 +128,8 @@ def _cases_of(dims: int) -> Iterator[Case]:
         lambda: eighths[torch.arange(BATCH) % 2][:, torch.arange(CHANNELS) % 2], "eighths"
     )
     yield variant(case, kernel_size=kernel, output_ratio=ratio, _random_samples=drawn)
-    yield from _long_axes(given(case, _random_samples=Maker(eighths[:1].clone, "eighths")), sizes)
+    yield _long_axes(given(case, _random_samples=Maker(eighths[:1].clone, "eighths")), sizes)
+    yield _many_windows(given(case, _random_samples=drawn), dims)
     yield edge(case, distinct((2, *sizes)))
     yield edge(case, (0, 2, *sizes))
     many = edge(case, (32, 64, *(4, 4, 2)[:dims]), kernel_size=1, output_size=(3, 3, 1)[:dims])
@@ -139,25 +140,27 @@ def _cases_of(dims: int) -> Iterator[Case]:
     yield refusal(case, RuntimeError, "too large", *case.inputs, output_size=7)
 
 
-def _long_axes(drawn: Case, sizes: tuple[int, ...]) -> Iterator[Case]:
-    """The windows lie a whole number of halves apart, which float32 holds exactly at any size."""
-    drawn, kernel = replace(drawn, only=["sizes"], batch_dim=None), drawn.kwargs["kernel_size"]
-    axes = free_axes(sizes, [width + 3 for width in kernel])
+def _long_axes(drawn: Case, sizes: tuple[int, ...]) -> Case:
+    axes = free_axes(sizes, [width + 3 for width in drawn.kwargs["kernel_size"]])
     wide = {axis.name: axis.min for axis in axes} | {"width": 6566}
-    yield _misplaced(given(drawn, distinct((1, 2, *axes))), wide)
-    pairs, rest = Dim(1, name="pairs of outputs"), [1] * (len(sizes) - 1)
-    row = distinct((1, 2, *[2] * len(rest), 3 * pairs + 2))
-    many = given(drawn, row, kernel_size=(*rest, 2), output_size=(*rest, 2 * pairs + 1))
-    yield _misplaced(many, {pairs.name: 1024})
+    return _for_sizes(replace(given(drawn, distinct((1, 2, *axes))), batch_dim=None), wide)
 
 
-def _misplaced(case: Case, sizes: dict[str, int]) -> Case:
+def _many_windows(drawn: Case, dims: int) -> Case:
+    pairs, rest = Dim(1, name="pairs of outputs"), [1] * (dims - 1)
+    rows = distinct((BATCH, CHANNELS, *[2] * len(rest), 3 * pairs + 2))
+    many = given(drawn, rows, kernel_size=(*rest, 2), output_size=(*rest, 2 * pairs + 1))
+    return _for_sizes(many, {pairs.name: 1024})
+
+
+def _for_sizes(case: Case, failing: dict[str, int]) -> Case:
+    """Its windows lie a whole number of halves apart, which float32 holds exactly at any size."""
     fault = Xfail(
         "sizes",
         "on the CPU, torch works out where the windows start in half precision",
         dtype=HALVES,
         backend=("cpu", "sim"),
         match=r"output\[[01]\] differs|INTERNAL ASSERT FAILED",
-        when=sizes,
+        when=failing,
     )
-    return replace(case, xfail=[fault])
+    return replace(case, only=["sizes"], xfail=[fault])

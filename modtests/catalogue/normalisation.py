@@ -29,7 +29,7 @@ HALF_SUMS = Xfail(
     dtype=(torch.float16, torch.bfloat16),
     backend=("cpu", "sim"),
     match="the gradient of (weight|bias) differs",
-    when={"batch": 1024, "features": 16},
+    when={"batch": 1024, "features": 48},
 )
 VARIANCE_CANCELS = Xfail(
     "values",
@@ -38,6 +38,13 @@ VARIANCE_CANCELS = Xfail(
     backend=("cpu", "sim"),
     match="output differs",
     when={"inputs": "channels-last", "values": "offset"},
+)
+SQUARES_OVERFLOW = Xfail(
+    ("values", "*"),
+    "CrossMapLRN2d adds up its squares in float16, and gives 0 where their sum overflows",
+    dtype=torch.float16,
+    match="'(offset|large|huge)'.*output differs.*actual -?0,",
+    when={"values": "offset", "channels": 40},
 )
 VIEWS_ITS_INPUT = Xfail(
     "non_contiguous_tensors",
@@ -158,7 +165,7 @@ def _cross_map() -> Iterator[Case]:
     # It is right only while the window covers every channel, with room to spare.
     channels = Dim(3, name="channels")
     images = (2, channels, HEIGHT, Dim(2, name="width"))
-    yield given(norm, images, size=2 * channels + 1, **options)
+    yield replace(given(norm, images, size=2 * channels + 1, **options), xfail=[SQUARES_OVERFLOW])
     yield edge(norm, normal((2, 2, 2, 2), std=50), size=5)
     yield edge(norm, (0, 2, 2, 2), size=5)
     yield known_fault(given(norm, constant((2, 6, 2, 2)), size=3, **options), WINDOW_KEEPS_FIRST)
