@@ -146,6 +146,12 @@ class TestKnownFailures:
         [finding] = self.with_xfail(case, "sizes", when={"width": 600}).failures
         assert "inputs 'expanded'" in finding.message
 
+    def test_with_a_star_it_covers_what_matches_and_its_witness_must_still_fail(self):
+        case = wrong_if(lambda m, x: x.shape[1] > 512 or x.stride() == (0, 0))
+        star = {"match": "output differs", "when": {"width": 600}}
+        assert self.with_xfail(case, ("sizes", "*"), **star).ok
+        assert not self.with_xfail(case, ("sizes", "*"), **star | {"when": {"width": 500}}).ok
+
     def test_a_misspelt_size_is_named(self):
         [finding] = self.with_xfail(self.WIDE, "sizes", when={"with": 600}).failures
         assert "Its free sizes are batch, width" in finding.message
