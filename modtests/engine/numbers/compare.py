@@ -61,6 +61,7 @@ class Comparison:
     """The values lie far from 0, or repeat, so that differences of them keep few digits."""
     is_known: Callable[[Fault], bool] | None = None
     """A miss that is known anyway needs no costly search for an excuse."""
+    """Once a known failure is the first miss that is left, no more noise is tried."""
 
     def require(
         self, actual: Values, expected: Values, noisy: Callable[[Rounding], Values] | None = None
@@ -184,7 +185,7 @@ class Comparison:
                     change = _wide(dense(value)).abs().nan_to_num(0, 0) * rounding.scale * drift
                     miss.spread = miss.spread.maximum(change)
             misses = [miss for miss in misses if bool((miss.excess > 0).any())]
-            if not misses:
+            if not misses or (self.is_known and self.is_known(self._mismatch(misses))):
                 break
         return misses
 
