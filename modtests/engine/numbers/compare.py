@@ -61,7 +61,6 @@ class Comparison:
     """The values lie far from 0, or repeat, so that differences of them keep few digits."""
     is_known: Callable[[Fault], bool] | None = None
     """A miss that is known anyway needs no costly search for an excuse."""
-    """Once a known failure is the first miss that is left, no more noise is tried."""
 
     def require(
         self, actual: Values, expected: Values, noisy: Callable[[Rounding], Values] | None = None

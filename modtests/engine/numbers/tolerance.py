@@ -80,9 +80,12 @@ class Rounding(DispatchMode):
         """For a formula that does not run in float64."""
         self.exact_inputs = False
         """Only the formula's own steps add noise. Fused ones hide theirs, so their operands do."""
+        self.underflows = False
+        """What is too small for the dtype becomes 0, as a saturated gate does."""
         self.samples = 48 if real.itemsize == 2 else 12
         self._real = real
         self._step = round(torch.finfo(grid).eps / torch.finfo(torch.float64).eps)
+        self._least = torch.finfo(real).tiny * torch.finfo(real).eps
         self._generator = torch.Generator().manual_seed(seed)
 
     def allow_for_cancellation(self) -> None:
@@ -112,10 +115,7 @@ class Rounding(DispatchMode):
                 for each, is_wide in zip(args, wide, strict=True)
             ]
         if schema(func).name in _RUNNING_SUMS and args[0].dtype == torch.float64:
-            narrow = (
-                x.float() if isinstance(x, Tensor) and x.is_floating_point() else x for x in args
-            )
-            result = func(*narrow, **kwargs or {}).double()
+            result = self._running_sum(func, args, kwargs or {})
         else:
             result = func(*args, **kwargs or {})
         if isinstance(result, tuple):
@@ -135,6 +135,23 @@ class Rounding(DispatchMode):
     def _chance(self, shape: tuple[int, ...]) -> Tensor:
         return torch.empty(shape, dtype=torch.float64).uniform_(-1, 1, generator=self._generator)
 
+    @property
+    def _accumulator(self) -> torch.dtype:
+        is_fine = self._step * torch.finfo(torch.float64).eps < torch.finfo(torch.float32).eps
+        return torch.float64 if is_fine else torch.float32
+
+    def _running_sum(self, func: Callable[..., Tensor], args: Any, kwargs: Any) -> Tensor:
+        """At a random scale, so that each sample drifts in its own way. Other orders drift more."""
+        factor = 1 + float(torch.rand((), generator=self._generator))
+        scaled = (
+            (x * factor).to(self._accumulator)
+            if isinstance(x, Tensor) and x.is_floating_point()
+            else x
+            for x in args
+        )
+        exact = func(*args, **kwargs)
+        return exact + 4 * (func(*scaled, **kwargs).double() / factor - exact).nan_to_num(0, 0, 0)
+
     def _round(self, value: Any, low: int, high: int) -> Any:
         if not isinstance(value, Tensor) or value.layout != torch.strided:
             return value
@@ -146,6 +163,8 @@ class Rounding(DispatchMode):
             return self._round(value.double(), low, high).float()
         if value.dtype != torch.float64:
             return value
+        if self.underflows:
+            value = value.masked_fill(value.abs() < self._least, 0)
         bits = value.resolve_neg().view(torch.int64)
         noise = torch.empty_like(bits).random_(low, high, generator=self._generator)
         return noise.add_(bits).bitwise_and_(-self._step).view(torch.float64)

@@ -138,7 +138,8 @@ class Verdict:
             if self._values == values.OFFSET:
                 outputs = {name: actual[name] for name in _floating(exact.outputs)}
                 self._require(comparison, outputs, expected, _from_exact_inputs(reference.noise))
-            self._require(comparison, actual, expected, reference.noise, self._is_tied(trial, made))
+            noise = _underflowing(reference.noise) if self._values else reference.noise
+            self._require(comparison, actual, expected, noise, self._is_tied(trial, made))
 
         self._hold(comparison, made, exact, require)
         placement.require_outputs_placed(trial, made.run.outputs, exact.outputs)
@@ -375,6 +376,16 @@ def _is_within(value: object, limit: float) -> bool:
 def _from_exact_inputs(noise: Callable[[Rounding], Values]) -> Callable[[Rounding], Values]:
     def sample(rounding: Rounding) -> Values:
         rounding.exact_inputs = True
+        return noise(rounding)
+
+    return sample
+
+
+def _underflowing(noise: Callable[[Rounding], Values]) -> Callable[[Rounding], Values]:
+    """In every second sample."""
+
+    def sample(rounding: Rounding) -> Values:
+        rounding.underflows = not rounding.underflows
         return noise(rounding)
 
     return sample

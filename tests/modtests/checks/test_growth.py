@@ -7,6 +7,7 @@ from torch import nn
 import modtests
 from modtests import Case, Dim, Trial
 from modtests.engine.building.modules import dense
+from modtests.engine.numbers.tolerance import Rounding
 from modtests.engine.variations.search import Search
 from modtests.engine.variations.sizes import weights_at
 
@@ -44,3 +45,16 @@ def test_a_running_sum_may_drift_as_far_as_float32_does(module, fails):
         dtypes=[torch.float32],
     )
     assert bool(modtests.check(case, checks=["forward"], backends=["cpu"]).failures) == fails
+
+
+def _spread(rounding, formula):
+    exact = formula()
+    with rounding:
+        return max(float((formula() - exact).abs()) for _ in range(12))
+
+
+@pytest.mark.parametrize("underflows", [False, True])
+def test_noise_underflows_only_when_asked(underflows):
+    rounding, x = Rounding(torch.float16, 0), torch.tensor(-20.0, dtype=torch.float64)
+    rounding.underflows = underflows
+    assert (_spread(rounding, x.exp) == float(x.exp())) == underflows
