@@ -252,7 +252,7 @@ class Verdict:
             if self.is_known(mismatch):
                 raise
             if not otherwise():
-                replace(comparison, is_known=self.is_known).require(actual, expected, noise)
+                comparison.require(actual, expected, noise)
 
     def _is_tied(self, trial: Trial, made: Pass) -> Callable[[], bool]:
         """Stride 0 makes ties, which the reference may break otherwise. Dense tensors must not."""
