@@ -11,36 +11,71 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from modtests import Case, State, Xfail
+from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._formulas import project
 from modtests.catalogue._noise import dropout, dropout_cases
-from modtests.catalogue._variants import called, edge, given, known_fault, refusal, unbatched
-from modtests.catalogue.softmax import log_shares
+from modtests.catalogue._variants import (
+    VALUE_CHECKS,
+    called,
+    edge,
+    given,
+    known_fault,
+    refusal,
+    unbatched,
+)
+from modtests.catalogue._weights import starting_at
 from modtests.inputs import Maker, constant, normal, same_as
 
-WIDTH, HEADS, BATCH, QUERIES, KEYS = 6, 2, 2, 3, 4
+HEADS, HEAD_WIDTH, BATCH, QUERIES, KEYS = Dim(2), Dim(3), Dim(2), Dim(3), Dim(4)
+WIDTH = HEADS * HEAD_WIDTH
+NARROW = int(WIDTH)
+"""For the cases that leave it to another to vary the heads."""
 
 HINT_HIDES_ADDED_KEYS = Xfail(
     "forward",
     "is_causal=True masks the keys that add_bias_kv and add_zero_attn append",
     match="output.* differs",
 )
+BIAS_ROUNDED_TWICE = Xfail(
+    "forward",
+    "the CPU's fused kernel adds a bias to large scores with another rounding in backward",
+    backend="cpu",
+    match="the gradient of .* differs",
+)
 
 
-def causal(steps: int) -> Tensor:
-    return torch.ones(steps, steps, dtype=torch.bool).triu(1)
+def causal(queries: int, keys: int | None = None) -> Maker:
+    shape = (queries, keys or queries)
+    return Maker(lambda: torch.arange(shape[1]) > torch.arange(shape[0])[:, None], f"causal{shape}")
 
 
-def padding(*lengths: int) -> Tensor:
-    return torch.arange(max(lengths)) >= torch.tensor(lengths)[:, None]
+def padding(*shape: int, left: bool = False) -> Maker:
+    """A mask that leaves the samples, in turn, half their keys, all of them, and a quarter."""
+
+    def make() -> Tensor:
+        quarters = torch.tensor([2, 4, 1])[torch.arange(math.prod(shape[:-1])) % 3]
+        hidden = 4 * torch.arange(shape[-1]) >= quarters[:, None] * shape[-1]
+        return (hidden.flip(1) if left else hidden).reshape(shape)
+
+    return Maker(make, f"{'left ' * left}padding{shape}")
 
 
 def scattered(*shape: int) -> Maker:
     """A mask that hides one key from each query. Never the first, so that no row is empty."""
     return Maker(
-        lambda: torch.arange(shape[-1]) == torch.randint(1, shape[-1], (*shape[:-1], 1)),
+        lambda: torch.arange(shape[-1]) == torch.randint(1, max(shape[-1], 2), (*shape[:-1], 1)),
         f"scattered{shape}",
     )
+
+
+def _biased(mask: Maker, std: float) -> object:
+    """An additive mask: -inf where `mask` hides a key, and Gaussian elsewhere."""
+
+    def make() -> Tensor:
+        hidden = torch.as_tensor(mask.make())
+        return (std * torch.randn(hidden.shape)).masked_fill(hidden, -math.inf)
+
+    return constant(Maker(make, f"additive {mask}, std={std}"))
 
 
 def _additive(mask: Tensor) -> Tensor:
@@ -82,17 +117,29 @@ def attention(
     if steps_first:
         query, key, value = (x.transpose(0, 1) for x in (query, key, value))
     q, k, v = _projections(m, query, key, value)
-    scores = q @ k.mT / math.sqrt(q.shape[-1])
-    own, added = scores[..., : key.shape[-2]], scores[..., key.shape[-2] :]
+    scores = q / math.sqrt(q.shape[-1]) @ k.mT
+    masks = [] if key_padding_mask is None else [_additive(key_padding_mask)[..., None, None, :]]
     if attn_mask is not None:
-        own = own + _additive(attn_mask if attn_mask.dim() == 2 else attn_mask.reshape(own.shape))
-    if key_padding_mask is not None:
-        own = own + _additive(key_padding_mask)[..., None, None, :]
-    weights = dropout(m, log_shares(torch.cat([own, added], -1), -1).exp())
+        shape = attn_mask.shape if attn_mask.dim() == 2 else (*q.shape[:-1], key.shape[-2])
+        masks.append(_additive(attn_mask).reshape(shape))
+    for mask in masks:
+        added = mask.new_zeros(*mask.shape[:-1], k.shape[-2] - key.shape[-2])
+        scores = scores + torch.cat([mask, added], -1)
+    # Dividing last, as fused kernels do, shows the cancellation that their gradients have.
+    top = scores.detach().amax(-1, keepdim=True)
+    powers = (scores - top).exp()
+    kept, total = dropout(m, powers), powers.sum(-1, keepdim=True)
+    attended = kept @ v / total
+    if not need_weights:
+        # A fused backward finds the weights again from top + log(total). This is 1 but for that.
+        again = (total * (top - (top + total.log())).exp()).detach()
+        attended = starting_at(attended * again, attended.detach())
     bias = m.out_proj.bias if m.option("bias", True) else None
-    output = project((weights @ v).transpose(-3, -2).flatten(-2), m.out_proj.weight, bias)
-    shown = weights.mean(-3) if average_attn_weights else weights
-    return output.transpose(0, 1) if steps_first else output, shown if need_weights else None
+    output = project(attended.transpose(-3, -2).flatten(-2), m.out_proj.weight, bias)
+    weights = kept / total if need_weights else None
+    if weights is not None and average_attn_weights:
+        weights = weights.mean(-3)
+    return output.transpose(0, 1) if steps_first else output, weights
 
 
 def cases() -> Iterator[Case]:
@@ -105,33 +152,35 @@ def cases() -> Iterator[Case]:
     )
     yield from _across(layer)
     yield from _within(layer)
+    yield from _long(given(layer, embed_dim=NARROW, num_heads=2))
 
 
 def _across(layer: Case) -> Iterator[Case]:
     query, key = (QUERIES, BATCH, WIDTH), (KEYS, BATCH, WIDTH)
-    inputs = [query, key, key]
-    masked = called(layer, attn_mask=scattered(QUERIES, KEYS), key_padding_mask=padding(KEYS, 2))
+    inputs, key_width = [query, key, key], Dim(3)
+    masked = called(
+        layer, attn_mask=scattered(QUERIES, KEYS), key_padding_mask=padding(BATCH, KEYS)
+    )
     biased = called(
         layer, attn_mask=(BATCH * HEADS, QUERIES, KEYS), key_padding_mask=constant((BATCH, KEYS))
     )
-    yield given(masked, *inputs, add_bias_kv=True, add_zero_attn=True)
     yield given(
         called(masked, need_weights=False),
         query,
-        (KEYS, BATCH, 3),
-        (KEYS, BATCH, 5),
-        kdim=3,
-        vdim=5,
+        (KEYS, BATCH, key_width),
+        (KEYS, BATCH, key_width + 2),
+        kdim=key_width,
+        vdim=key_width + 2,
         bias=False,
     )
+    few = [(steps, BATCH, NARROW) for steps in (QUERIES, KEYS, KEYS)]
+    yield given(masked, *few, embed_dim=NARROW, num_heads=2, add_bias_kv=True, add_zero_attn=True)
     yield edge(called(biased, average_attn_weights=False), query, key, same_as(1))
     yield edge(called(biased, need_weights=False), *inputs, add_bias_kv=True)
     yield edge(layer, normal(query, std=3), normal(key, std=3), normal(key, std=100))
     yield edge(layer, (0, QUERIES, WIDTH), (0, KEYS, WIDTH), same_as(1), batch_first=True)
 
-    one = called(
-        layer, attn_mask=scattered(HEADS, QUERIES, KEYS), key_padding_mask=padding(KEYS, 3)[1]
-    )
+    one = called(layer, attn_mask=scattered(HEADS, QUERIES, KEYS), key_padding_mask=padding(KEYS))
     yield unbatched(one, (QUERIES, WIDTH), (KEYS, WIDTH), (KEYS, WIDTH))
 
     short = [(1, BATCH, WIDTH), (2, BATCH, WIDTH), (2, BATCH, WIDTH)]
@@ -148,10 +197,36 @@ def _within(layer: Case) -> Iterator[Case]:
     inputs = [(BATCH, QUERIES, WIDTH), same_as(0), same_as(0)]
     fast = replace(given(layer, *inputs, batch_first=True), modes=("train", "eval"))
     hinted = called(fast, attn_mask=causal(QUERIES), is_causal=True, need_weights=False)
-    padded = called(fast, key_padding_mask=padding(2, QUERIES))
+    padded = called(fast, key_padding_mask=padding(BATCH, QUERIES))
     per_head = scattered(BATCH * HEADS, QUERIES, QUERIES)
-    yield replace(fast, batch_dim=0)
+    narrow = given(fast, (2, QUERIES, NARROW), *inputs[1:], embed_dim=NARROW, num_heads=2)
+    yield replace(narrow, batch_dim=0)
     yield edge(hinted, *inputs)
     yield edge(padded, *inputs)
     yield edge(called(padded, attn_mask=per_head, average_attn_weights=False), *inputs)
     yield known_fault(given(hinted, *inputs, add_bias_kv=True), HINT_HIDES_ADDED_KEYS)
+
+
+def _long(layer: Case) -> Iterator[Case]:
+    """Padding on the left hides the first blocks of keys, which a fused kernel takes one by one."""
+    hidden = padding(2, KEYS, left=True)
+    masks = {"attn_mask": scattered(QUERIES, KEYS), "key_padding_mask": hidden}
+    plain, biased = ({name: _biased(each, std) for name, each in masks.items()} for std in (0, 1))
+    across = [(QUERIES, 2, NARROW), (KEYS, 2, NARROW), (KEYS, 2, NARROW)]
+    fused = called(layer, need_weights=False)
+    yield _only(given(called(layer, **biased), *across), "values")
+    yield _only(given(called(fused, **plain), *across), "layouts", "values")
+    yield _only(given(called(fused, **biased), *across), "sizes")
+    if torch.backends.cpu.get_cpu_capability().startswith("AVX"):  # These fuse multiply and add.
+        large = [normal((steps, 2, NARROW), std=1e3) for steps in (64, 4, 4)]
+        bias = called(fused, attn_mask=constant((64, 4)))
+        yield known_fault(given(bias, *large), BIAS_ROUNDED_TWICE)
+
+    within = given(fused, (2, KEYS, NARROW), same_as(0), same_as(0), batch_first=True)
+    yield _only(called(within, attn_mask=causal(KEYS), is_causal=True), "sizes")
+    padded = replace(called(within, key_padding_mask=hidden), modes=["eval"])
+    yield _only(padded, "values", "calls")
+
+
+def _only(case: Case, *checks: str) -> Case:
+    return replace(case, only=(*VALUE_CHECKS, *checks))

@@ -1,22 +1,26 @@
-"""CTCLoss, held to its definition: a sum over every path that spells the target."""
+"""CTCLoss, a sum over every path that spells the target."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
-from itertools import groupby, product
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from modtests import Case, State, Xfail
+from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced, reduction_of
-from modtests.catalogue._variants import edge, given, known_fault, refusal, unbatched
+from modtests.catalogue._variants import edge, given, known_fault, refusal, unbatched, varied
+from modtests.catalogue._weights import starting_at
 from modtests.catalogue.softmax import log_shares
-from modtests.inputs import Maker, constant, literal, log_probabilities
+from modtests.inputs import Maker, constant, ids, literal, log_probabilities
 
 Lengths = Tensor | Sequence[int]
+
+BATCH, CLASSES, LABELS, SPARE_STEPS = Dim(3), Dim(3, min=2), Dim(2), Dim(1)
+STEPS = 2 * LABELS - 1 + SPARE_STEPS
+"""Enough for any target, with a blank between each two labels."""
 
 ASSUMES_LOG_SOFTMAX = Xfail(
     "forward",
@@ -25,37 +29,65 @@ ASSUMES_LOG_SOFTMAX = Xfail(
 )
 
 
-@cache
-def _paths(steps: int, classes: int, blank: int, labels: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """The paths that give `labels` once repeats are merged and blanks are dropped."""
-    return [
-        path
-        for path in product(range(classes), repeat=steps)
-        if tuple(label for label, _ in groupby(path) if label != blank) == labels
-    ]
+def _reached(emitted: Tensor, spelled: Tensor) -> Tensor:
+    """The log-probability of all paths that are at a place, by step, sample and place.
+
+    At each step a path stays, moves on by one, or jumps a blank between two labels that differ.
+    """
+    places = torch.arange(spelled.shape[1])
+    sources = (places - torch.arange(3)[:, None]).clamp(min=-1)
+    barred = (sources < 0) | ((spelled[:, sources] == spelled[:, None]) & (sources < places))
+    reached = [emitted[0].masked_fill(places > 1, -math.inf)]
+    for each in emitted[1:].unbind():
+        reached.append(reached[-1][:, sources].masked_fill(barred, -math.inf).logsumexp(1) + each)
+    return torch.stack(reached)
 
 
-def _one_sequence(m: State, logs: Tensor, labels: Tensor) -> Tensor:
-    steps, classes = logs.shape
-    paths = _paths(steps, classes, m.option("blank", 0), tuple(labels.tolist()))
-    if not paths:
-        return logs.new_tensor(0.0 if m.option("zero_infinity", False) else math.inf)
-    return -logs[torch.arange(steps), torch.tensor(paths)].sum(1).logsumexp(0)
+def _log_likelihoods(logs: Tensor, spelled: Tensor, steps: Tensor, lengths: Tensor) -> Tensor:
+    """`spelled` has a blank before, between and after the labels.
+
+    The gradient is the share of the paths through a step and place: those that lead there, times
+    those that lead on. Taken so, it shows how rounding in the two long sums is magnified.
+    """
+    emitted = logs.gather(2, spelled.expand(len(logs), -1, -1))
+    fixed, samples = emitted.detach(), torch.arange(len(spelled))[:, None]
+    steps_left = steps[:, None] - 1 - torch.arange(len(logs))[:, None, None]
+    places_left = 2 * lengths[:, None] - torch.arange(spelled.shape[1])
+    mirror = steps_left.clamp(min=0), samples, places_left.clamp(min=0)
+    both = torch.cat([fixed, fixed[mirror]], 1), torch.cat([spelled, spelled[mirror[1:]]])
+    there, back = _reached(*both).chunk(2, 1)
+    onward = back[mirror].masked_fill((steps_left < 0) | (places_left < 0), -math.inf)
+    total = onward[0, :, :2].logsumexp(1)
+    shares = (there + onward - fixed - total[:, None]).exp()
+    used = shares > 0
+    return total + (torch.where(used, shares, 0) * torch.where(used, emitted - fixed, 0)).sum(
+        (0, 2)
+    )
 
 
-def ctc(m: State, logs: Tensor, targets: Tensor, steps: Lengths, lengths: Lengths) -> Tensor:
+def ctc(
+    m: State, logs: Tensor, targets: Tensor, steps: Lengths, lengths: Lengths, surplus: bool = False
+) -> Tensor:
+    """With `surplus`, the gradient is too large by exp(logs), as torch's is."""
     steps, lengths = torch.as_tensor(steps), torch.as_tensor(lengths)
     if logs.dim() == 2:
-        return ctc(m, logs[:, None], targets, steps[None], lengths[None]).reshape(())
-    rows = targets.split(lengths.tolist()) if targets.dim() == 1 else targets.unbind()
-    losses = torch.stack(
-        [_one_sequence(m, logs[: steps[n], n], row[: lengths[n]]) for n, row in enumerate(rows)]
-    )
+        return ctc(m, logs[:, None], targets, steps[None], lengths[None], surplus).reshape(())
+    places = torch.arange(int(lengths.max()))
+    if targets.dim() == 1:
+        starts = lengths.cumsum(0) - lengths
+        targets = targets[(starts[:, None] + places).clamp(max=len(targets) - 1)]
+    spelled = places.new_full((len(lengths), 2 * len(places) + 1), m.option("blank", 0))
+    spelled[:, 1::2] = targets[:, places]
+    losses = -_log_likelihoods(logs, spelled, steps, lengths)
+    if surplus:
+        counted = logs.exp().sum(2) * (torch.arange(len(logs))[:, None] < steps)
+        losses = losses + starting_at(counted, 0.0).sum(0)
+    if m.option("zero_infinity", False):
+        losses = losses.masked_fill(losses.isinf(), 0)
     return reduced(m, losses / lengths.clamp(min=1) if reduction_of(m) == "mean" else losses)
 
 
 def ctc_of_logits(m: State, logits: Tensor, *rest: Any) -> Tensor:
-    """On log-probabilities, the same value as `ctc` with the gradient that torch gives."""
     return ctc(m, log_shares(logits, -1), *rest)
 
 
@@ -66,8 +98,31 @@ class _AfterLogSoftmax(nn.CTCLoss):
         return super().forward(log_probs.log_softmax(-1), *rest, **named)
 
 
+def _on_logits(case: Case) -> Case:
+    return replace(case, factory=_AfterLogSoftmax, name="CTCLoss", reference=ctc_of_logits)
+
+
+def _lengths() -> Tensor:
+    """The targets have, in turn, all the labels, half of them, and none."""
+    return (2 - torch.arange(BATCH) % 3) * LABELS // 2
+
+
+def _steps() -> Tensor:
+    return 2 * _lengths() + SPARE_STEPS - (_lengths() > 0).long()
+
+
+def _free(loss: Case) -> Iterator[Case]:
+    """With sizes that can change, since every target is sure to fit."""
+    shape, ends = (STEPS, BATCH, CLASSES), (Maker(_steps, "steps"), Maker(_lengths, "lengths"))
+    padded = ids((BATCH, LABELS), CLASSES, low=1)
+    joined = Maker(lambda: torch.randint(1, CLASSES, (int(_lengths().sum()),)), "joined targets")
+    yield varied(edge(loss, log_probabilities(shape), padded, *ends))
+    # Logits, unlike log-probabilities, may take any value.
+    yield varied(edge(_on_logits(loss), shape, joined, *ends, reduction="none"))
+
+
 def cases() -> Iterator[Case]:
-    loss = loss_case(nn.CTCLoss, ctc_of_logits, derivatives=0, batch_dim=None)
+    loss = loss_case(nn.CTCLoss, partial(ctc, surplus=True), derivatives=0, batch_dim=None)
     logs = log_probabilities((4, 3, 3))
     steps, lengths = literal((4, 3, 4)), literal((2, 1, 3))
     padded = [logs, torch.tensor([[1, 1, 2], [2, 1, 1], [1, 2, 1]]), steps, lengths]
@@ -87,8 +142,10 @@ def cases() -> Iterator[Case]:
     single = [log_probabilities((4, 3)), torch.tensor([2, 1]), torch.tensor(4), torch.tensor(2)]
     yield unbatched(loss, *single, reduction="none")
 
+    yield from _free(loss)
+
     plain = given(loss, *padded)
-    yield replace(plain, factory=_AfterLogSoftmax, name="CTCLoss", derivatives=1, only=["grad"])
+    yield replace(_on_logits(plain), derivatives=1, only=["grad"])
     yield known_fault(replace(plain, reference=ctc), ASSUMES_LOG_SOFTMAX)
     yield refusal(loss, RuntimeError, "blank must be in label range", *padded, blank=3)
     yield refusal(loss, RuntimeError, "at most 4", *padded[:2], literal((5, 3, 4)), lengths)

@@ -2,27 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
-from modtests import Case, State, Trial, Xfail
+from modtests import Case, Dim, State, Trial, Xfail
 from modtests.catalogue._chance import assert_uniform
-from modtests.catalogue._variants import edge, known_fault, refusal, variant
+from modtests.catalogue._variants import called, edge, known_fault, refusal, variant, varied
 from modtests.catalogue._weights import parameter, starting_at
 from modtests.inputs import Maker, distinct, normal
+from modtests.inputs import ids as random_ids
 
-ROWS, FEATURES = 6, 5
+ROWS, FEATURES, LENGTH, INDICES, BAGS = Dim(6), Dim(5), Dim(4), Dim(8), Dim(4)
+ANY_IDS = random_ids((Dim(2, name="batch"), LENGTH), ROWS)
 # Rows occur once, twice and three times, and row 5 never.
 IDS = torch.tensor([[0, 2, 2, 4], [1, 0, 0, 3]])
 # The second bag is empty, and the third holds row 2 alone.
 OFFSETS = torch.tensor([0, 2, 2, 3])
-# Whatever the norm, some rows are within a max_norm of 2 and some beyond it.
-GRADED = Maker(
-    lambda: torch.rand(ROWS, FEATURES).add(0.5) * torch.tensor([2, 0.1, -3, 1, -0.2, 4])[:, None],
-    "rows of graded size",
-)
 
 WRONG_COUNTS = Xfail(
     "forward",
@@ -32,12 +28,53 @@ WRONG_COUNTS = Xfail(
 )
 
 
+def _half_sums(**when: int) -> Xfail:
+    return Xfail(
+        "sizes",
+        "on the CPU, torch adds up the gradient of a repeated row in half precision",
+        dtype=(torch.float16, torch.bfloat16),
+        backend=("cpu", "sim"),
+        match="the gradient of weight differs",
+        when={"rows": 2, "features": 16, **when},
+    )
+
+
+def _half_mean(**when: int) -> Xfail:
+    return Xfail(
+        "sizes",
+        "on the CPU, the mean of a bag keeps its sum and its count in float16, where they overflow",
+        dtype=torch.float16,
+        backend=("cpu", "sim"),
+        match=r"output differs.* actual (-?0|-?inf|nan),",
+        when={"rows": 1, "features": 2, **when},
+    )
+
+
+def _graded() -> Tensor:
+    """Whatever the norm, some rows are within a max_norm of 2 and some beyond it."""
+    sizes = torch.tensor([2, 0.1, -3, 1, -0.2, 4])[torch.arange(ROWS) % 6]
+    return torch.rand(ROWS, FEATURES).add(0.5) * sizes[:, None]
+
+
+def _any_offsets() -> Tensor:
+    """The last bag holds half the indices or more. Of three or more, the second is empty."""
+    offsets = torch.arange(BAGS) * INDICES // (2 * BAGS)
+    offsets[1:2] = offsets[min(2, BAGS - 1)]
+    return offsets
+
+
+def _tally(ids: Tensor, count: int) -> Tensor:
+    """How often each number below `count` occurs."""
+    ids = ids.flatten().to(torch.int64)
+    return ids.new_zeros(count).index_add(0, ids, torch.ones_like(ids))
+
+
 def embedding(m: State, ids: Tensor) -> Tensor:
     rows = m.option("num_embeddings")
     weight = parameter(m, "weight", rows, m.option("embedding_dim"))
     padding = _is_padding(m, torch.arange(rows))[:, None]
     values = m.option("_weight", torch.where(padding, 0, weight.detach()))
-    counts = (ids.reshape(-1, 1) == torch.arange(rows)).sum(0)[:, None]
+    counts = _tally(ids, rows)[:, None]
     if limit := m.option("max_norm", None):
         p = m.option("norm_type", 2.0)
         norms = (values.abs() ** p).sum(1, keepdim=True) ** (1 / p)
@@ -59,13 +96,21 @@ def embedding_bag(
     vectors = embedding(m, ids.flatten())
     if per_sample_weights is not None:
         vectors = vectors * per_sample_weights.reshape(-1, 1)
-    bounds = [*range(0, ids.numel(), ids.shape[1])] if offsets is None else offsets.tolist()
-    if offsets is None or not m.option("include_last_offset", False):
-        bounds.append(ids.numel())
+    starts = torch.arange(len(ids)) * ids.shape[1] if offsets is None else offsets
+    if offsets is not None and m.option("include_last_offset", False):
+        starts = starts[:-1]
     counted = ~_is_padding(m, ids.flatten())
-    bags = [vectors[start:end][counted[start:end]] for start, end in pairwise(bounds)]
-    reduce = getattr(torch, {"max": "amax"}.get(mode := m.option("mode", "mean"), mode))
-    return torch.stack([reduce(bag, 0) if len(bag) else bag.sum(0) for bag in bags])
+    bags = (_tally(starts, ids.numel() + 1).cumsum(0)[:-1] - 1)[counted]
+    vectors, sizes = vectors[counted], _tally(bags, len(starts))
+    mode = m.option("mode", "mean")
+    if mode == "max":
+        # Each bag is sorted, and keeps its first. Of equal values that is the earliest.
+        order = vectors.argsort(dim=0, descending=True, stable=True)
+        order = order.gather(0, bags[order].argsort(dim=0, stable=True))
+        first = (sizes.cumsum(0) - sizes)[sizes > 0]
+        bags, vectors = bags[first], vectors.gather(0, order[first])
+    sums = vectors.new_zeros(len(starts), vectors.shape[1]).index_add(0, bags, vectors)
+    return sums / sizes.clamp(min=1)[:, None] if mode == "mean" else sums
 
 
 def _is_padding(m: State, ids: Tensor) -> Tensor:
@@ -95,26 +140,35 @@ def gradient_kind(trial: Trial) -> None:
 
 def cases() -> Iterator[Case]:
     table = Case(
-        nn.Embedding, (ROWS, FEATURES), inputs=[IDS], reference=embedding, modes_differ=False
+        nn.Embedding,
+        (ROWS, FEATURES),
+        inputs=[ANY_IDS],
+        reference=embedding,
+        modes_differ=False,
+        perturb=False,
     )
     yield from _table_cases(table)
     yield from (edge(table, ids) for ids in (IDS[0, 1], IDS[:0], IDS.int()))
     yield edge(table, IDS, scale_grad_by_freq=True, padding_idx=4)
+    scaled = varied(edge(table, ANY_IDS, scale_grad_by_freq=True, padding_idx=0))
+    yield replace(scaled, xfail=[_half_sums(batch=2048)])
     yield replace(edge(table, IDS, _freeze=True), checks=[gradient_kind])
     yield replace(edge(table, IDS), args=(128, 128), reference=fresh_table, dtypes=[torch.float32])
 
     bag = replace(table, factory=nn.EmbeddingBag, reference=embedding_bag, derivatives=1)
-    yield from _table_cases(bag)
+    yield from _table_cases(bag, _half_mean(batch=1, length=66_000))
     yield from _bag_cases(bag)
 
 
-def _table_cases(case: Case) -> Iterator[Case]:
+def _table_cases(case: Case, *faults: Xfail) -> Iterator[Case]:
+    case = replace(case, xfail=[_half_sums(batch=2048), *faults])
     yield replace(case, checks=[gradient_kind])
-    yield replace(variant(case, sparse=True), checks=[gradient_kind])
+    yield replace(variant(case, sparse=True), checks=[gradient_kind], xfail=faults)
     yield edge(case, IDS, padding_idx=2)
     yield edge(case, IDS, padding_idx=-ROWS, _weight=normal((ROWS, FEATURES), std=1e3))
-    yield edge(case, IDS, max_norm=2.0, _weight=GRADED)
-    yield edge(case, IDS, max_norm=2.0, norm_type=1.0, _weight=GRADED)
+    graded = Maker(_graded, "rows of graded size")
+    yield varied(edge(case, ANY_IDS, max_norm=2.0, _weight=graded))
+    yield edge(case, IDS, max_norm=2.0, norm_type=1.0, _weight=graded)
     yield refusal(case, AssertionError, "within num_embeddings", padding_idx=ROWS)
     yield refusal(case, AssertionError, "Shape of weight", _weight=normal((ROWS, 1)))
     yield refusal(case, RuntimeError, "scalar types|indices", (2, 4))
@@ -123,11 +177,16 @@ def _table_cases(case: Case) -> Iterator[Case]:
 def _bag_cases(bag: Case) -> Iterator[Case]:
     ids = IDS.flatten()
     ragged = replace(bag, inputs=[ids], kw_inputs={"offsets": OFFSETS}, batch_dim=None)
+    offsets = Maker(_any_offsets, "offsets")
+    free = replace(ragged, inputs=[random_ids((INDICES,), ROWS)], kw_inputs={"offsets": offsets})
+    free = replace(free, xfail=[_half_sums(indices=8192, bags=2048)])
     for mode in "sum", "mean", "max":
-        yield variant(ragged, mode=mode, _weight=distinct((ROWS, FEATURES)))
+        faults = [*free.xfail, *[_half_mean(bags=1, indices=66_000)] * (mode == "mean")]
+        yield variant(replace(free, xfail=faults), mode=mode, _weight=distinct((ROWS, FEATURES)))
         yield edge(ragged, ids, mode=mode, padding_idx=2, _weight=distinct((ROWS, FEATURES)))
-    weighted = replace(ragged, kw_inputs={"offsets": OFFSETS, "per_sample_weights": (len(ids),)})
-    yield variant(weighted, mode="sum")
+    yield variant(called(free, per_sample_weights=(INDICES,)), mode="sum")
+    # A padding row turns the fast sum off.
+    yield varied(edge(free, *free.inputs, mode="sum", padding_idx=0))
     closed = replace(ragged, kw_inputs={"offsets": torch.tensor([0, 3, 3, 8], dtype=torch.int32)})
     yield edge(closed, ids.int(), include_last_offset=True)
     yield replace(edge(ragged, ids[:0]), kw_inputs={"offsets": torch.tensor([0, 0])})

@@ -7,18 +7,20 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
-from modtests import COMPLEX, Case, State, Xfail
+from modtests import COMPLEX, Case, Dim, State, Xfail
 from modtests.catalogue._formulas import positive_part, project
 from modtests.catalogue._noise import dropout, dropout_cases
-from modtests.catalogue._variants import edge, given, refusal, unbatched
+from modtests.catalogue._variants import VALUE_CHECKS, edge, given, refusal, unbatched
 from modtests.catalogue.activations import logistic
-from modtests.inputs import normal, packed
+from modtests.inputs import Maker, normal
 from modtests.torch_internals import onednn_lacks_bfloat16
 
-FEATURES, HIDDEN, STEPS, BATCH = 2, 3, 3, 4
+FEATURES, HIDDEN, STEPS, BATCH = Dim(2), Dim(3), Dim(3), Dim(4)
 SIZES = {"input_size": FEATURES, "hidden_size": HIDDEN}
+FIXED = {name: int(size) for name, size in SIZES.items()}
+"""For the cases that leave it to the main one to vary the widths."""
 
 NO_BFLOAT16_KERNEL = Xfail(
     "autocast",
@@ -40,25 +42,24 @@ def elman(m: State, from_input: Tensor, from_hidden: Tensor, memory: Memory) -> 
 
 
 def lstm(m: State, from_input: Tensor, from_hidden: Tensor, memory: Memory) -> Memory:
-    i, f, g, o = (from_input + from_hidden).chunk(4, -1)
-    c = logistic(f) * memory[1] + logistic(i) * g.tanh()
-    return logistic(o) * c.tanh(), c
+    total = from_input + from_hidden
+    i, f, _, o = logistic(total).chunk(4, -1)
+    c = f * memory[1] + i * total.chunk(4, -1)[2].tanh()
+    return o * c.tanh(), c
 
 
 def gru(m: State, from_input: Tensor, from_hidden: Tensor, memory: Memory) -> Memory:
-    (xr, xz, xn), (hr, hz, hn) = from_input.chunk(3, -1), from_hidden.chunk(3, -1)
-    r, z = logistic(xr + hr), logistic(xz + hz)
+    r, z, _ = logistic(from_input + from_hidden).chunk(3, -1)
+    xn, hn = from_input.chunk(3, -1)[2], from_hidden.chunk(3, -1)[2]
     return ((1 - z) * (xn + r * hn).tanh() + z * memory[0],)
 
 
-def _advance(m: State, step: Step, suffix: str, x: Tensor, memory: Memory) -> Memory:
-    from_input, from_hidden = (
-        project(
-            v, m[f"weight_{k}{suffix}"], m[f"bias_{k}{suffix}"] if m.option("bias", True) else None
-        )
-        for k, v in (("ih", x), ("hh", memory[0]))
-    )
-    h, *rest = step(m, from_input, from_hidden, memory)
+def _affine(m: State, suffix: str, x: Tensor) -> Tensor:
+    return project(x, m[f"weight{suffix}"], m[f"bias{suffix}"] if m.option("bias", True) else None)
+
+
+def _advance(m: State, step: Step, suffix: str, from_input: Tensor, memory: Memory) -> Memory:
+    h, *rest = step(m, from_input, _affine(m, f"_hh{suffix}", memory[0]), memory)
     return (project(h, m[f"weight_hr{suffix}"]) if m.option("proj_size", 0) else h, *rest)
 
 
@@ -75,7 +76,8 @@ def _returned(memory: Memory) -> Tensor | Memory:
 
 
 def cell(step: Step, m: State, x: Tensor, hx: Any = None) -> Tensor | Memory:
-    return _returned(_advance(m, step, "", x, _initial(m, step, hx, x, x.shape[:-1])))
+    memory = _initial(m, step, hx, x, x.shape[:-1])
+    return _returned(_advance(m, step, "", _affine(m, "_ih", x), memory))
 
 
 def _layers(m: State, step: Step, x: Tensor, hx: Any, alive: Tensor | None) -> tuple[Tensor, Any]:
@@ -88,8 +90,9 @@ def _layers(m: State, step: Step, x: Tensor, hx: Any, alive: Tensor | None) -> t
         x, sweeps = dropout(m, x) if layer else x, []
         for direction in directions:
             memory, outputs = tuple(part[len(final)] for part in initial), {}
+            from_input = _affine(m, f"_ih_l{layer}{direction}", x).unbind()
             for t in sorted(range(len(x)), reverse=bool(direction)):
-                new = _advance(m, step, f"_l{layer}{direction}", x[t], memory)
+                new = _advance(m, step, f"_l{layer}{direction}", from_input[t], memory)
                 if alive is not None:
                     pairs = zip(new, memory, strict=True)
                     new = tuple(torch.where(alive[t, :, None], now, old) for now, old in pairs)
@@ -121,8 +124,15 @@ def cases() -> Iterator[Case]:
         yield from _networks(getattr(nn, name), step)
 
 
-def _hx(step: Step, *shape: int, width: int = HIDDEN) -> Any:
-    return ((*shape, width), (*shape, HIDDEN)) if step is lstm else (*shape, width)
+def _hx(step: Step, *shape: int) -> Any:
+    return ((*shape, HIDDEN),) * 2 if step is lstm else (*shape, HIDDEN)
+
+
+def _ragged() -> PackedSequence:
+    """The sequences have, in turn, two thirds of the steps, all of them, and a third."""
+    thirds = torch.tensor([2, 3, 1])[torch.arange(BATCH) % 3]
+    padded = torch.randn(STEPS, BATCH, FIXED["input_size"], dtype=torch.float64)
+    return pack_padded_sequence(padded, (thirds * STEPS + 2) // 3, enforce_sorted=False)
 
 
 def _cells(cls: type[nn.Module], step: Step) -> Iterator[Case]:
@@ -137,7 +147,7 @@ def _cells(cls: type[nn.Module], step: Step) -> Iterator[Case]:
     yield refusal(unit, RuntimeError, "batch size", (BATCH, FEATURES), _hx(step, 5))
     yield refusal(unit, ValueError, "1D or 2D", (1, BATCH, FEATURES))
     if step is elman:
-        yield given(unit, (BATCH, FEATURES), _hx(step, BATCH), nonlinearity="relu")
+        yield given(unit, (BATCH, 2), (BATCH, 3), nonlinearity="relu", **FIXED)
 
 
 def _on_complex(case: Case) -> Case:
@@ -146,16 +156,17 @@ def _on_complex(case: Case) -> Case:
 
 def _networks(cls: type[nn.Module], step: Step) -> Iterator[Case]:
     net = Case(cls, kwargs=SIZES, reference=partial(network, step), modes_differ=False, batch_dim=1)
-    x = (STEPS, BATCH, FEATURES)
-    ragged = packed([2, 3, 1, 2], FEATURES)
+    x, short = (STEPS, BATCH, FEATURES), (Dim(2, name="steps"), BATCH, FEATURES)
+    ragged = Maker(_ragged, "packed sequences")
     # cuDNN and oneDNN have other kernels for inference.
     yield replace(given(net, x, _hx(step, 1, BATCH)), modes=("train", "eval"), only=["forward"])
     faults = [NO_BFLOAT16_KERNEL] if step is lstm and onednn_lacks_bfloat16() else []
-    yield replace(given(net, (2, BATCH, FEATURES), _hx(step, 1, BATCH)), xfail=faults)
-    yield replace(given(net, ragged, bias=False), batch_dim=None)
+    yield replace(given(net, short, _hx(step, 1, BATCH)), xfail=faults)
+    yield replace(given(net, ragged, bias=False, **FIXED), batch_dim=None)
 
     deep = given(net, num_layers=2, bidirectional=True)
-    yield edge(deep, (BATCH, 2, FEATURES), _hx(step, 4, BATCH), batch_first=True)
+    rows = edge(deep, (4, 2, 2), _hx(step, 4, 4), batch_first=True, input_size=2)
+    yield replace(rows, batch_dim=None, only=(*VALUE_CHECKS, "sizes", "layouts"))
     yield edge(deep, ragged, _hx(step, 4, BATCH))
     yield unbatched(net, (STEPS, FEATURES), _hx(step, 1), batch_first=True)
     yield edge(net, normal(x, std=30), bias=False)
@@ -164,10 +175,12 @@ def _networks(cls: type[nn.Module], step: Step) -> Iterator[Case]:
     yield from dropout_cases(given(net, (1, BATCH, FEATURES), num_layers=2))
 
     if step is elman:
-        yield given(net, x, nonlinearity="relu")
+        yield given(net, (3, BATCH, 2), nonlinearity="relu", **FIXED)
         yield refusal(net, ValueError, "Unknown nonlinearity", nonlinearity="gelu")
     if step is lstm:
-        yield given(net, (2, BATCH, FEATURES), _hx(step, 1, BATCH, width=2), proj_size=2)
+        width = Dim(2)
+        hx = (1, BATCH, width), (1, BATCH, width + 1)
+        yield given(net, (2, BATCH, 2), hx, input_size=2, hidden_size=width + 1, proj_size=width)
         yield edge(deep, ragged, proj_size=2)
     yield refusal(net, ValueError, "proj_size", proj_size=HIDDEN)
     yield refusal(net, ValueError, "dropout should be", dropout=1.5)

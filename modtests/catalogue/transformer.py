@@ -7,21 +7,33 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modtests import State
+from modtests import Dim, State
 from modtests.case import MODES, Case, Xfail
 from modtests.catalogue._formulas import passed_on, positive_part, project
 from modtests.catalogue._noise import dropout, dropout_cases
-from modtests.catalogue._variants import called, edge, given, known_fault, refusal, unbatched
+from modtests.catalogue._variants import (
+    called,
+    edge,
+    given,
+    known_fault,
+    refusal,
+    unbatched,
+    varied,
+)
 from modtests.catalogue.activations import gelu
 from modtests.catalogue.attention import attention, causal, padding, scattered
 from modtests.catalogue.normalisation import layer_norm
 from modtests.inputs import constant, normal
 
-WIDTH, BATCH, SOURCE, TARGET = 8, 2, 4, 3
+WIDTH, BATCH, TARGET = 8, Dim(2), Dim(3, name="length")
+SOURCE = TARGET + 1
 SRC, TGT = (SOURCE, BATCH, WIDTH), (TARGET, BATCH, WIDTH)
 SRC_ROWS, TGT_ROWS = (BATCH, SOURCE, WIDTH), (BATCH, TARGET, WIDTH)
 """The same with `batch_first`."""
 SIZES = {"d_model": WIDTH, "nhead": 2, "dim_feedforward": 5, "dropout": 0.0}
+HEADS, HEAD_WIDTH, HIDDEN, LENGTH = Dim(2), Dim(4), Dim(5), Dim(4)
+WIDTHS = {"d_model": HEADS * HEAD_WIDTH, "nhead": HEADS, "dim_feedforward": HIDDEN}
+"""Free on the encoder layer's fast path. The other paths call modules that vary their own."""
 OPTIONS = {"activation": "gelu", "layer_norm_eps": 0.25, "norm_first": True}
 NORM = Case(nn.LayerNorm, (WIDTH,), {"eps": 0.5})
 
@@ -41,6 +53,14 @@ GELU_ALWAYS_EXACT = Xfail(
     match="Under no_grad",
     backend=FAST_PATH,
     mode="eval",
+)
+HALF_SUMS = Xfail(
+    "sizes",
+    "on the CPU, LayerNorm adds up the gradients of its weight and bias in half precision",
+    dtype=(torch.float16, torch.bfloat16),
+    backend=("cpu", "sim"),
+    match=r"the gradient of \S*norm\d?\.(weight|bias) differs",
+    when={"batch": 2048},
 )
 COPIES_USE_RELU = Xfail(
     "forward",
@@ -81,7 +101,7 @@ def _attend(m: State, name: str, x: Tensor, to: Tensor, mask: Any, key_padding: 
         "bias": m.option("bias", True),
         "batch_first": m.option("batch_first", False),
     }
-    return attention(m[name].with_options(options), x, to, to, key_padding, attn_mask=mask)[0]
+    return attention(m[name].with_options(options), x, to, to, key_padding, False, mask)[0]
 
 
 def _norm_options(m: State) -> dict[str, Any]:
@@ -178,26 +198,41 @@ def cases() -> Iterator[Case]:
     )
 
 
-SRC_MASKS = {"src_mask": scattered(SOURCE, SOURCE), "src_key_padding_mask": padding(SOURCE, 2)}
+SRC_MASKS = {"src_mask": scattered(SOURCE, SOURCE), "src_key_padding_mask": padding(BATCH, SOURCE)}
 TGT_MASKS = {
     "tgt_mask": causal(TARGET),
-    "tgt_key_padding_mask": padding(1, TARGET),
+    "tgt_key_padding_mask": padding(BATCH, TARGET),
     "memory_mask": scattered(TARGET, SOURCE),
-    "memory_key_padding_mask": padding(SOURCE, 2),
+    "memory_key_padding_mask": padding(BATCH, SOURCE),
 }
 HINTS = {
     "tgt_mask": causal(TARGET),
     "tgt_is_causal": True,
-    "memory_mask": causal(SOURCE)[:TARGET],
+    "memory_mask": causal(TARGET, SOURCE),
     "memory_is_causal": True,
 }
 TANH_GELU = Case(nn.GELU, kwargs={"approximate": "tanh"})
 
 
+def _main(case: Case, batch_dim: int) -> Case:
+    """With GELU. In a large batch some input of a ReLU is nearly 0, and that is slow to excuse."""
+    smooth = {
+        name: given(layer, activation="gelu")
+        for name, layer in case.kwargs.items()
+        if name.endswith("_layer")
+    }
+    options = {**case.kwargs, **(smooth or {"activation": "gelu"})}
+    return replace(case, kwargs=options, batch_dim=batch_dim, xfail=[HALF_SUMS])
+
+
 def _encoder_layers(layer: Case) -> Iterator[Case]:
     fast = replace(given(layer, batch_first=True), modes=MODES)
-    yield replace(given(layer, SRC_ROWS, batch_first=True), batch_dim=0)
+    yield _main(given(layer, SRC_ROWS, batch_first=True), 0)
     yield edge(called(fast, **SRC_MASKS), SRC_ROWS, **OPTIONS)
+    # With nothing to differentiate, it takes its fast path in every variation.
+    frozen = replace(fast, factory=_frozen_layer, name="TransformerEncoderLayer", modes=["eval"])
+    frozen = called(frozen, src_key_padding_mask=padding(BATCH, LENGTH, left=True))
+    yield varied(edge(frozen, constant((BATCH, LENGTH, HEADS * HEAD_WIDTH)), **WIDTHS))
     yield edge(called(fast, src_mask=causal(SOURCE), is_causal=True), SRC_ROWS)
     yield edge(called(layer, src_mask=(SOURCE, SOURCE)), SRC, activation=torch.tanh, bias=False)
     yield edge(layer, normal(SRC, std=300), norm_first=True)
@@ -214,7 +249,7 @@ def _encoder_layers(layer: Case) -> Iterator[Case]:
 
 
 def _decoder_layers(layer: Case) -> Iterator[Case]:
-    yield replace(given(layer, TGT, SRC), batch_dim=1)
+    yield _main(given(layer, TGT, SRC), 1)
     masked = replace(called(layer, **TGT_MASKS), modes=MODES)
     yield edge(masked, TGT_ROWS, SRC_ROWS, batch_first=True, **OPTIONS)
     yield edge(called(layer, **HINTS), TGT, SRC, activation=TANH_GELU, bias=False)
@@ -232,26 +267,28 @@ def _frozen_layer(**options: Any) -> nn.Module:
 def _encoders(stack: Case, layer: Case) -> Iterator[Case]:
     rows = given(layer, batch_first=True)
     single = given(stack, encoder_layer=layer, num_layers=1)
-    yield replace(given(single, SRC, norm=NORM), batch_dim=1)
+    yield _main(given(single, SRC, norm=NORM), 1)
     yield unbatched(called(single, mask=causal(SOURCE), is_causal=True), (SOURCE, WIDTH))
 
     fast = replace(given(stack, encoder_layer=rows, num_layers=2), modes=["eval"])
-    masked = called(fast, mask=scattered(SOURCE, SOURCE), src_key_padding_mask=padding(SOURCE, 2))
+    masked = called(
+        fast, mask=scattered(SOURCE, SOURCE), src_key_padding_mask=padding(BATCH, SOURCE)
+    )
     yield replace(edge(masked, SRC_ROWS), modes=MODES)
 
     # With nothing to differentiate, padded input is turned into nested tensors.
     frozen = given(fast, encoder_layer=replace(rows, factory=_frozen_layer))
-    padded, x = called(frozen, src_key_padding_mask=padding(SOURCE, 2)), constant(SRC_ROWS)
+    padded, x = called(frozen, src_key_padding_mask=padding(BATCH, SOURCE)), constant(SRC_ROWS)
     yield edge(padded, x, enable_nested_tensor=False)
     nested = edge(padded, x, mask_check=False)
     yield replace(nested, reference=encoder_without_padding, only=["forward"])
-    yield edge(called(frozen, src_key_padding_mask=padding(SOURCE, 2).flip(1)), x)
+    yield edge(called(frozen, src_key_padding_mask=padding(BATCH, SOURCE, left=True)), x)
     yield refusal(single, AssertionError, "embedding dimension", (SOURCE, BATCH, 5))
 
 
 def _decoders(stack: Case, layer: Case) -> Iterator[Case]:
     single = given(stack, decoder_layer=layer, num_layers=1)
-    yield replace(given(single, TGT, SRC, norm=NORM), batch_dim=1)
+    yield _main(given(single, TGT, SRC, norm=NORM), 1)
     yield edge(called(single, **TGT_MASKS), TGT, SRC, num_layers=2)
     yield unbatched(called(single, **HINTS), (TARGET, WIDTH), (SOURCE, WIDTH))
     copied = edge(single, TGT, SRC, decoder_layer=given(layer, activation=TANH_GELU))
@@ -261,7 +298,7 @@ def _decoders(stack: Case, layer: Case) -> Iterator[Case]:
 
 def _models(model: Case, own_encoder: Case, own_decoder: Case) -> Iterator[Case]:
     small = given(model, num_encoder_layers=1, num_decoder_layers=1)
-    yield replace(given(small, SRC, TGT), batch_dim=1)
+    yield _main(given(small, SRC, TGT), 1)
     masked = replace(called(small, **SRC_MASKS, **TGT_MASKS), modes=MODES)
     yield edge(masked, SRC_ROWS, TGT_ROWS, batch_first=True, **OPTIONS)
     hinted = called(small, src_mask=causal(SOURCE), src_is_causal=True, **HINTS)
