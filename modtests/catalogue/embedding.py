@@ -53,12 +53,12 @@ def _half_mean(**when: int) -> Xfail:
 def _graded() -> Tensor:
     """Whatever the norm, some rows are within a max_norm of 2 and some beyond it."""
     sizes = torch.tensor([2, 0.1, -3, 1, -0.2, 4])[torch.arange(ROWS) % 6]
-    return torch.rand(ROWS, FEATURES).add(0.5) * sizes[:, None]
+    return torch.rand(ROWS, FEATURES).add(0.5).mul(sizes[:, None])
 
 
 def _any_offsets() -> Tensor:
     """The last bag holds half the indices or more. Of three or more, the second is empty."""
-    offsets = torch.arange(BAGS) * INDICES // (2 * BAGS)
+    offsets: Tensor = torch.arange(BAGS) * INDICES // (2 * BAGS)
     offsets[1:2] = offsets[min(2, BAGS - 1)]
     return offsets
 

@@ -12,13 +12,13 @@ from modtests.case import MODES, Case, Xfail
 from modtests.catalogue._formulas import passed_on, positive_part, project
 from modtests.catalogue._noise import dropout, dropout_cases
 from modtests.catalogue._variants import (
+    VARIED_CHECKS,
     called,
     edge,
     given,
     known_fault,
     refusal,
     unbatched,
-    varied,
 )
 from modtests.catalogue.activations import gelu
 from modtests.catalogue.attention import attention, causal, padding, scattered
@@ -232,7 +232,8 @@ def _encoder_layers(layer: Case) -> Iterator[Case]:
     # With nothing to differentiate, it takes its fast path in every variation.
     frozen = replace(fast, factory=_frozen_layer, name="TransformerEncoderLayer", modes=["eval"])
     frozen = called(frozen, src_key_padding_mask=padding(BATCH, LENGTH, left=True))
-    yield varied(edge(frozen, constant((BATCH, LENGTH, HEADS * HEAD_WIDTH)), **WIDTHS))
+    x = constant((BATCH, LENGTH, HEADS * HEAD_WIDTH))
+    yield replace(given(frozen, x, **WIDTHS), only=VARIED_CHECKS)
     yield edge(called(fast, src_mask=causal(SOURCE), is_causal=True), SRC_ROWS)
     yield edge(called(layer, src_mask=(SOURCE, SOURCE)), SRC, activation=torch.tanh, bias=False)
     yield edge(layer, normal(SRC, std=300), norm_first=True)

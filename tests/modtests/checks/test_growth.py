@@ -50,7 +50,8 @@ def test_a_running_sum_may_drift_as_far_as_float32_does(module, fails):
 def _spread(rounding, formula):
     exact = formula()
     with rounding:
-        return max(float((formula() - exact).abs()) for _ in range(12))
+        samples = [formula() for _ in range(12)]
+    return max(float((each - exact).abs()) for each in samples)
 
 
 @pytest.mark.parametrize("underflows", [False, True])
