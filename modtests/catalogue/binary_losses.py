@@ -47,18 +47,19 @@ def bce(m: State, x: Tensor, y: Tensor) -> Tensor:
     return reduced(m, -m.option("weight", 1) * (y * yes + (1 - y) * no))
 
 
-def _logistic(m: State, x: Tensor, y: Tensor) -> Tensor:
-    losses = m.option("pos_weight", 1) * y * log1p_exp(-x) + (1 - y) * log1p_exp(x)
-    weighted: Tensor = m.option("weight", 1) * losses
-    return weighted
-
-
 def bce_with_logits(m: State, x: Tensor, y: Tensor) -> Tensor:
-    return reduced(m, _logistic(m, x, y))
+    """torch takes log(1 + exp(x)) as x + log(1 + exp(-x)), which cancels for a negative x.
+
+    With the loss written in the same way, the tolerance rule sees what that loses.
+    """
+    share = 1 + (m.option("pos_weight", 1) - 1) * y
+    losses = torch.where(x == -torch.inf, 0, (1 - y) * x) + share * log1p_exp(-x)
+    return reduced(m, m.option("weight", 1) * losses)
 
 
 def multilabel_soft_margin(m: State, x: Tensor, y: Tensor) -> Tensor:
-    return reduced(m, _logistic(m, x, y).mean(-1))
+    losses = y * log1p_exp(-x) + (1 - y) * log1p_exp(x)
+    return reduced(m, (m.option("weight", 1) * losses).mean(-1))
 
 
 def soft_margin(m: State, x: Tensor, y: Tensor) -> Tensor:
