@@ -107,7 +107,7 @@ def nll(m: State, logs: Tensor, target: Tensor) -> Tensor:
         return reduced(m, torch.where(counted, -terms, 0), count)
 
     plain = loss((target * weighted).sum(1) if soft else weighted.gather(1, label[:, None])[:, 0])
-    if smoothing := m.option("label_smoothing", 0.0):
+    if smoothing := float(m.option("label_smoothing", 0.0)):
         return (1 - smoothing) * plain + smoothing * loss(weighted.sum(1) / len(weight))
     return plain
 

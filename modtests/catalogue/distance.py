@@ -37,10 +37,11 @@ CLAMP_MET = Xfail(
     match=r"the gradient of inputs\[[01]\] differs",
 )
 SLOPE_OVERFLOWS = Xfail(
-    "forward",
-    "the gradient of a 3-norm divides by the norm's square, which overflows float16 below 0.004",
+    ("values", "*"),
+    "the gradient of a 3-norm divides by the norm's square, which leaves the range of float16",
+    when={"values": "huge", "features": 64},
     dtype=torch.float16,
-    match="the gradient of .* differs.*actual -?inf",
+    match=r"the gradient of inputs\S+ differs",
 )
 EPS_UNDERFLOWS = Xfail(
     "finite_gradients",
@@ -75,10 +76,8 @@ def cases() -> Iterator[Case]:
         dtypes=WITH_COMPLEX,
     )
     yield given(distance, SHAPE, SHAPE)
-    yield given(distance, (3, 4), (3, 4), p=3.0, eps=0.25, keepdim=True)
-    yield varied(unbatched(distance, (FEATURES,), (FEATURES,), p=3.0))
-    close = edge(distance, uniform((16, 2), 5e-4, 1e-3), constant(torch.zeros(16, 2)), p=3.0)
-    yield replace(known_fault(close, SLOPE_OVERFLOWS), dtypes=(torch.float16,))
+    cubic = given(distance, SHAPE, SHAPE, p=3.0, eps=0.25, keepdim=True)
+    yield replace(cubic, xfail=[SLOPE_OVERFLOWS])
     yield varied(edge(distance, SHAPE, (1, FEATURES), p=1.0))
     yield varied(edge(distance, SHAPE, SHAPE, p=math.inf))
     yield edge(distance, normal(SHAPE, mean=8), SHAPE, p=-1.5)

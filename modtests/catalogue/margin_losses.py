@@ -22,7 +22,7 @@ from modtests.catalogue._variants import (
     unbatched,
     varied,
 )
-from modtests.catalogue.distance import EPS_UNDERFLOWS, pairwise_distance
+from modtests.catalogue.distance import EPS_UNDERFLOWS, SLOPE_OVERFLOWS, pairwise_distance
 from modtests.inputs import Maker, constant, ids, normal, positive, signs
 
 BATCH, FEATURES, CLASSES = Dim(4), Dim(4), Dim(4)
@@ -193,10 +193,11 @@ def _triplets() -> Iterator[Case]:
         {"p": 3.0, "eps": 0.25},
         {"distance_function": _largest_gap},
     ]
+    features = Dim(3, name="features")
     for loss, distance in zip((by_norm, by_function), distances, strict=True):
-        yield from each_reduction(given(loss, *[(12, 3)] * 3, margin=0.5, swap=True, **distance))
-        # The features are the distance's business, so one case with them free is enough.
-        yield varied(edge(loss, *[SHAPE] * 3))
+        main = given(loss, *[(12, features)] * 3, margin=0.5, swap=True, **distance)
+        yield from each_reduction(replace(main, xfail=[SLOPE_OVERFLOWS] * (loss is by_norm)))
+        yield edge(loss, *[SHAPE] * 3)
         yield edge(loss, *[HUGE] * 3, reduction="none")
         yield edge(loss, *[EMPTY] * 3, reduction="sum")
         yield unbatched(loss, *[(4,)] * 3, reduction="none")

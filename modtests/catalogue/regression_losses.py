@@ -108,8 +108,9 @@ def _poisson() -> Iterator[Case]:
 
 def _gaussian() -> Iterator[Case]:
     loss = loss_case(nn.GaussianNLLLoss, gaussian_nll, xfail=[SQUARES_OVERFLOW])
-    yield from each_reduction(given(loss, SHAPE, SHAPE, positive(SHAPE)))
-    yield given(loss, SHAPE, SHAPE, positive((3,)), full=True)
+    shape = (Dim(3, name="batch"), FEATURES)
+    yield from each_reduction(given(loss, shape, shape, positive(shape)))
+    yield given(loss, shape, shape, positive(shape[:1]), full=True)
     yield edge(loss, SHAPE, SHAPE, uniform(SHAPE, 0, 1), eps=0.5, reduction="none")
     yield edge(loss, normal(SHAPE, std=10), (3, 1), positive((3, 1)), reduction="none")
     yield edge(loss, SHAPE, SHAPE, 0.75)
