@@ -79,7 +79,7 @@ class Comparison:
         if misses and len(left := self._without_cancelled(misses, expected, terms)) < len(misses):
             misses, excuses = left, ["A gradient is mere rounding on both sides, and counts as 0."]
         if misses and noisy and self._declared is None:
-            misses = self._unexplained(misses, noisy, terms)
+            misses = self._unexplained(misses, noisy)
             excuses.append("The formula magnifies rounding, which explains a larger error.")
         if misses:
             raise self._mismatch(misses)
@@ -162,9 +162,7 @@ class Comparison:
 
         return [miss for miss in misses if not is_cancelled(miss)]
 
-    def _unexplained(
-        self, misses: list[_Miss], noisy: Callable[[Rounding], Values], terms: int
-    ) -> list[_Miss]:
+    def _unexplained(self, misses: list[_Miss], noisy: Callable[[Rounding], Values]) -> list[_Miss]:
         rounding = Rounding(self._precision, self.trial.seed)
         if self.cancels:
             rounding.allow_for_cancellation()
@@ -180,11 +178,10 @@ class Comparison:
             for miss in misses:
                 value = sample.get(miss.name)
                 if isinstance(value, Tensor) and value.shape == miss.error.shape:
-                    drift = tolerance.drift(self._precision, terms // value.numel())
-                    change = _wide(dense(value)).abs().nan_to_num(0, 0) * rounding.scale * drift
+                    change = _wide(dense(value)).abs().nan_to_num(0, 0) * rounding.scale
                     miss.spread = miss.spread.maximum(change)
             misses = [miss for miss in misses if bool((miss.excess > 0).any())]
-            if not misses or (self.is_known and self.is_known(self._mismatch(misses))):
+            if not misses:
                 break
         return misses
 

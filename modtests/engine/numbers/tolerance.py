@@ -31,14 +31,6 @@ def rate(dtype: torch.dtype, terms: int) -> float:
     return _UNITS[real] * torch.finfo(real).eps + math.sqrt(terms) * torch.finfo(accumulator).eps
 
 
-def drift(dtype: torch.dtype, terms: int) -> float:
-    """How many times one rounding a running sum of so many terms may be off.
-
-    Noise rounds a sum once. That is too little for a long one whose result is small by chance.
-    """
-    return max(math.sqrt(terms) / 16, 1) if dtype.to_real() == torch.float32 else 1
-
-
 def allowance(expected: Tensor, dtype: torch.dtype, terms: int, declared: float | None) -> Tensor:
     """The error allowed in each element of a float64 or complex128 tensor."""
     info = torch.finfo(dtype)
