@@ -71,12 +71,12 @@ def with_batch_sum(case: Case, **channels: int) -> Case:
     halves = tuple({torch.float16, torch.bfloat16} - onednn_halves())
     least = {size.name: size.min for size in case.inputs[0][2:] if isinstance(size, Dim)}
     fault = Xfail(
-        "sizes",
+        ("sizes", "*"),
         "without oneDNN, the CPU adds up the samples' gradients of a convolution in half precision",
-        when={"batch": 4096, **channels, **least},
+        when={"batch": 4096, "call": "only weights", **channels, **least},
         dtype=halves,
         backend=("cpu", "sim"),
-        match=r"batch \d\d.*the gradient of (weight|bias) differs",
+        match=r"batch \d\d.*the gradient of (weight|bias|bn.weight) differs",
     )
     return replace(case, xfail=[*case.xfail, fault]) if halves else case
 
