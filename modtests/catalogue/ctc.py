@@ -27,6 +27,14 @@ ASSUMES_LOG_SOFTMAX = Xfail(
     "CTCLoss returns the gradient for the logits in place of log_probs",
     match="the gradient of inputs.0. differs",
 )
+IGNORES_STRIDE = Xfail(
+    "layouts",
+    "on the CPU, CTCLoss ignores the stride of joined targets in finding where each starts",
+    dtype=(torch.float32, torch.float64),
+    backend=("cpu", "sim"),
+    match=r"(output|the gradient of inputs.0.) differs",
+    when={"inputs[1]": "stepped"},
+)
 
 
 def _reached(emitted: Tensor, spelled: Tensor) -> Tensor:
@@ -57,7 +65,8 @@ def _log_likelihoods(logs: Tensor, spelled: Tensor, steps: Tensor, lengths: Tens
     both = torch.cat([fixed, fixed[mirror]], 1), torch.cat([spelled, spelled[mirror[1:]]])
     there, back = _reached(*both).chunk(2, 1)
     onward = back[mirror].masked_fill((steps_left < 0) | (places_left < 0), -math.inf)
-    total = onward[0, :, :2].logsumexp(1)
+    last = there[steps - 1, samples[:, 0]]
+    total = last.masked_fill((places_left < 0) | (places_left > 1), -math.inf).logsumexp(1)
     shares = (there + onward - fixed - total[:, None]).exp()
     used = shares > 0
     return total + (torch.where(used, shares, 0) * torch.where(used, emitted - fixed, 0)).sum(
@@ -115,10 +124,13 @@ def _free(loss: Case) -> Iterator[Case]:
     """With sizes that can change, since every target is sure to fit."""
     shape, ends = (STEPS, BATCH, CLASSES), (Maker(_steps, "steps"), Maker(_lengths, "lengths"))
     padded = ids((BATCH, LABELS), CLASSES, low=1)
-    joined = Maker(lambda: torch.randint(1, CLASSES, (int(_lengths().sum()),)), "joined targets")
+    joined = Maker(
+        lambda: 1 + torch.arange(int(_lengths().sum())) // 2 % (CLASSES - 1), "joined targets"
+    )
     yield varied(edge(loss, log_probabilities(shape), padded, *ends))
     # Logits, unlike log-probabilities, may take any value.
-    yield varied(edge(_on_logits(loss), shape, joined, *ends, reduction="none"))
+    unreduced = edge(_on_logits(loss), shape, joined, *ends, reduction="none")
+    yield replace(varied(unreduced), xfail=[IGNORES_STRIDE])
 
 
 def cases() -> Iterator[Case]:
