@@ -88,10 +88,29 @@ def cases() -> Iterator[Case]:
             yield from _variations(case, x)
 
 
+def _ignoring_strides(case: Case) -> Case:
+    """BatchNorm takes an output of one position for channels-last too."""
+    axes = case.inputs[0][2:]
+    one_position = {size.name: 2 for size in axes if isinstance(size, Dim)}
+    if not one_position and len(axes) == 1:
+        return case
+    # In float64, a convolution in three dimensions gives no channels-last output.
+    is_narrow = not one_position and len(axes) == 3
+    fault = Xfail(
+        ("layouts", "*"),
+        "on the CPU, BatchNorm's channels-last backward ignores the strides of its weights",
+        when={"weights": "stepped", **(one_position or {"inputs": "channels-last"})},
+        dtype=torch.float32 if is_narrow else (torch.float32, torch.float64),
+        backend=("cpu", "sim"),
+        match=r"weights '(stepped|expanded).*the gradient of (inputs.0.|weight|bn.weight) differs",
+    )
+    return replace(case, xfail=[*case.xfail, fault])
+
+
 def _variations(case: Case, x: tuple[int, ...]) -> Iterator[Case]:
     # Under a small eps, any two values become ±1 and get no gradient.
     main = replace(given(case, x, eps=0.5), xfail=[UPDATED_TOO_SOON, SMALL_SCALE, OFF_CENTRE])
-    yield with_batch_sum(main, out_channels=16)
+    yield with_batch_sum(_ignoring_strides(main), out_channels=16)
     strided = edge(case, x, stride=2, padding=1, dilation=2, groups=2, padding_mode="circular")
     yield replace(given(strided, x, momentum=0.75), modes=["train"])
     yield replace(edge(case, x, bias=True, freeze_bn=True), modes_differ=False)
