@@ -15,7 +15,6 @@ from modtests.engine.variations.conditions import (
     WEIGHTS,
     Variation,
 )
-from modtests.engine.variations.cost import Cost
 from modtests.engine.variations.search import Search
 from modtests.engine.variations.walks import aligned_size, odd_size
 
@@ -108,7 +107,7 @@ class Conditions:
         free = self._search.free.values()
         long = {f.name: f.near(_MASK_LENGTH) for f in free if ends.intersection(f.places)}
         sizes = {each.name: min(each.own, each.near(2)) for each in free} | long
-        if long and not self._search.is_light and self.affords(sizes):
+        if long and not self._search.is_light and self._search.affords_sizes(sizes):
             for kind in (each for each in values.MASKS if "block" in each):
                 yield {**sizes, VALUES: kind}
 
@@ -119,16 +118,10 @@ class Conditions:
         for free in self._search.free.values():
             pick = self._random.choice((odd_size, aligned_size))
             size = free.near(pick(self._random, self._random.randrange(3, 8)))
-            if self._random.random() < 0.25 or not self.affords({free.name: size}):
+            if self._random.random() < 0.25 or not self._search.affords_sizes({free.name: size}):
                 size = free.low
             found.append((free.name, size))
         return found
-
-    def affords(self, sizes: dict[str, int]) -> bool:
-        growth, plain = 1.0, self._search.plain
-        for name, size in sizes.items():
-            growth *= size / self._search.free[name].own
-        return self._search.affords(Cost(plain.elements * growth, plain.operations))
 
     def _narrowed(self, condition: Condition) -> Condition:
         """Of several inputs, mostly one alone takes a layout, so that they differ."""

@@ -1,6 +1,7 @@
 """Tries variations of one case within a budget, past its known failures, up to the first fault."""
 
 import functools
+import math
 import random
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -52,7 +53,7 @@ class Search:
         self._scale *= 16 if self.trial.thorough else 1
 
     def __enter__(self) -> "Search":
-        verdict = Verdict(self.trial, {}).reach()
+        verdict = Verdict(self.trial, {}, metered=True).reach()
         self.plain = verdict.cost
         if verdict.fault and (verdict.fault.error or not self._covering({}, verdict.fault)):
             raise verdict.fault
@@ -84,10 +85,13 @@ class Search:
         work = max(share * _WORK * self._scale, 2 * self.plain.work)
         return cost.work <= work and cost.seconds <= max(_SECONDS * self._scale, _SECONDS)
 
-    def affords_weights(self, sizes: Mapping[str, int]) -> bool:
-        """Heads times their width make a square weight, which grows faster than any one size."""
+    def affords_sizes(self, sizes: Mapping[str, int], share: float = 1) -> bool:
+        """By their product. Heads times their width make a square weight, which grows faster."""
+        growth = math.prod(size / self.free[name].own for name, size in sizes.items())
         now, then = (weights_at(self.trial.declared, each) for each in ({}, sizes))
-        return then <= max(_WORK * self._scale / 2, 2 * now)
+        has_room = then <= max(share * _WORK * self._scale / 2, 2 * now)
+        cost = Cost(self.plain.elements * growth, self.plain.operations)
+        return has_room and self.affords(cost, share)
 
     def is_new(self, *key: object) -> bool:
         """True once a cell, for the first of its cases that asks."""
@@ -99,28 +103,34 @@ class Search:
         for variation in variations:
             self.attempt(variation)
 
-    def attempt(self, variation: Variation) -> Cost | None:
-        """None if it was not run, or gave no cost to go by."""
-        if any(self._repeats(variation, advisory) for advisory in self._advisories):
-            return None
+    def attempt(self, variation: Variation, metered: bool = False) -> Cost | None:
+        """Its cost, if that is asked for and it was run as it is."""
+        for advisory in self._advisories:
+            if self._repeats(variation, advisory):
+                rest = {k: v for k, v in variation.items() if k not in advisory.conditions}
+                if rest and rest != variation and not metered:
+                    self.attempt(rest)
+                return None
         if self._spent > _VARIATIONS * _WORK * max(self._scale, 1):
             self.trial.leave_out("some variations, since the module is too large for them all")
             return None
-        verdict = self._verdict(variation)
-        self._spent += verdict.cost.work
+        verdict = self._verdict(variation, metered)
+        self._spent += max(verdict.cost.work, self.plain.work)
         if verdict.fault and not self._accept(variation, verdict.fault):
             fault = self._weighed(shrunk(verdict, lambda *each: bool(self._covering(*each))))
             if not isinstance(fault, Advisory):
                 raise fault
             if not self._accept(fault.conditions, fault):
                 self._advisories.append(fault)
+                if self._repeats(variation, fault):  # It may have hidden the other conditions.
+                    self.attempt(variation, metered)
         return verdict.cost if verdict.cost.operations else None
 
-    def _verdict(self, variation: Variation) -> Verdict:
+    def _verdict(self, variation: Variation, metered: bool = False) -> Verdict:
         def is_known(fault: Fault) -> bool:
             return self._covering(variation, fault) is not None
 
-        return Verdict(self.trial, variation, is_known).reach()
+        return Verdict(self.trial, variation, is_known, metered=metered).reach()
 
     def _confirm(self, witness: Variation, reason: str) -> None:
         """A known failure must show under the conditions that it names."""

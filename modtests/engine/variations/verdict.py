@@ -53,11 +53,14 @@ class Verdict:
     is_known: Callable[[Fault], bool] = lambda _: False
     samples: int = 48
     """Of rounding noise. The more elements there are, the longer it takes to move each of them."""
+    metered: bool = False
+    """Whether its `cost` is counted, which takes time."""
     fault: Fault | None = None
     applies: bool = True
     cost: Cost = field(default_factory=Cost)
     _meter: Meter = field(default_factory=Meter)
     _seconds: float = 0
+    _noise_samples: int = 0
 
     def reach(self) -> "Verdict":
         try:
@@ -75,7 +78,9 @@ class Verdict:
                 self.applies = False
                 self.base.leave_out("an odd offset, which the backward of view_as_real() refuses")
             self.fault = as_fault(error).but(symptom=self._when) if self.applies else None
-        self.cost = Cost(self._meter.elements, self._meter.operations, self._seconds)
+        # Where kinks are many, the search for an excuse costs far more than the pass.
+        times = max(self._noise_samples / 4, 1)
+        self.cost = Cost(self._meter.elements * times, self._meter.operations, self._seconds)
         return self
 
     @property
@@ -192,7 +197,7 @@ class Verdict:
 
     def _pass(self, trial: Trial) -> Pass:
         """Timed in CPU seconds, so that a busy machine ends no walk early."""
-        clock = time.process_time if max([0, *sizes_in(self.variation).values()]) > 64 else float
+        clock = time.process_time if self.metered else float
         start = clock()
         made = run_pass(self.base, trial, self.variation)
         self._seconds = clock() - start
@@ -210,9 +215,9 @@ class Verdict:
             is_known=self.is_known,
         )
 
-    def _metered(self) -> Meter:
+    def _metered(self) -> contextlib.AbstractContextManager[object]:
         self._meter = Meter()
-        return self._meter
+        return self._meter if self.metered else contextlib.nullcontext()
 
     def _hold(
         self, comparison: Comparison, made: Pass, exact: Run, require: Callable[[Run], None]
@@ -245,6 +250,10 @@ class Verdict:
         noise: Callable[[Rounding], Values],
         otherwise: Callable[[], bool] = lambda: False,
     ) -> None:
+        def counted(rounding: Rounding) -> Values:
+            self._noise_samples += 1
+            return noise(rounding)
+
         expected = {name: expected[name] for name in actual}
         try:
             comparison.require(actual, expected)
@@ -252,7 +261,7 @@ class Verdict:
             if self.is_known(mismatch):
                 raise
             if not otherwise():
-                comparison.require(actual, expected, noise)
+                comparison.require(actual, expected, counted)
 
     def _is_tied(self, trial: Trial, made: Pass) -> Callable[[], bool]:
         """Stride 0 makes ties, which the reference may break otherwise. Dense tensors must not."""

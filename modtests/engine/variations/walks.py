@@ -15,15 +15,25 @@ _TOP = 16
 _CHEAP = 1 / 6
 """Of the budget of one variation."""
 
+_SHORT = 128
+_SHARED = 2**12
+"""Sizes under the first share a call, up to this product. A call costs more than they do."""
+
 
 def walk_all(search: Search) -> None:
     """The first case of a cell that has a size walks every octave. Later ones take long steps."""
-    short = []
+    walks: dict[str, dict[int, bool]] = {}
     for number, free in enumerate(search.free.values()):
         whole = search.trial.thorough or (search.is_new("walk", free.name) and not search.is_light)
         due, if_cheap = _octaves(search, number) if whole else (_samples(search.random), [])
-        sizes = {free.near(size): False for size in if_cheap}
-        reached = _walk(search, free, sizes | {free.near(size): True for size in (1, *due)})
+        walks[free.name] = {free.near(size): False for size in if_cheap}
+        walks[free.name] |= {free.near(size): True for size in (1, *due)}
+    shared = {} if search.trial.thorough or len(walks) < 2 else _share_calls(search, walks)
+    short = []
+    for free in search.free.values():
+        done = shared.get(free.name, [])
+        rest = {size: is_due for size, is_due in walks[free.name].items() if size not in done}
+        reached = max([_walk(search, free, rest), *done])
         if reached < min(free.high, 2**_TOP):
             short.append(f"{free.name} {1 << reached.bit_length() - 1:,}")
     if len(search.free) > 1:
@@ -74,9 +84,27 @@ def _octaves(search: Search, number: int) -> tuple[list[int], list[int]]:
 
 def _samples(chance: random.Random) -> list[int]:
     """Steps short enough to show a growth that is faster than linear before it does harm."""
-    octaves = chance.choice((4, 5)), chance.choice((6, 7, 8)), chance.choice((9, 10, 11))
+    octaves = chance.choice((3, 4, 5, 6)), chance.choice((7, 8)), chance.choice((9, 10, 11))
     sizes = [chance.choice((odd_size, aligned_size))(chance, octave) for octave in octaves]
     return [*sizes, _top_size(chance)]
+
+
+def _share_calls(search: Search, walks: dict[str, dict[int, bool]]) -> dict[str, list[int]]:
+    """Tries short sizes of several walks in one call, and returns those. A 1 would hide faults."""
+    small = {name: min(free.own, free.near(2)) for name, free in search.free.items()}
+    steps = [(size, name) for name, sizes in walks.items() for size in sizes if 1 < size < _SHORT]
+    search.random.shuffle(steps)
+    calls: list[dict[str, int]] = []
+    for size, name in sorted(steps, key=lambda step: -step[0].bit_length()):
+        for call in (*calls, {}):
+            sizes = call | {name: size}
+            fits = name not in call and math.prod(sizes.values()) <= _SHARED
+            if fits and search.affords_sizes(small | sizes, _CHEAP):
+                calls += [] if call else [call]
+                call[name] = size
+                break
+    search.each(small | call for call in calls)
+    return {name: [call[name] for call in calls if name in call] for name in walks}
 
 
 def _walk(search: Search, free: FreeSize, sizes: dict[int, bool]) -> int:
@@ -99,7 +127,7 @@ def _walk(search: Search, free: FreeSize, sizes: dict[int, bool]) -> int:
             break
         around = {} if size <= 16 else small if size < 2**_FAR else tiny
         is_last = size < wanted and len(known) > 1  # One size alone says little of growth.
-        cost = search.attempt({**around, free.name: size})
+        cost = search.attempt({**around, free.name: size}, metered=size > free.own)
         if cost and size > known[-1][0]:
             known.append((size, cost))
         reached = max(reached, size)
@@ -119,13 +147,10 @@ def _together(search: Search) -> None:
     chance = search.random
     chosen = chance.sample(list(search.free.values()), min(len(search.free), 3))
     rest = {name: free.near(1) for name, free in search.free.items()}
-    share = math.prod(max(1, rest[f.name]) / f.own for f in search.free.values() if f not in chosen)
     for octave in range(7, 2, -1):
         sizes = {
             f.name: f.near(chance.choice((odd_size, aligned_size))(chance, octave)) for f in chosen
         }
-        growth = share * math.prod(sizes[free.name] / free.own for free in chosen)
-        cost = Cost(search.plain.elements * growth, search.plain.operations)
-        if search.affords(cost) and search.affords_weights(rest | sizes):
+        if search.affords_sizes(rest | sizes, 1 / 2):
             search.attempt(rest | sizes)
             return
