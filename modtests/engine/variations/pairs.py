@@ -51,20 +51,26 @@ class Conditions:
 
     def alone(self, conditions: list[Condition], repeats: int) -> Iterator[Variation]:
         """Those that no earlier case of the cell has met, and a few of the others."""
-        new = [each for each in conditions if self._is_due(each)]
+        new = [each for number, each in enumerate(conditions) if self._is_due(number, each)]
         rest = [each for each in conditions if each not in new]
+        repeats = repeats // 2 if self._is_brief else repeats
         for key, value in (*new, *self._random.sample(rest, min(len(rest), repeats))):
             yield {key: value}
 
-    def _is_due(self, condition: Condition) -> bool:
+    @property
+    def _is_brief(self) -> bool:
+        return self._search.is_light or (self._search.is_composite and not self._search.leads)
+
+    def _is_due(self, number: int, condition: Condition) -> bool:
         """What a module keeps between calls has little to do with the dtype, but with the mode."""
         search, trial, (key, value) = self._search, self._trial, condition
         if trial.thorough:
             return True
         if key == CALL and (value == calls.TWICE or calls.has_history(str(value))):
-            is_first = trial.dtype == trial.case.dtypes[0]
-            return is_first and (search.is_new(*condition) or value == calls.RESUMED)
-        return not search.is_light and search.is_new(*condition)
+            return search.leads and (search.is_new(*condition) or value == calls.RESUMED)
+        takes_turns = search.is_composite and key != VALUES
+        is_ours = search.leads or not takes_turns or search.has_turn(number)
+        return is_ours and not search.is_light and search.is_new(*condition)
 
     def each_layout(self) -> Iterator[Variation]:
         """The inputs' decide which kernel runs, so they go alone. The others go two to a call."""
@@ -82,7 +88,7 @@ class Conditions:
         """Each with a condition of another kind. Later cases of a cell get fewer."""
         if self._trial.thorough:
             count *= 16
-        elif not self._search.is_new("pairs") or self._search.is_light:
+        elif not self._search.is_new("pairs") or self._is_brief:
             count = (count + 2) // 4
         for _ in range(count if conditions else 0):
             first = self._narrowed(self._random.choice(conditions))

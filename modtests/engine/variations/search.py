@@ -6,6 +6,8 @@ import random
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+import torch
+
 from modtests.case import MODES
 from modtests.engine.faults import Accepted, Advisory, Fault
 from modtests.engine.trials.trial import Trial
@@ -29,6 +31,8 @@ _WORK = 3 * 2**20
 
 _VARIATIONS = 100
 """A case may cost as much as so many variations that each use the whole budget."""
+
+_MANY_OPERATIONS = 150
 
 _SECONDS = 0.2
 """For one variation, where a kernel does more work than its results show."""
@@ -80,18 +84,39 @@ class Search:
         is_second = trial.mode != modes[0] and modes_are_alike(trial.declared)
         return self._scale < 1 or trial.dtype.is_complex or is_second
 
+    @functools.cached_property
+    def leads(self) -> bool:
+        """One dtype meets every condition, since most faults show in all."""
+        dtypes = self.trial.case.dtypes
+        first = torch.float32 if torch.float32 in dtypes else dtypes[0]
+        return self.trial.thorough or self.trial.dtype == first
+
+    @functools.cached_property
+    def is_composite(self) -> bool:
+        """Each call of it costs as much as several kernels do."""
+        parts = list(self.trial.construct().modules())
+        return len(parts) > 3 or self.plain.operations > _MANY_OPERATIONS
+
+    def has_turn(self, number: int) -> bool:
+        """The dtypes that do not lead take turns at numbered conditions."""
+        others = [d for d in self.trial.case.dtypes if d != torch.float32 and not d.is_complex]
+        return not others or self.trial.dtype == others[number % len(others)]
+
     def affords(self, cost: Cost, share: float = 1) -> bool:
         """A large module may still double."""
-        work = max(share * _WORK * self._scale, 2 * self.plain.work)
-        return cost.work <= work and cost.seconds <= max(_SECONDS * self._scale, _SECONDS)
+        work = self.plain.work + max(share * _WORK * self._scale, self.plain.work)
+        return cost.work <= work and cost.seconds <= _SECONDS * share * max(self._scale, 1)
+
+    def affords_weights(self, sizes: Mapping[str, int], share: float) -> bool:
+        """Heads times their width make a square weight, which grows faster than any one size."""
+        now, then = (weights_at(self.trial.declared, each) for each in ({}, sizes))
+        return then <= max(share * _WORK * self._scale / 8, 2 * now)
 
     def affords_sizes(self, sizes: Mapping[str, int], share: float = 1) -> bool:
-        """By their product. Heads times their width make a square weight, which grows faster."""
+        """By their product."""
         growth = math.prod(size / self.free[name].own for name, size in sizes.items())
-        now, then = (weights_at(self.trial.declared, each) for each in ({}, sizes))
-        has_room = then <= max(share * _WORK * self._scale / 2, 2 * now)
         cost = Cost(self.plain.elements * growth, self.plain.operations)
-        return has_room and self.affords(cost, share)
+        return self.affords(cost, share) and self.affords_weights(sizes, share)
 
     def is_new(self, *key: object) -> bool:
         """True once a cell, for the first of its cases that asks."""

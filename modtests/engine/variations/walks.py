@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Iterator
 
 from modtests.engine.variations.cost import Cost, extrapolate
 from modtests.engine.variations.search import Search
@@ -12,8 +13,9 @@ _FAR = 11
 
 _TOP = 16
 
-_CHEAP = 1 / 6
-"""Of the budget of one variation."""
+_CHEAP = 1 / 4
+_REWARDING = 4
+"""Shares of the budget: for a walk that cannot reach the top, and for a leading one that can."""
 
 _SHORT = 128
 _SHARED = 2**12
@@ -22,18 +24,16 @@ _SHARED = 2**12
 
 def walk_all(search: Search) -> None:
     """The first case of a cell that has a size walks every octave. Later ones take long steps."""
-    walks: dict[str, dict[int, bool]] = {}
+    walks: dict[str, set[int]] = {}
     for number, free in enumerate(search.free.values()):
         whole = search.trial.thorough or (search.is_new("walk", free.name) and not search.is_light)
-        due, if_cheap = _octaves(search, number) if whole else (_samples(search.random), [])
-        walks[free.name] = {free.near(size): False for size in if_cheap}
-        walks[free.name] |= {free.near(size): True for size in (1, *due)}
+        sizes = _octaves(search, number) if whole else _samples(search.random)
+        walks[free.name] = {free.near(size) for size in (1, *sizes, _top_size(search.random))}
     shared = {} if search.trial.thorough or len(walks) < 2 else _share_calls(search, walks)
     short = []
     for free in search.free.values():
         done = shared.get(free.name, [])
-        rest = {size: is_due for size, is_due in walks[free.name].items() if size not in done}
-        reached = max([_walk(search, free, rest), *done])
+        reached = max([_walk(search, free, sorted(walks[free.name] - {*done, free.own})), *done])
         if reached < min(free.high, 2**_TOP):
             short.append(f"{free.name} {1 << reached.bit_length() - 1:,}")
     if len(search.free) > 1:
@@ -59,40 +59,32 @@ def _top_size(chance: random.Random) -> int:
     return chance.randrange(2**_TOP + 1, LARGEST, 2)
 
 
-def _octaves(search: Search, number: int) -> tuple[list[int], list[int]]:
-    """The sizes that are this dtype's turn, and those that it takes as well where they are cheap.
-
-    The dtypes together meet an odd and an aligned size in every octave, and each meets the largest.
-    """
-    trial, chance = search.trial, search.random
-    real = [dtype for dtype in trial.case.dtypes if not dtype.is_complex] or [trial.dtype]
-    turn = number + (real.index(trial.dtype) if trial.dtype in real else 0)
-    hands = 1 if trial.thorough else len(real)
-    due = [2, 3, 4, 7, _top_size(chance), *[2**_TOP] * trial.thorough]
-    if_cheap: list[int] = []
+def _octaves(search: Search, number: int) -> Iterator[int]:
+    """The dtypes together meet an odd and an aligned size in every octave."""
+    chance, thorough = search.random, search.trial.thorough
+    is_alone = sum(not dtype.is_complex for dtype in search.trial.case.dtypes) < 2
+    yield from (2, 3, 4, 7) if search.leads or not search.is_composite else ()
     for octave in range(3, _TOP):
-        hand = (turn + octave) % hands
-        (due if hand == 0 else if_cheap).append(odd_size(chance, octave))
-        if hand == hands // 2:
-            due.append(aligned_size(chance, octave))
-        elif hand == 0:
-            if_cheap.append(aligned_size(chance, octave))
-        if trial.thorough:
-            due += 2**octave - 1, 2**octave, 2**octave + 1
-    return due, if_cheap
+        is_near = octave < _FAR
+        if search.leads or (is_near and (not search.is_composite or search.has_turn(octave + 1))):
+            yield odd_size(chance, octave)
+        if (is_near or is_alone or thorough) if search.leads else search.has_turn(number + octave):
+            yield aligned_size(chance, octave)
+        if thorough:
+            yield from (2**octave - 1, 2**octave + 1, 2 ** (octave + 1))
 
 
 def _samples(chance: random.Random) -> list[int]:
     """Steps short enough to show a growth that is faster than linear before it does harm."""
     octaves = chance.choice((3, 4, 5, 6)), chance.choice((7, 8)), chance.choice((9, 10, 11))
-    sizes = [chance.choice((odd_size, aligned_size))(chance, octave) for octave in octaves]
-    return [*sizes, _top_size(chance)]
+    return [chance.choice((odd_size, aligned_size))(chance, octave) for octave in octaves]
 
 
-def _share_calls(search: Search, walks: dict[str, dict[int, bool]]) -> dict[str, list[int]]:
+def _share_calls(search: Search, walks: dict[str, set[int]]) -> dict[str, list[int]]:
     """Tries short sizes of several walks in one call, and returns those. A 1 would hide faults."""
     small = {name: min(free.own, free.near(2)) for name, free in search.free.items()}
-    steps = [(size, name) for name, sizes in walks.items() for size in sizes if 1 < size < _SHORT]
+    steps = [(size, name) for name, sizes in walks.items() for size in sorted(sizes)]
+    steps = [(size, name) for size, name in steps if 1 < size < _SHORT]
     search.random.shuffle(steps)
     calls: list[dict[str, int]] = []
     for size, name in sorted(steps, key=lambda step: -step[0].bit_length()):
@@ -107,8 +99,8 @@ def _share_calls(search: Search, walks: dict[str, dict[int, bool]]) -> dict[str,
     return {name: [call[name] for call in calls if name in call] for name in walks}
 
 
-def _walk(search: Search, free: FreeSize, sizes: dict[int, bool]) -> int:
-    """The largest size that was tried. `sizes` says of each whether it is due at any price."""
+def _walk(search: Search, free: FreeSize, sizes: list[int]) -> int:
+    """The largest size that was tried."""
     others = [each for each in search.free.values() if each is not free]
     tiny = {each.name: each.low for each in others}
     # One of them stays at two, so that there are several rows, or several columns.
@@ -117,11 +109,17 @@ def _walk(search: Search, free: FreeSize, sizes: dict[int, bool]) -> int:
     small = {each.name: min(each.own, each.near(2)) for each in others}
     known: list[tuple[int, Cost]] = [(free.own, search.plain)]
     reached = free.own
-    for size in sorted(sizes.keys() - {free.own}):
-        if not sizes[size] and not search.affords(_predicted(known, size), _CHEAP):
-            continue
+
+    def affords(size: int) -> bool:
+        share = _REWARDING if search.leads and len(known) > 1 else 1
+        if not search.affords(_predicted(known, sizes[-1]), share):
+            share = 1 if search.leads else _CHEAP
+        fits = search.affords_weights(tiny | {free.name: size}, share)
+        return fits and search.affords(_predicted(known, size), share)
+
+    for size in sizes:
         wanted = size
-        while size > reached and not search.affords(_predicted(known, size)):
+        while size > reached and not affords(size):
             size = free.near(size * 2 // 3 | 1) if size > 3 * free.step else reached
         if size < wanted and size < 1.5 * reached:
             break
