@@ -183,9 +183,8 @@ def require_close(comparison: Comparison, actual: Values, expected: Values, wide
 
 def may_blame_torch(trial: Trial) -> bool:
     """For a known fault of a CPU kernel. With a reference, torch's own modules answer for it."""
-    if trial.device != CPU and trial.backend.device != "sim":
-        return False
-    return not (trial.case.reference and type(trial.construct()).__module__.startswith("torch."))
+    has_cpu_kernels = trial.device == CPU or trial.backend.device == "sim"
+    return has_cpu_kernels and not trial.is_pinned_to_torch
 
 
 def apart_from_torchs_sums(

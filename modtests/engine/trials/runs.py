@@ -93,12 +93,16 @@ def differentiable(outputs: Values) -> dict[int, Tensor]:
 
 
 def backward(
-    trial: Trial, outputs: Values, leaves: Mapping[str, Tensor], arrange: Change
+    trial: Trial,
+    outputs: Values,
+    leaves: Mapping[str, Tensor],
+    arrange: Change,
+    retain_graph: bool = False,
 ) -> dict[str, Tensor]:
     ends = differentiable(outputs)
     seeds = [arrange(trial.output_gradient(index, tensor)) for index, tensor in ends.items()]
     with trial.noise or contextlib.nullcontext():  # A checkpoint draws its noise again.
-        found = gradients_of(list(ends.values()), seeds, leaves)
+        found = gradients_of(list(ends.values()), seeds, leaves, retain_graph=retain_graph)
     return {n: torch.zeros_like(leaves[n]) if g is None else g for n, g in found.items()}
 
 

@@ -66,6 +66,8 @@ class Trial:
     weight_values: Callable[[Tensor], Tensor] | None = field(default=None, repr=False)
     gradient_values: Callable[[Tensor], Tensor] | None = field(default=None, repr=False)
     """These two change each parameter that is built, and each gradient that is sent back."""
+    only_output: int | None = field(default=None, repr=False)
+    """The place of the one floating output whose gradient is not 0."""
     thorough: bool = field(default=False, repr=False)
     """Under `--slow`, a check that varies its case goes further."""
     known: tuple[Known, ...] = field(default=(), repr=False)
@@ -186,6 +188,7 @@ class Trial:
         """The gradient to send back into an output: the same values on any device, in any dtype."""
         noise = _noise(self._stream(_GRADIENTS, index), output.shape, like(torch.float32, output))
         noise = self.gradient_values(noise) if self.gradient_values else noise
+        noise = noise if self.only_output in (None, index) else torch.zeros_like(noise)
         return noise.to(like(self.precision, noise)).to(output.device, output.dtype, copy=True)
 
     def generator(self, purpose: int) -> torch.Generator:
@@ -223,6 +226,11 @@ class Trial:
     @property
     def declared(self) -> Case:
         return self.with_dims or self.case
+
+    @cached_property
+    def is_pinned_to_torch(self) -> bool:
+        """It is a class of torch's, with a reference. Nothing in it is anyone else's choice."""
+        return bool(self.case.reference) and type(self.construct()).__module__.startswith("torch.")
 
     @property
     def precision(self) -> torch.dtype:

@@ -15,6 +15,7 @@ from modtests.engine.variations.sizes import free_sizes
 
 TWICE, AGAIN, AFTER_EVAL, RESUMED = "twice", "again", "after eval", "resumed"
 AFTER_LARGER, AFTER_SMALLER = "after a larger ", "after a smaller "
+BACKWARD_TWICE, FROM = "backward twice", "backward from "
 _NONE, _ONLY, _ALL_BUT = "no gradients", "only ", "all but "
 
 
@@ -23,7 +24,9 @@ def calls_for(trial: Trial) -> Iterator[str]:
     if inputs and weights:
         yield from (f"{_ONLY}inputs", f"{_ONLY}weights")
     if inputs or weights:
-        yield from (_NONE, TWICE)
+        yield from (_NONE, TWICE, BACKWARD_TWICE)
+        ends = _ends(trial)
+        yield from (FROM + name for name in list(ends)[-3:] if len(ends) > 1)
     for name, free in free_sizes(trial.declared).items():
         if not free.is_argument and free.low < free.high:
             yield from (AFTER_LARGER + name, AFTER_SMALLER + name)
@@ -40,8 +43,19 @@ def single_gradients(trial: Trial) -> list[str]:
     return [word + name for word in (_ONLY, _ALL_BUT) for name in names]
 
 
+def only_output(trial: Trial, call: str) -> int | None:
+    """The place of the output that backward starts from, if it leaves the others out."""
+    return _ends(trial)[call.removeprefix(FROM)] if call.startswith(FROM) else None
+
+
+def _ends(trial: Trial) -> dict[str, int]:
+    outputs = runs.plain(trial).outputs
+    names = {id(output): name for name, output in outputs.items()}
+    return {names[id(end)]: place for place, end in runs.differentiable(outputs).items()}
+
+
 def is_about_gradients(call: str) -> bool:
-    return call.startswith((_NONE, _ONLY, _ALL_BUT))
+    return call.startswith((_NONE, _ONLY, _ALL_BUT, BACKWARD_TWICE, FROM))
 
 
 def has_history(call: str) -> bool:

@@ -66,7 +66,9 @@ class Conditions:
         search, trial, (key, value) = self._search, self._trial, condition
         if trial.thorough:
             return True
-        if key == CALL and (value == calls.TWICE or calls.has_history(str(value))):
+        if key == CALL and (
+            value in (calls.TWICE, calls.BACKWARD_TWICE) or calls.has_history(str(value))
+        ):
             return search.leads and (search.is_new(*condition) or value == calls.RESUMED)
         takes_turns = search.is_composite and key != VALUES
         is_ours = search.leads or not takes_turns or search.has_turn(number)

@@ -41,6 +41,8 @@ def varied(base: Trial, variation: Variation, stand_in: float | None = None) -> 
     trial = resized(base, sizes) if sizes else base
     if kind := str(variation.get(VALUES, "")):
         trial = values.with_values(trial, kind, stand_in)
+    if (place := calls.only_output(base, str(variation.get(CALL, "")))) is not None:
+        trial = trial.but(only_output=place)
     if not any(layouts.EXPANDED in str(value) for value in variation.values()):
         return trial
 
@@ -116,6 +118,12 @@ def run_pass(base: Trial, trial: Trial, variation: Variation) -> Pass:
         name, layout = "the incoming gradient", str(variation.get(GRADIENTS, ""))
         return guards.watch(name, guards.lay_out(name, gradient, layout))
 
-    gradients = runs.backward(trial, outputs, leaves | modules.trainable(module), arrange)
+    ends, leaves = dict(outputs), leaves | modules.trainable(module)
+    if call.startswith(calls.FROM):
+        unused = ends.keys() - {call.removeprefix(calls.FROM)}
+        ends |= {name: trees.map_tensors(Tensor.detach, ends[name]) for name in unused}
+    if call == calls.BACKWARD_TWICE:
+        runs.backward(trial, ends, leaves, Tensor.clone, retain_graph=True)
+    gradients = runs.backward(trial, ends, leaves, arrange)
     guards.verify(phrase(variation))
     return Pass(runs.Run(returned, outputs, gradients, state), before, twin)

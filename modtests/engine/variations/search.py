@@ -11,7 +11,7 @@ import torch
 from modtests.case import MODES
 from modtests.engine.faults import Accepted, Advisory, Fault
 from modtests.engine.trials.trial import Trial
-from modtests.engine.variations import layouts
+from modtests.engine.variations import calls
 from modtests.engine.variations.conditions import (
     CALL,
     VALUES,
@@ -142,7 +142,10 @@ class Search:
         verdict = self._verdict(variation, metered)
         self._spent += max(verdict.cost.work, self.plain.work)
         if verdict.fault and not self._accept(variation, verdict.fault):
-            fault = self._weighed(shrunk(verdict, lambda *each: bool(self._covering(*each))))
+            smallest = shrunk(
+                verdict, lambda *each: bool(self._covering(*each)), self.affords_sizes
+            )
+            fault = self._weighed(smallest)
             if not isinstance(fault, Advisory):
                 raise fault
             if not self._accept(fault.conditions, fault):
@@ -186,9 +189,11 @@ class Search:
     def _weighed(self, fault: Fault) -> Fault:
         """An error is an advisory where nobody has said that the module takes such a call."""
         conditions, sizes = fault.conditions, sizes_in(fault.conditions)
-        if not fault.error or fault.cause == layouts.WRITES_IN_BACKWARD:
-            return fault
         call = str(conditions.get(CALL, ""))
+        if call == calls.BACKWARD_TWICE and not self.trial.case.reference:
+            return fault.but(Advisory)  # A backward may use up what it has saved, to spare memory.
+        if not fault.error or self.trial.is_pinned_to_torch:
+            return fault
         batch = next((name for name, free in self.free.items() if not free.dim), None)
         if batch and (batch in sizes or call.endswith(f" {batch}")):
             cure = "If the batch lies in another dimension, or is fixed, declare batch_dim."

@@ -13,24 +13,25 @@ from modtests.engine.variations.sizes import FreeSize, free_sizes
 from modtests.engine.variations.verdict import Verdict
 
 IsKnown = Callable[[Variation, Fault], bool]
+Affords = Callable[[dict[str, int]], bool]
 
 
-def shrunk(verdict: Verdict, is_known: IsKnown) -> Fault:
+def shrunk(verdict: Verdict, is_known: IsKnown, affords: Affords) -> Fault:
     """The fault of the smallest variation, saying where it begins and in which dtypes it shows.
 
     Each failing step would pay for the whole search for an excuse, so only the last one does.
     """
-    fault = _shrunk(replace(verdict, samples=2), is_known)
+    fault = _shrunk(replace(verdict, samples=2), is_known, affords)
     sure = Verdict(replace(verdict.base, remarks=[]), fault.conditions)
     if fault.error or fault.conditions == verdict.variation or sure.reach().fault:
         return fault
-    return _shrunk(verdict, is_known)
+    return _shrunk(verdict, is_known, affords)
 
 
-def _shrunk(verdict: Verdict, is_known: IsKnown) -> Fault:
+def _shrunk(verdict: Verdict, is_known: IsKnown, affords: Affords) -> Fault:
     base, best, first = replace(verdict.base, remarks=[]), verdict, verdict.fault
     assert first is not None
-    tried: dict[object, bool] = {}
+    tried: dict[object, bool] = {frozenset(verdict.variation.items()): True}
 
     def fails(variation: Variation) -> bool:
         nonlocal best
@@ -42,20 +43,36 @@ def _shrunk(verdict: Verdict, is_known: IsKnown) -> Fault:
             best = other if tried[key] else best
         return tried[key]
 
+    def drop_conditions() -> None:
+        """Without a size that is below its own, the tensors grow."""
+        for key in [*best.variation] * 2:  # Dropping one may make another needless.
+            rest, size = without(best.variation, key), sizes_in(best.variation).get(key)
+            if key in best.variation and (
+                not size or size > free[key].own or affords(sizes_in(rest))
+            ):
+                fails(rest)
+
+    def shrink_sizes() -> None:
+        for name, size in sizes_in(best.variation).items():
+            around = best.variation
+            if tried.get(frozenset({**around, name: size - free[name].step}.items())) is False:
+                continue
+            _smallest(free[name], size, lambda n: fails({**around, name: n}))  # noqa: B023
+
+    free = free_sizes(base.declared)
     if verdict.variation and not fails({}):
-        for key in [*verdict.variation] * 2:  # Dropping one may make another needless.
-            if key in best.variation:
-                fails(without(best.variation, key))
+        for step in drop_conditions, shrink_sizes, drop_conditions, shrink_sizes:
+            step()
     names = list(base.drawn.inputs.tensors())
     if INPUTS in best.variation and len(names) > 1:
         rest, layout = without(best.variation, INPUTS), best.variation[INPUTS]
         any(fails({**rest, name: layout}) for name in names)
     limits = []
-    for name in sizes_in(best.variation):
-        free, around = free_sizes(base.declared)[name], best.variation
-        size = _smallest(free, int(around[name]), lambda n: fails({**around, name: n}))  # noqa: B023
-        passing = size - free.step if size > free.own else free.own
-        limits.append(f"fails at {name} {size}, passes at {passing}")
+    for name, size in sizes_in(best.variation).items():
+        if size > free[name].own:
+            limits.append(f"fails at {name} {size}, passes at {size - free[name].step}")
+        elif frozenset(without(best.variation, name).items()) in tried:
+            limits.append(f"fails at {name} {size}, passes at {free[name].own}")
     assert best.fault is not None
     summary = "; ".join(filter(None, [*limits, _dtypes(best) if best.variation else ""]))
     if best.fault.error:  # The error follows the symptom, after a colon.
@@ -70,10 +87,10 @@ def _alike(one: Fault, other: Fault) -> bool:
     return (one.kind, type(one.error)) == (other.kind, type(other.error))
 
 
-def _smallest(free: FreeSize, failing: int, fails: Callable[[int], bool]) -> int:
-    """The size below the one returned passes. Faults begin at a power of two, or just past one."""
+def _smallest(free: FreeSize, failing: int, fails: Callable[[int], bool]) -> None:
+    """Ends at a size that fails, above one that passes. Faults begin at a power of two, or just past one."""
     if failing < free.own:
-        return failing
+        return
     marks = sorted({free.near(2**k + odd) for k in range(17) for odd in (0, 1)})
     passing = free.own
     for size in (size for size in marks if free.own < size < failing):
@@ -89,7 +106,6 @@ def _smallest(free: FreeSize, failing: int, fails: Callable[[int], bool]) -> int
             low, failing = (low, middle) if fails(middle) else (middle, failing)
     while failing - free.step > free.own and fails(failing - free.step):
         failing -= free.step
-    return failing
 
 
 def _dtypes(verdict: Verdict) -> str:

@@ -14,7 +14,7 @@ from modtests.engine.trials.domains import unbounded
 from modtests.engine.trials.trial import Trial
 
 NAN, OFFSET = "nan", "offset"
-NON_FINITE = {NAN: math.nan, "inf": math.inf, "-inf": -math.inf}
+NON_FINITE = {NAN: math.nan, "inf": math.inf, "-inf": -math.inf, "-inf block": -math.inf}
 MASKS = ("mask row true", "mask row false", "mask block true", "mask block false")
 
 _OFFSETS = {torch.float16: 2**6, torch.bfloat16: 2**4, torch.float32: 2**15, torch.float64: 2**30}
@@ -71,6 +71,9 @@ def with_values(trial: Trial, kind: str, stand_in: float | None = None) -> Trial
         if kind == OFFSET:
             return tensor.double() + sign * _OFFSETS[trial.precision]
         chance = torch.rand(tensor.shape, generator=generator, dtype=torch.float64)
+        if kind.endswith("block"):
+            is_late = torch.arange(tensor.numel()).reshape(tensor.shape) >= tensor.numel() // 3
+            return tensor.masked_fill(is_late, NON_FINITE[kind])
         if kind in NON_FINITE:
             few = chance.flatten().kthvalue(min(3, tensor.numel() // 8 + 1)).values
             return tensor.masked_fill(chance <= few, stand_in or NON_FINITE[kind])

@@ -17,6 +17,8 @@ _CHEAP = 1 / 4
 _REWARDING = 4
 """Shares of the budget: for a walk that cannot reach the top, and for a leading one that can."""
 
+_PATIENCE = 12
+
 _SHORT = 128
 _SHARED = 2**12
 """Sizes under the first share a call, up to this product. A call costs more than they do."""
@@ -25,15 +27,23 @@ _SHARED = 2**12
 def walk_all(search: Search) -> None:
     """The first case of a cell that has a size walks every octave. Later ones take long steps."""
     walks: dict[str, set[int]] = {}
+    firsts = [name for name in search.free if search.is_new("walk", name) and not search.is_light]
     for number, free in enumerate(search.free.values()):
-        whole = search.trial.thorough or (search.is_new("walk", free.name) and not search.is_light)
+        whole = search.trial.thorough or free.name in firsts
         sizes = _octaves(search, number) if whole else _samples(search.random)
         walks[free.name] = {free.near(size) for size in (1, *sizes, _top_size(search.random))}
     shared = {} if search.trial.thorough or len(walks) < 2 else _share_calls(search, walks)
     short = []
     for free in search.free.values():
         done = shared.get(free.name, [])
-        reached = max([_walk(search, free, sorted(walks[free.name] - {*done, free.own})), *done])
+        reached = max(
+            [
+                _walk(
+                    search, free, sorted(walks[free.name] - {*done, free.own}), free.name in firsts
+                ),
+                *done,
+            ]
+        )
         if reached < min(free.high, 2**_TOP):
             short.append(f"{free.name} {1 << reached.bit_length() - 1:,}")
     if len(search.free) > 1:
@@ -99,7 +109,7 @@ def _share_calls(search: Search, walks: dict[str, set[int]]) -> dict[str, list[i
     return {name: [call[name] for call in calls if name in call] for name in walks}
 
 
-def _walk(search: Search, free: FreeSize, sizes: list[int]) -> int:
+def _walk(search: Search, free: FreeSize, sizes: list[int], is_first: bool) -> int:
     """The largest size that was tried."""
     others = [each for each in search.free.values() if each is not free]
     tiny = {each.name: each.low for each in others}
@@ -115,7 +125,10 @@ def _walk(search: Search, free: FreeSize, sizes: list[int]) -> int:
         if not search.affords(_predicted(known, sizes[-1]), share):
             share = 1 if search.leads else _CHEAP
         fits = search.affords_weights(tiny | {free.name: size}, share)
-        return fits and search.affords(_predicted(known, size), share)
+        cost = _predicted(known, size)
+        if is_first and search.leads:  # A recurrence must get far once. Its steps need no memory.
+            cost = Cost(cost.elements, cost.operations / _PATIENCE, cost.seconds)
+        return fits and search.affords(cost, share)
 
     for size in sizes:
         wanted = size

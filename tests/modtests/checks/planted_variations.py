@@ -113,6 +113,24 @@ def blockwise(m, x, keep):
     return masked_mean(m, x, keep).masked_fill(spoilt, torch.nan)
 
 
+class Splits(torch.autograd.Function):
+    """Its backward gives up unless both outputs have a gradient."""
+
+    @staticmethod
+    def forward(context, x):
+        context.set_materialize_grads(False)
+        return 2 * x, 3 * x
+
+    @staticmethod
+    def backward(context, first, second):
+        return None if first is None or second is None else 2 * first + 3 * second
+
+
+def uses_up_what_it_saved(m, x):
+    slope = torch.full_like(x, 2)
+    return Doubles.apply(x, lambda _, gradient: slope.mul_(gradient).clone())
+
+
 MASKED = [(3, WIDTH), inputs.mask((3, WIDTH))]
 
 PLANTS = {
@@ -164,6 +182,10 @@ PLANTS = {
             kernel(lambda m, x: x.nan_to_num(torch.nan), reference=lambda m, x: x),
             "inf'.* expected -?inf, actual -?3.4",
         ),
+        (
+            kernel(lambda m, x: x.amax(1).clamp(min=-1e30), reference=lambda m, x: x.amax(1)),
+            "expected -inf, actual -1",
+        ),
         (kernel(by_the_mean_of_squares, reference=normalised), "values 'offset'"),
         (kernel(lambda m, x: x.exp() / x.exp().sum(1, True)), "(?s)values 'huge'.*starts in exp"),
         (
@@ -190,6 +212,8 @@ PLANTS = {
         (kernel(caches_by_nothing), "call 'after a larger width'"),
         (kernel(keeps_its_input), "call 'twice', the gradient"),
         (Case(Kernel, (stops_training,), inputs=ROWS, dtypes=[torch.float32]), "call 'after eval'"),
+        (kernel(lambda m, x: Splits.apply(x)), r"call 'backward from output\[\d\]', the gradient"),
+        (kernel(uses_up_what_it_saved), "call 'backward twice', the gradient"),
         (kernel(warms_up), "call 'resumed'"),
     ],
 }
