@@ -1,7 +1,7 @@
 """The ends of scripts: what a right module does, and this one does not."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from modtests.engine.diagnosis.tracing import narrowest_dtype
 from modtests.engine.faults import NOT_FINITE, WRONG_DTYPE, Advisory, Fault, Mismatch
 from modtests.engine.numbers.compare import Comparison
 from modtests.engine.numbers.oracle import Reference, WideRun, snapshot
-from modtests.engine.numbers.tolerance import Rounding
+from modtests.engine.numbers.tolerance import Noise, Rounding, from_exact_inputs
 from modtests.engine.trials import runs
 from modtests.engine.trials.runs import GRADIENT, STATE, Values
 from modtests.engine.trials.trial import Trial
@@ -25,7 +25,6 @@ from modtests.scripts.draft import Draft
 from modtests.scripts.execution import Scope, floating, paths_in, run, scripted
 
 Lines = list[str]
-Noise = Callable[[Rounding], Values]
 
 _NOISE_ELEMENTS = 2**18
 """Large tensors get fewer samples of rounding noise. The room in a script's tolerance covers it."""
@@ -53,6 +52,7 @@ class Claims:
         in_backward = fault.error or fault.subject.startswith(GRADIENT) or fault.cause == NOT_FINITE
         if in_backward or is_write or (draft.full and draft.has_history):
             draft.ends = {path: x for path, x in self._floating.items() if x.requires_grad}
+            draft.only_end = self._paths.get(draft.call.removeprefix(calls.FROM))
         if fault.error:
             yield self._pass()
         elif fault.cause == layouts.WRITES_IN_BACKWARD:
@@ -124,7 +124,7 @@ class Claims:
         exact = reference and reference.exact
         noise: Noise = reference.noise if reference and exact else WideRun(trial).noise
         if draft.values == values.OFFSET and exact and name in self._paths:
-            noise = _from_exact_inputs(noise)
+            noise = from_exact_inputs(noise)
         others = draft.variation.keys() - {VALUES, *sizes_in(draft.variation)}
         is_wide = trial.device.type == "cpu" and trial.dtype.to_real() == torch.float64
         # Noise follows the layout and the dtype, so a twin would draw other noise.
@@ -295,11 +295,3 @@ def _assert_close(actual: str, expected: str, allowed: float, error: float) -> s
 
 def _at(index: list[int]) -> str:
     return str(index) if index else ""
-
-
-def _from_exact_inputs(noise: Noise) -> Noise:
-    def sample(rounding: Rounding) -> Values:
-        rounding.exact_inputs = True
-        return noise(rounding)
-
-    return sample

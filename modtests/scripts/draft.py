@@ -51,6 +51,8 @@ class Draft:
     """What has a layout lies just as in the check, in a variable of NaN that `memories` names."""
     ends: dict[str, Tensor] = field(default_factory=dict)
     """The outputs that take a gradient, by what follows `output` in their expression."""
+    only_end: str | None = None
+    """The one of them that backward starts from. A twin sends zeros into the others."""
     memories: dict[str, tuple[str, int]] = field(default_factory=dict)
     passed: dict[str, str] = field(default_factory=dict)
     """The variable that the module got for each input, and for each end."""
@@ -72,8 +74,9 @@ class Draft:
         if (self.has_history and self.call != calls.AFTER_EVAL) or self.call == calls.TWICE:
             sizes = calls.earlier_sizes(self.base, self.call, sizes_in(self.variation))
             yield from self._inputs(sizes, "_other")
-        for name, end in zip(self.gradients, self.ends.values(), strict=True):
-            yield f"{name} = {tensors.gaussian(end.shape, tensors.placing(end.dtype, end.device))}"
+        for name, (path, end) in zip(self.gradients, self.ends.items(), strict=True):
+            made = tensors.gaussian(end.shape, tensors.placing(end.dtype, end.device))
+            yield f"{name} = {made}{'.zero_()' * (self.only_end not in (None, path))}"
             if layouts.EXPANDED in (layout := str(self.variation.get(GRADIENTS))):
                 yield from _assigned(name, tensors.laid_out(name, end, layout))
         yield from self._arguments
@@ -104,7 +107,16 @@ class Draft:
     def backward(self) -> Iterator[str]:
         for name, end in zip(self.gradients, self.ends.values(), strict=True):
             yield from self._lay(name, name, end, str(self.variation.get(GRADIENTS, "")))
-        yield self._sent_back("output", [self.passed[name] for name in self.gradients])
+        given = dict(zip(self.ends, map(self.passed.__getitem__, self.gradients), strict=True))
+        if self.only_end is not None:
+            yield f"output{self.only_end}.backward({given[self.only_end]})"
+            return
+        line = self._sent_back("output", [*given.values()])
+        if self.call == calls.BACKWARD_TWICE:
+            yield f"{line[:-1]}, retain_graph=True)"
+            leaves = (f"{self.variables[name]}.grad" for name in self.trial.drawn.varying)
+            yield "\n".join(["module.zero_grad()", *(f"{leaf} = None" for leaf in leaves)])
+        yield line
 
     def twins_call(self, cast: str, backward: bool) -> Iterator[str]:
         """Dense tensors, of which all that can take a gradient want one."""

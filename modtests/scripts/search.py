@@ -92,9 +92,6 @@ def _drafts(trial: Trial, check: str, fault: Fault) -> Iterator[Draft]:
     variations = [fault.conditions] if fault.conditions else _VARIATIONS.get(check, [{}])
     if not fault.conditions and not (trial.case.reference or fault.error):
         variations = [each for each in variations if CALL not in each]
-    if _LAST in fault.conditions.values():  # The check's tensors also have a storage offset.
-        sliced = {k: f"{_LAST} sliced 0" for k, v in fault.conditions.items() if v == _LAST}
-        variations.append({**fault.conditions, **sliced})
     modes = [trial.mode]
     if trial.mode == "train" and "eval" in (trial.case.modes or ["eval"]) and _is_random(trial):
         modes.append("eval")

@@ -68,7 +68,8 @@ def changes(name: str, kind: str, plain: Tensor, changed: Tensor) -> Iterator[st
         return
     if kind in values.NON_FINITE:
         places = differs.flatten().nonzero().flatten().tolist()
-        yield f"{name}.view(-1)[{places}] = {_write(values.NON_FINITE[kind])}"
+        at = f"{places[0]}:" if kind.endswith("block") else places
+        yield f"{name}.view(-1)[{at}] = {_write(values.NON_FINITE[kind])}"
     elif kind in values.MASKS:
         row, start = changed.reshape(-1, changed.shape[-1])[-1], 0
         for value, count in zip(*row.unique_consecutive(return_counts=True), strict=True):

@@ -162,6 +162,28 @@ class Rounding(DispatchMode):
         return noise.add_(bits).bitwise_and_(-self._step).view(torch.float64)
 
 
+Noise = Callable[[Rounding], dict[str, Any]]
+"""How far each result moves under one sample of rounding."""
+
+
+def from_exact_inputs(noise: Noise) -> Noise:
+    def sample(rounding: Rounding) -> dict[str, Any]:
+        rounding.exact_inputs = True
+        return noise(rounding)
+
+    return sample
+
+
+def underflowing(noise: Noise) -> Noise:
+    """In every second sample."""
+
+    def sample(rounding: Rounding) -> dict[str, Any]:
+        rounding.underflows = not rounding.underflows
+        return noise(rounding)
+
+    return sample
+
+
 def _is_dense(value: object) -> bool:
     return not isinstance(value, Tensor) or (value.layout == torch.strided and not value.is_nested)
 

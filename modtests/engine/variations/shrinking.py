@@ -88,7 +88,7 @@ def _alike(one: Fault, other: Fault) -> bool:
 
 
 def _smallest(free: FreeSize, failing: int, fails: Callable[[int], bool]) -> None:
-    """Ends at a size that fails, above one that passes. Faults begin at a power of two, or just past one."""
+    """Ends at a size that fails above one that passes, often at or just past a power of two."""
     if failing < free.own:
         return
     marks = sorted({free.near(2**k + odd) for k in range(17) for odd in (0, 1)})

@@ -18,7 +18,7 @@ from modtests.engine.lines import line_of
 from modtests.engine.numbers import digits, oracle, placement
 from modtests.engine.numbers.compare import Comparison
 from modtests.engine.numbers.oracle import Reference, WideRun
-from modtests.engine.numbers.tolerance import Rounding
+from modtests.engine.numbers.tolerance import Rounding, from_exact_inputs, underflowing
 from modtests.engine.quirks.strided_weights import DenseWeights
 from modtests.engine.trials import runs
 from modtests.engine.trials.runs import GRADIENT, STATE, Run, Values
@@ -142,8 +142,8 @@ class Verdict:
             actual, expected = self._defined(trial, run, exact)
             if self._values == values.OFFSET:
                 outputs = {name: actual[name] for name in _floating(exact.outputs)}
-                self._require(comparison, outputs, expected, _from_exact_inputs(reference.noise))
-            noise = _underflowing(reference.noise) if self._values else reference.noise
+                self._require(comparison, outputs, expected, from_exact_inputs(reference.noise))
+            noise = underflowing(reference.noise) if self._values else reference.noise
             self._require(comparison, actual, expected, noise, self._is_tied(trial, made))
 
         self._hold(comparison, made, exact, require)
@@ -380,21 +380,3 @@ def _is_within(value: object, limit: float) -> bool:
         return True
     size = float(torch.linalg.vector_norm(dense(value)))
     return size <= limit or (not math.isnan(size) and bool((dense(value).abs() <= limit).all()))
-
-
-def _from_exact_inputs(noise: Callable[[Rounding], Values]) -> Callable[[Rounding], Values]:
-    def sample(rounding: Rounding) -> Values:
-        rounding.exact_inputs = True
-        return noise(rounding)
-
-    return sample
-
-
-def _underflowing(noise: Callable[[Rounding], Values]) -> Callable[[Rounding], Values]:
-    """In every second sample."""
-
-    def sample(rounding: Rounding) -> Values:
-        rounding.underflows = not rounding.underflows
-        return noise(rounding)
-
-    return sample

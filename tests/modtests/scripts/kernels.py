@@ -26,11 +26,24 @@ class _Product(torch.autograd.Function):
         if context.fault == "reuses gradient":
             gradient.data.zero_()
         wrong = {
+            "uses up": hasattr(context, "used"),
             "strided gradient": not gradient.is_contiguous(),
             "frozen input": not context.needs_input_grad[0],
             "derivative": True,
         }
+        context.used = True
         return first, second * (1 + wrong.get(context.fault, False)), None
+
+
+class _Pair(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.set_materialize_grads(not BROKEN)
+        return x * 2, x * 3
+
+    @staticmethod
+    def backward(context, first, second):
+        return 0 * second if first is None else first * 2 + second * 3
 
 
 class Scale(nn.Module):
@@ -38,11 +51,13 @@ class Scale(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.ones(width))
         self.fault = fault if BROKEN else ""
-        self.calls = []
+        self.calls, self.splits = [], fault == "needs both"
 
     def forward(self, x):
         self.calls.append((len(x), self.training))
         output = _Product.apply(x, self.weight, self.fault)
+        if self.splits:
+            return _Pair.apply(output)
         is_last = x.ndim == 4 and x.stride(1) == 1
         wrong = {
             "wide": x.shape[-1] > 40,
