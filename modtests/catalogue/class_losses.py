@@ -233,9 +233,15 @@ def _linear_cross_entropy() -> Iterator[Case]:
     chunked = replace(given(loss, *inputs, options=chunks, **options), derivatives=1)
     yield chunked
     yield edge(chunked, *inputs, reduction="none")
-    yield varied(
-        edge(loss, inputs[0], PADDED, options=nn.LinearCrossEntropyOptions(), reduction="sum")
+    once = Xfail(
+        "calls",
+        "as documented, a second backward needs allow_retain_graph=True",
+        raises=RuntimeError,
+        match="backward called twice",
+        when={"call": "backward twice"},
     )
+    plain = edge(loss, inputs[0], PADDED, options=nn.LinearCrossEntropyOptions(), reduction="sum")
+    yield replace(varied(plain), xfail=[once])
     yield refusal(loss, RuntimeError, "in_features", (5, 2), LABELS)
     yield refusal(loss, RuntimeError, "label_smoothing", label_smoothing=1.5)
 

@@ -42,6 +42,14 @@ LONG_HALF_SUM = Xfail(
     match="output differs",
     when={"depth": 4, "height": 1, "width": 16384, "outputs": 1, "channels": 4},
 )
+HALF_DIVISOR = Xfail(
+    "sizes",
+    "on the CPU, backward rounds the size of a window to float16, where 65,520 is infinite",
+    dtype=torch.float16,
+    backend=("cpu", "sim"),
+    match=r"the gradient of inputs\[0\] differs.*actual -?0,",
+    when={"window": 65_520},
+)
 VIEWS_ITS_INDICES = Xfail(
     ("layouts", "*"),
     "MaxUnpool's backward calls view() on the indices, which fails for a slice or a transpose",
@@ -158,7 +166,8 @@ def _unbatched_and_empty(case: Case, dims: int) -> Iterator[Case]:
 def _long_window(case: Case, dims: int) -> Case:
     window, rest = Dim(2, name="window"), [1] * (dims - 1)
     long = variant(case, distinct((2, 1, *rest, 2 * window)), kernel_size=(*rest, window))
-    return replace(long, only=["sizes"], batch_dim=None)
+    known = [HALF_DIVISOR] * (case.factory in (nn.AvgPool1d, nn.AvgPool2d))
+    return replace(long, only=["sizes"], batch_dim=None, xfail=known)
 
 
 def _padded_cases(case: Case, dims: int) -> Iterator[Case]:

@@ -59,6 +59,8 @@ class Comparison:
     """Of rounding noise, in place of the dtype's own number."""
     cancels: bool = False
     """The values lie far from 0, or repeat, so that differences of them keep few digits."""
+    saturates: bool = False
+    """A gradient near 0 may be the difference of two incoming ones, taken in float32."""
     is_known: Callable[[Fault], bool] | None = None
     """A miss that is known anyway needs no costly search for an excuse."""
 
@@ -166,6 +168,9 @@ class Comparison:
         rounding = Rounding(self._precision, self.trial.seed)
         if self.cancels:
             rounding.allow_for_cancellation()
+        if self.saturates and self._precision.itemsize == 2:
+            for miss in (miss for miss in misses if miss.name.startswith(GRADIENT)):
+                miss.spread += 2 * torch.finfo(torch.float32).eps
         first = None
         for _ in range(self.samples or rounding.samples):
             if misses[0] is not first and self.is_known and self.is_known(self._mismatch(misses)):

@@ -212,5 +212,5 @@ def _underflow(gradient: Tensor) -> Tensor:
 
 def _is_elementary(op: Any) -> bool:
     name = schema(op).name.removeprefix("aten::")
-    exact = ("sum", "amax", "amin", "max", "min", "index", "gather", "clone", "_to_copy", "flip")
+    exact = ("amax", "amin", "max", "min", "index", "gather", "clone", "_to_copy", "flip")
     return torch.Tag.pointwise in op.tags or name in exact

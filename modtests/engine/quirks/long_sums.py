@@ -1,16 +1,20 @@
-"""On the CPU, the backward of a few kernels adds up in half precision, row by row.
+"""On the CPU, some kernels, mostly in backward, add up in half precision, row by row.
 
 From some dozens of rows on, that is further off than rounding allows, in any module that calls one.
 """
 
+import re
 from typing import Any
 
-from torch import Tensor
+import torch
 from torch.overrides import TorchFunctionMode
 
 from modtests.engine.building import trees
 
-_KERNELS = ("layer_norm", "embedding", "__getitem__")
+_KERNELS = re.compile(
+    r"layer_norm|embedding(_bag)?|__getitem__|conv(_transpose)?\dd|bilinear|pad|nll_loss"
+    r"|cross_entropy|adaptive_(avg|max)_pool\dd(_with_indices)?"
+)
 
 
 class SumsInFloat32(TorchFunctionMode):
@@ -18,15 +22,16 @@ class SumsInFloat32(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if getattr(func, "__name__", "") in _KERNELS:
+        if _KERNELS.fullmatch(name := getattr(func, "__name__", "")):
             tensors = trees.tensors_in((args, kwargs)).values()
             dtype, *others = {t.dtype for t in tensors if t.is_floating_point()} or [None]
             # With no tensor for an index, the result is a view, and has to stay one.
-            if len(tensors) > 1 and dtype and dtype.itemsize == 2 and not others:
-                args, kwargs = trees.map_tensors(_widen, (args, kwargs))
-                return func(*args, **kwargs).to(dtype)
+            is_view = name == "__getitem__" and len(tensors) == 1
+            if dtype and dtype.itemsize == 2 and not others and not is_view:
+                args, kwargs = _cast((args, kwargs), torch.float32)
+                return _cast(func(*args, **kwargs), dtype)
         return func(*args, **kwargs)
 
 
-def _widen(tensor: Tensor) -> Tensor:
-    return tensor.float() if tensor.is_floating_point() else tensor
+def _cast(tree: Any, dtype: torch.dtype) -> Any:
+    return trees.map_tensors(lambda t: t.to(dtype) if t.is_floating_point() else t, tree)

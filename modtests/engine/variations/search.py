@@ -190,9 +190,11 @@ class Search:
         """An error is an advisory where nobody has said that the module takes such a call."""
         conditions, sizes = fault.conditions, sizes_in(fault.conditions)
         call = str(conditions.get(CALL, ""))
-        if call == calls.BACKWARD_TWICE and not self.trial.case.reference:
+        if self.trial.is_pinned_to_torch:
+            return fault
+        if call == calls.BACKWARD_TWICE and (fault.error or not self.trial.case.reference):
             return fault.but(Advisory)  # A backward may use up what it has saved, to spare memory.
-        if not fault.error or self.trial.is_pinned_to_torch:
+        if not fault.error:
             return fault
         batch = next((name for name, free in self.free.items() if not free.dim), None)
         if batch and (batch in sizes or call.endswith(f" {batch}")):

@@ -20,7 +20,7 @@ MASKS = ("mask row true", "mask row false", "mask block true", "mask block false
 _OFFSETS = {torch.float16: 2**6, torch.bfloat16: 2**4, torch.float32: 2**15, torch.float64: 2**30}
 """Their squares leave no digit for a spread of 1, which the values themselves still hold."""
 
-_EXPONENTS = {"large": (11.0, 24.0), "huge": (85.0, 110.0), "vast": (705.0, 750.0)}
+EXPONENTS = {"large": (11.0, 24.0), "huge": (85.0, 110.0), "vast": (705.0, 750.0)}
 """Around where exp() overflows, in float16, in float32 and bfloat16, and in float64."""
 
 
@@ -77,7 +77,7 @@ def with_values(trial: Trial, kind: str, stand_in: float | None = None) -> Trial
         if kind in NON_FINITE:
             few = chance.flatten().kthvalue(min(3, tensor.numel() // 8 + 1)).values
             return tensor.masked_fill(chance <= few, stand_in or NON_FINITE[kind])
-        low, high = _EXPONENTS[kind]
+        low, high = EXPONENTS[kind]
         return torch.where(chance < 0.5, (low + 2 * chance * (high - low)).copysign(tensor), tensor)
 
     return trial.with_each_input(change)

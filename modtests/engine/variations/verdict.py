@@ -212,6 +212,7 @@ class Verdict:
             rounded=rounded,
             samples=self.samples,
             cancels=cancels,
+            saturates=self._values in values.EXPONENTS,
             is_known=self.is_known,
         )
 
