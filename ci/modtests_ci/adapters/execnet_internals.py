@@ -4,7 +4,9 @@ execnet can only start a new interpreter, or call a port that runs code for anyo
 worker calls the controller, and nothing listens in a process that executes what it is sent.
 """
 
+import os
 import socket
+from typing import Any
 
 import execnet
 from execnet import gateway_base
@@ -15,6 +17,15 @@ _MODEL = "main_thread_only"
 def serve(name: str, connection: socket.socket) -> None:
     """In a worker: runs what the controller sends."""
     gateway_base.serve(_streams(connection), f"{name}-worker")
+
+
+def greeting(channel: execnet.Channel) -> tuple[dict[str, Any], str]:
+    """The `workerinput` and `basetemp` that xdist sends first, before it may be imported here."""
+    workerinput, _, options, _ = channel.receive()
+    os.environ["PYTEST_XDIST_TESTRUNUID"] = workerinput["testrunuid"]
+    os.environ["PYTEST_XDIST_WORKER"] = workerinput["workerid"]
+    os.environ["PYTEST_XDIST_WORKER_COUNT"] = str(workerinput["workercount"])
+    return workerinput, options.get("basetemp")
 
 
 def gateway_to(name: str, connection: socket.socket) -> execnet.Gateway:

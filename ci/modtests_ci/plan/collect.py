@@ -16,7 +16,14 @@ from modtests_ci.errors import UsageError
 from modtests_ci.plugin.arguments import hash_seed, pytest_arguments
 from modtests_ci.processes import describe_exit, end_group, end_tree
 from modtests_ci.records.plan import Selection
-from modtests_ci.run.protocol.messages import SETTINGS_VARIABLE, Busy, Fault, Found, Message, Test
+from modtests_ci.run.protocol.messages import (
+    SETTINGS_VARIABLE,
+    Busy,
+    Found,
+    Message,
+    SessionError,
+    Test,
+)
 
 MOST_LEFT_OUT = 5
 """Each file that kills or hangs collection costs one more collection."""
@@ -30,7 +37,7 @@ _USAGE_ERROR = 4
 @dataclass(frozen=True, slots=True)
 class Collection:
     tests: tuple[Test, ...]
-    errors: tuple[Fault, ...]
+    errors: tuple[SessionError, ...]
     left_out: tuple[str, ...]
     preload: tuple[str, ...] = ()
     filters: tuple[str, ...] = ()
@@ -43,11 +50,11 @@ def collect(selection: Selection, backend: Backend, seed: int, timeout: float) -
     if mask := backend.visible_devices:
         # As a worker does, see one device: some suites make a test for each.
         env[mask] = env.get(mask, "0").partition(",")[0]
-    errors: list[Fault] = []
+    errors: list[SessionError] = []
     while True:
         arguments = pytest_arguments(selection, backend.name, seed)
         events, status, output = _run_pytest(arguments, env, max(timeout, LEAST_TIMEOUT))
-        failures = [event for event in events if isinstance(event, Fault)]
+        failures = [event for event in events if isinstance(event, SessionError)]
         found = next((event for event in events if isinstance(event, Found)), None)
         if status == _USAGE_ERROR and "while loading conftest" not in output:
             if not errors and not failures:
@@ -57,16 +64,18 @@ def collect(selection: Selection, backend: Backend, seed: int, timeout: float) -
         if found is not None:
             if not failures and status not in (0, 5):
                 failures = [
-                    Fault(f"pytest failed after collection: {_ending(status)}.\n\n{output}")
+                    SessionError(f"pytest failed after collection: {_ending(status)}.\n\n{output}")
                 ]
             tests = tuple({test.id: test for test in found.tests}.values())
-            errors += [*failures, *map(Fault, found.repeats())]
+            errors += [*failures, *map(SessionError, found.repeats())]
             asked = found.filters, max(0, found.maxfail), found.durations
             return Collection(tests, tuple(errors), selection.left_out, found.preload, *asked)
         files = [event.file for event in events if isinstance(event, Busy)]
         file = files[-1] if files else None
         doing = f"importing {file}" if file else "loading conftest.py, plugins or hooks"
-        errors.append(Fault(f"Collection ended while {doing}: {_ending(status)}.\n\n{output}"))
+        errors.append(
+            SessionError(f"Collection ended while {doing}: {_ending(status)}.\n\n{output}")
+        )
         if not file or file in selection.left_out or len(selection.left_out) >= MOST_LEFT_OUT:
             return Collection((), (*errors, *failures), selection.left_out)
         selection = msgspec.structs.replace(selection, left_out=(*selection.left_out, file))

@@ -20,7 +20,7 @@ _STATUSES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class FailureGroup:
     """A group of failures, with the new ones first."""
 
     number: int
@@ -68,7 +68,7 @@ class Digest:
     simulated: bool
     novelty: str
     """The answer to "is it my change?"; empty when nothing failed."""
-    failures: Sequence[Failure]
+    failures: Sequence[FailureGroup]
     """Groups with new failures first, then by size."""
     gaps: Sequence[Gap]
     flaky: Sequence[Result]
@@ -155,7 +155,7 @@ def _novelty(failed: Sequence[Result]) -> str:
     return f"{answer}: of {len(failed):,} failures, {_statuses(counts)}."
 
 
-def _failure(number: int, group: Group, tests: Sequence[Result]) -> Failure:
+def _failure(number: int, group: Group, tests: Sequence[Result]) -> FailureGroup:
     example = tests[group.members[0]]
     records = [tests[index].track_record for index in group.members]
     counts = Counter(record.status if record else "" for record in records)
@@ -165,7 +165,7 @@ def _failure(number: int, group: Group, tests: Sequence[Result]) -> Failure:
         and len({record and track_record_phrase(record) for record in records}) == 1
     ):
         history = track_record_phrase(example.track_record)
-    return Failure(number, group, example, counts["new"], history)
+    return FailureGroup(number, group, example, counts["new"], history)
 
 
 def _gaps(missing: Sequence[Result]) -> list[Gap]:

@@ -17,7 +17,7 @@ from modtests_ci.report.blocks import (
     Spans,
     Table,
 )
-from modtests_ci.report.digest import Digest, Failure, Gap
+from modtests_ci.report.digest import Digest, FailureGroup, Gap
 from modtests_ci.report.phrases import (
     SIMULATED,
     explanation_phrase,
@@ -166,7 +166,7 @@ def _members(first: Sequence[Result], total: int, link: str) -> Folded:
     return Folded(f"The {total:,} tests", lines, link)
 
 
-def _failure(failure: Failure, digest: Digest) -> Entry:
+def _failure(failure: FailureGroup, digest: Digest) -> Entry:
     history = Span(failure.history, "new" if failure.new else "known")
     blocks = [
         _line(Span(failure.group.title, "strong"), Span(failure.history and " "), history),

@@ -79,8 +79,9 @@ class Verdict:
                 self.base.leave_out("an odd offset, which the backward of view_as_real() refuses")
             self.fault = as_fault(error).but(symptom=self._when) if self.applies else None
         # Where kinks are many, the search for an excuse costs far more than the pass.
-        times = max(self._noise_samples / 4, 1)
-        self.cost = Cost(self._meter.elements * times, self._meter.operations, self._seconds)
+        samples = self._noise_samples if self.variation else 0
+        elements, operations = self._meter.elements, self._meter.operations
+        self.cost = Cost(elements * max(samples / 4, 1), operations * (samples + 1), self._seconds)
         return self
 
     @property

@@ -39,7 +39,7 @@ BORROWED = {
     "xdist.plugin:pytest_configure": "dsession",
     "xdist.workermanage:NodeManager.__init__": "config specs",
     "xdist.workermanage:WorkerController.__init__": "nodemanager gateway config putevent",
-    "xdist.workermanage:WorkerController.setup": "workerinput basetemp remote_exec",
+    "xdist.workermanage:WorkerController.setup": "send((self.workerinput, basetemp remote_exec",
     "xdist.remote:setup_config": "config basetemp",
     "xdist.remote:WorkerInteractor.__init__": "config channel workerid testrunuid",
     "xdist.remote:WorkerInteractor.sendevent": "name kwargs",

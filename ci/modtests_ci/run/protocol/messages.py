@@ -164,7 +164,7 @@ class Executed(_Message, frozen=True):
     nodeid: str = ""
 
 
-class Fault(_Message, frozen=True):
+class SessionError(_Message, frozen=True):
     """A failure outside the tests."""
 
     message: str
@@ -201,7 +201,7 @@ Message = (
     | Found
     | Failing
     | Executed
-    | Fault
+    | SessionError
     | Refused
     | Ended
 )

@@ -8,7 +8,7 @@ import pytest
 from modtests_ci.plugin.entry import devices_needed
 from modtests_ci.plugin.groups import groups_of
 from modtests_ci.plugin.identity import axes_of, id_of
-from modtests_ci.run.protocol.messages import Busy, Fault, Message, Test
+from modtests_ci.run.protocol.messages import Busy, Message, SessionError, Test
 from modtests_ci.text import escaped
 
 _SELDOM = 100_000
@@ -41,7 +41,9 @@ class Collecting:
             text = escaped(report.longreprtext)
             errors = [line[1:].strip() for line in text.splitlines() if line.startswith("E ")]
             error = errors[-1] if errors else text.partition("\n")[0]
-            self._send(Fault(f"Cannot collect {file or 'the tests'}: {error}\n\n{text}", file=file))
+            self._send(
+                SessionError(f"Cannot collect {file or 'the tests'}: {error}\n\n{text}", file=file)
+            )
         elif report.skipped and isinstance(report.longrepr, tuple):
             self.skipped_files[file] = escaped(report.longrepr[2].removeprefix("Skipped: "))
 

@@ -17,8 +17,8 @@ from modtests_ci.run.protocol.messages import (
     Busy,
     Executed,
     Failing,
-    Fault,
     Found,
+    SessionError,
     Test,
 )
 from modtests_ci.run.protocol.stacks import expect_hang
@@ -87,7 +87,9 @@ class Running:
         last, self._fixtures.excused = self._examine(last)
         save_coverage(session.config)
         if reason := session.shouldstop or session.shouldfail:
-            self._link.send(Fault(escaped(f"A plugin stopped the session: {reason}"), fatal=True))
+            self._link.send(
+                SessionError(escaped(f"A plugin stopped the session: {reason}"), fatal=True)
+            )
         failed = earlier or last.failed
         seconds = self._fixtures.setup_seconds(item) if failed else 0.0
         return Executed([*earlier, last], self._fixtures.excused, seconds, escaped(item.nodeid))

@@ -8,7 +8,7 @@ from collections.abc import Generator
 import pytest
 
 from modtests_ci.records.journal import Coverage
-from modtests_ci.run.protocol.messages import Ended, Fault, Refused, Settings
+from modtests_ci.run.protocol.messages import Ended, Refused, SessionError, Settings
 from modtests_ci.run.protocol.sockets import Link, dial
 from modtests_ci.run.protocol.stacks import reclaim_fault_handler, without_machinery
 from modtests_ci.text import escaped
@@ -56,7 +56,9 @@ class Session:
         self.link.send(Ended(self._failed_by_hook, self.coverage))
 
     def complain(self, what: str, error: BaseException) -> None:
-        self.link.send(Fault(escaped(f"{what}: {headline_of(error)}\n\n{traceback_of(error)}")))
+        self.link.send(
+            SessionError(escaped(f"{what}: {headline_of(error)}\n\n{traceback_of(error)}"))
+        )
 
     def tests_are_over(self, session: pytest.Session) -> None:
         """Whatever adds to the session's failures from here on is no test."""
@@ -133,7 +135,7 @@ class Session:
         message = escaped("\n".join(map(str, error.args)))
         # After a collection error, pytest also objects to each argument that names that file.
         broken = self._session is not None and self._session.testsfailed
-        self.link.send(Fault(message) if broken else Refused(message))
+        self.link.send(SessionError(message) if broken else Refused(message))
 
 
 def headline_of(error: BaseException) -> str:

@@ -1,12 +1,12 @@
 """A worker process: an xdist worker that takes its tests from the supervisor."""
 
-import os
 from collections.abc import Generator
 from typing import Any, NoReturn
 
 import execnet
 import pytest
 
+from modtests_ci.adapters.execnet_internals import greeting
 from modtests_ci.run.pytest_side.running import Running
 from modtests_ci.run.pytest_side.session import Session
 from modtests_ci.run.pytest_side.shutdown import exit_after
@@ -18,12 +18,9 @@ def work(channel: execnet.Channel, supervisor: str) -> NoReturn:
 
 
 def _work(channel: execnet.Channel, supervisor: str) -> None:
-    workerinput, _, options, _ = channel.receive()
-    os.environ["PYTEST_XDIST_TESTRUNUID"] = workerinput["testrunuid"]
-    os.environ["PYTEST_XDIST_WORKER"] = workerinput["workerid"]
-    os.environ["PYTEST_XDIST_WORKER_COUNT"] = str(workerinput["workercount"])
+    workerinput, basetemp = greeting(channel)
     session = Session(supervisor, workerinput["workerid"])
-    session.run(_Joining(channel, workerinput, options.get("basetemp")), *Running(session).plugins)
+    session.run(_Joining(channel, workerinput, basetemp), *Running(session).plugins)
 
 
 class _Joining:

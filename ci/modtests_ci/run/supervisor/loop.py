@@ -114,7 +114,7 @@ class Supervisor:
                 watch.begin(None)
                 self._controller_address = address
                 self._results.controller_is_ready(message)
-            case messages.Fault(text, fatal, file):
+            case messages.SessionError(text, fatal, file):
                 watch.complained = True
                 self._results.problem(text, file)
                 if fatal:
