@@ -3,6 +3,7 @@
 tests/modtests/test_torch_internals.py says which of them a new torch has broken.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ from torch.utils._pytree import tree_map as tree_map
 
 BatchNorm = _BatchNorm
 Generator = torch._C.Generator
+scoped_library: Any = torch.library._scoped_library
 AUTOCAST_AVAILABLE = (torch._C, "_is_autocast_available")
 RNN_WEIGHT_LIST = "_flat_weights"
 """The attribute in which an RNN lists its parameters a second time."""
@@ -42,6 +44,15 @@ def onednn_halves() -> set[torch.dtype]:
         return set()
     asks = torch.ops.mkldnn._is_mkldnn_fp16_supported, torch.ops.mkldnn._is_mkldnn_bf16_supported
     return {half for half, ask in zip((torch.float16, torch.bfloat16), asks, strict=True) if ask()}
+
+
+@functools.cache
+def amx_halves() -> frozenset[torch.dtype]:
+    """Those of them for which it has the matrix units of Intel's AMX."""
+    if not (torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx()):
+        return frozenset()
+    lacking = set() if torch.cpu._is_amx_fp16_supported() else {torch.float16}
+    return frozenset(onednn_halves() - lacking)
 
 
 def own_parameters(module: nn.Module) -> dict[str, Any]:

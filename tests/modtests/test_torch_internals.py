@@ -58,6 +58,8 @@ PROBES = {
     "DispatchMode": sees_operations,
     "onednn_lacks_bfloat16": lambda: t.onednn_lacks_bfloat16() in (True, False),
     "onednn_halves": lambda: t.onednn_halves() <= {torch.float16, torch.bfloat16},
+    "amx_halves": lambda: t.amx_halves() <= t.onednn_halves(),
+    "scoped_library": lambda: hasattr(t.scoped_library("aten", "IMPL"), "__enter__"),
     "own_parameters": lambda: t.own_parameters(nn.Linear(1, 1, bias=False))["bias"] is None,
     "own_buffers": lambda: "running_var" in t.own_buffers(nn.BatchNorm1d(1)),
     "children": lambda: list(t.children(nn.Sequential(nn.Tanh()))) == ["0"],

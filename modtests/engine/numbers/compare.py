@@ -168,10 +168,11 @@ class Comparison:
         rounding = Rounding(self._precision, self.trial.seed)
         if self.cancels:
             rounding.allow_for_cancellation()
-        if self.saturates and self._precision.itemsize == 2:
+        if self.saturates and self._precision.itemsize <= 4:
             for miss in (miss for miss in misses if miss.name.startswith(GRADIENT)):
                 miss.spread += 2 * torch.finfo(torch.float32).eps
-        first = None
+        # One complex operation is several real ones, each with its own rounding.
+        first, scale = None, rounding.scale * (4 if self._precision.is_complex else 1)
         for _ in range(self.samples or rounding.samples):
             if misses[0] is not first and self.is_known and self.is_known(self._mismatch(misses)):
                 break
@@ -183,7 +184,7 @@ class Comparison:
             for miss in misses:
                 value = sample.get(miss.name)
                 if isinstance(value, Tensor) and value.shape == miss.error.shape:
-                    change = _wide(dense(value)).abs().nan_to_num(0, 0) * rounding.scale
+                    change = _wide(dense(value)).abs().nan_to_num(0, 0) * scale
                     miss.spread = miss.spread.maximum(change)
             misses = [miss for miss in misses if bool((miss.excess > 0).any())]
             if not misses:

@@ -18,9 +18,9 @@ from modtests.engine.diagnosis.tracing import narrowest_dtype
 from modtests.engine.faults import Fault, Mismatch, Unchecked
 from modtests.engine.numbers.compare import Comparison, changes
 from modtests.engine.numbers.tolerance import Rounding
-from modtests.engine.quirks.long_sums import SumsInFloat32
 from modtests.engine.quirks.same_noise import SameNoise
 from modtests.engine.quirks.thresholds import RoundedThresholds
+from modtests.engine.quirks.wide_kernels import WIDER, WideKernels
 from modtests.engine.trials import runs
 from modtests.engine.trials.randomness import CPU
 from modtests.engine.trials.runs import Run, Values, all_identical
@@ -193,20 +193,22 @@ def apart_from_torchs_sums(
     run: Callable[[Trial], Run] = runs.plain,
     missed: bool = False,
 ) -> None:
-    """`require(run)`; and after a miss once more, without the CPU's sums in half precision.
+    """`require(run)`; and after a miss once more, with some of torch's kernels in a wider dtype.
 
-    With `missed`, a quick comparison has shown a miss already, and the second try comes first.
+    With `missed`, a quick comparison has shown a miss already. In half precision, where those
+    kernels are the likely cause, the second try then comes first.
     """
+    missed &= trial.dtype.itemsize == 2
     made: dict[int, tuple[Trial, Run]] = {}
 
     def mended(each: Trial) -> Run:
         if id(each) not in made:
-            with SumsInFloat32():
+            with WideKernels(trial.dtype):
                 made[id(each)] = each, run(each.but())
         return made[id(each)][1]
 
     def is_mendable() -> bool:
-        if trial.dtype.itemsize > 2 or not may_blame_torch(trial):
+        if trial.dtype not in WIDER or not may_blame_torch(trial):
             return False
         try:
             return not all_identical(mended(trial).values, run(trial).values)
@@ -222,7 +224,7 @@ def apart_from_torchs_sums(
         else:
             return
     require(mended)
-    trial.excuse("torch adds up some gradients in half precision; in float32 they are right.")
+    trial.excuse("A kernel of torch's loses digits. With that one in a wider dtype, it is right.")
 
 
 def _reference(trial: Trial, observed: Run) -> Reference:

@@ -9,6 +9,8 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+from modtests.engine.quirks.amx import avoiding_thin_convolutions
+
 GROUP_NORM = (
     "torch itself crashes in GroupNorm's backward on the CPU, if the input is channels-last and "
     "wants no gradient. That step was run on a contiguous copy"
@@ -41,5 +43,8 @@ def avoiding_crashes(say: Callable[[str], None]) -> Iterator[None]:
             x = x.clone(memory_format=torch.contiguous_format)
         return original(x, groups, weight, bias, *more)
 
-    with mock.patch.object(torch, "group_norm", group_norm if group_norm_crashes() else original):
+    with (
+        mock.patch.object(torch, "group_norm", group_norm if group_norm_crashes() else original),
+        avoiding_thin_convolutions(say),
+    ):
         yield

@@ -17,8 +17,8 @@ def test_the_budget_sees_a_square_weight():
     case = Case(nn.Linear, (width, 3 * width), inputs=[(1, width)])
     assert weights_at(case, {"width": 1000}) == 3_003_000
     search = Search(Trial(case))
-    assert search.affords_weights({"width": 100})
-    assert not search.affords_weights({"width": 10_000})
+    assert search.affords_weights({"width": 100}, 1)
+    assert not search.affords_weights({"width": 10_000}, 1)
 
 
 def test_repeated_indices_of_a_sparse_tensor_are_added_up_exactly():

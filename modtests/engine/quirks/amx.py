@@ -1,0 +1,64 @@
+"""On processors with AMX, oneDNN's half-precision convolutions corrupt memory on thin inputs."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from modtests.engine.building import trees
+from modtests.torch_internals import amx_halves, scoped_library
+
+THIN_CONVOLUTION = (
+    "on processors with AMX, torch itself crashes or returns garbage in a half-precision "
+    "convolution whose kernel spans a whole axis. That step was run in float32"
+)
+
+
+@contextlib.contextmanager
+def avoiding_thin_convolutions(say: Callable[[str], None]) -> Iterator[None]:
+    """The CPU's kernels are replaced, since only they see autocast's dtypes and the backward."""
+    if not amx_halves():
+        yield
+        return
+    names = {"convolution": 0, "convolution_backward": 1}
+    kernels = {name: torch.library.get_kernel(f"aten::{name}", "CPU") for name in names}
+
+    def guarded(name: str) -> Callable[..., Any]:
+        def kernel(keys: Any, *args: Any) -> Any:
+            x, weight, _, *geometry = args[names[name] : names[name] + 8]
+            if x.dtype == weight.dtype in amx_halves() and _is_thin(x, weight, *geometry):
+                say(THIN_CONVOLUTION)
+                wide = kernels[name].call_boxed(keys, *trees.map_tensors(Tensor.float, args))
+                return trees.map_tensors(lambda each: each.to(x.dtype), wide)
+            return kernels[name].call_boxed(keys, *args)
+
+        return kernel
+
+    with scoped_library("aten", "IMPL") as library:
+        for name in names:
+            library.impl(name, guarded(name), "CPU", with_keyset=True)
+        yield
+
+
+def _is_thin(
+    x: Tensor,
+    weight: Tensor,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[int],
+) -> bool:
+    """Whether along some axis the kernel is as long as the input, or fits into it only once."""
+    for axis, (size, taps) in enumerate(zip(x.shape[2:], weight.shape[2:], strict=False)):
+        step, pad, gap, extra = (
+            each[axis % len(each)] if each else 0
+            for each in (stride, padding, dilation, output_padding)
+        )
+        span = (taps - 1) * gap + 1
+        whole = (size - 1) * step - 2 * pad + span + extra if transposed else size
+        if span > 1 and (whole <= span or whole + 2 * pad - span < step):
+            return True
+    return False

@@ -1,0 +1,54 @@
+"""On the CPU, some of torch's fused kernels lose digits inside, where no rounding rule sees it.
+
+Most add up row by row in the dtype itself. In half precision, some dozens of rows are enough to be
+further off than rounding allows, in any module that calls one.
+"""
+
+import re
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from modtests.engine.building import trees
+
+WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
+
+_KERNELS = re.compile(
+    r"(batch|instance|layer)_norm|embedding(_bag)?|__getitem__|conv(_transpose)?\dd|bilinear|pad"
+    r"|nll_loss|(linear_)?cross_entropy|adaptive_(avg|max)_pool\dd(_with_indices)?"
+)
+_IN_FLOAT32 = ("group_norm", "scaled_dot_product_attention", "multi_head_attention_forward")
+"""In half precision these already compute in float32."""
+
+
+class WideKernels(TorchFunctionMode):
+    """Runs those kernels in a wider dtype and rounds their results once. Other errors remain."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._dtype = dtype
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given, name = (args, kwargs or {}), getattr(func, "__name__", "")
+        if _KERNELS.fullmatch(name) or (self._dtype == torch.float32 and name in _IN_FLOAT32):
+            tensors = list(trees.tensors_in(given).values())
+            # With no tensor for an index, the result is a view, and has to stay one.
+            is_view = name == "__getitem__" and len(tensors) == 1
+            if {t.dtype for t in tensors if t.is_floating_point()} == {self._dtype} and not is_view:
+                wide = _cast(given, WIDER[self._dtype])
+                result = func(*wide[0], **wide[1])
+                if name.endswith("_norm"):
+                    _keep_statistics(tensors, list(trees.tensors_in(wide).values()))
+                return _cast(result, self._dtype)
+        return func(*args, **given[1])
+
+
+def _keep_statistics(tensors: list[torch.Tensor], copies: list[torch.Tensor]) -> None:
+    for tensor, copy in zip(tensors[1:], copies[1:], strict=True):
+        if not tensor.requires_grad and not torch.equal(tensor, copy.to(tensor.dtype)):
+            tensor.data.copy_(copy)
+
+
+def _cast(tree: Any, dtype: torch.dtype) -> Any:
+    return trees.map_tensors(lambda t: t.to(dtype) if t.is_floating_point() else t, tree)
