@@ -74,6 +74,8 @@ class Remark(Exception):
     index: tuple[int, ...] = ()
     allowed: Tensor | None = None
     """Of a result that differs: its worst element, and the error allowed in each."""
+    is_nan: bool = False
+    """Whether that element is NaN."""
 
     def finding(self, **more: Any) -> Finding:
         starts = f" It starts in {self.source.name}()" if self.source else ""

@@ -40,7 +40,10 @@ class _Miss:
             f"elements. Worst at {[*index]}: expected {self.expected[index].item():.12g}, "
             f"actual {self.actual[index].item():.12g}, allowed error {allowed[index]:.2g}.{also}"
         )
-        return Mismatch(symptom, cure, cause, subject=self.name, index=index, allowed=allowed)
+        is_nan = bool(self.actual[index].isnan())
+        return Mismatch(
+            symptom, cure, cause, subject=self.name, index=index, allowed=allowed, is_nan=is_nan
+        )
 
 
 @dataclass(frozen=True, slots=True)

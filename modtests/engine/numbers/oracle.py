@@ -183,8 +183,11 @@ def require_close(comparison: Comparison, actual: Values, expected: Values, wide
 
 def may_blame_torch(trial: Trial) -> bool:
     """For a known fault of a CPU kernel. With a reference, torch's own modules answer for it."""
-    has_cpu_kernels = trial.device == CPU or trial.backend.device == "sim"
-    return has_cpu_kernels and not trial.is_pinned_to_torch
+    return has_cpu_kernels(trial) and not trial.is_pinned_to_torch
+
+
+def has_cpu_kernels(trial: Trial) -> bool:
+    return trial.device == CPU or trial.backend.device == "sim"
 
 
 def apart_from_torchs_sums(

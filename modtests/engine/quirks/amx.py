@@ -1,4 +1,8 @@
-"""On processors with AMX, oneDNN's half-precision convolutions corrupt memory on thin inputs."""
+"""Faults of oneDNN's half-precision kernels for AMX, the matrix units of Intel's processors.
+
+Convolutions corrupt memory on thin inputs. Products pad their operands with what lies next to them
+and multiply that by 0, so a NaN or an infinity spoils results that do not depend on it.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +18,16 @@ THIN_CONVOLUTION = (
     "on processors with AMX, torch itself crashes or returns garbage in a half-precision "
     "convolution whose kernel spans a whole axis. That step was run in float32"
 )
+SPREADS_NAN = "On processors with AMX, torch spreads NaN to a neighbouring row. Without, it is right."
+
+
+@contextlib.contextmanager
+def without_onednn() -> Iterator[None]:
+    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = before
 
 
 @contextlib.contextmanager

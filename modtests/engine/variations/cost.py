@@ -16,6 +16,9 @@ from modtests.engine.trials.trial import Trial
 _STEP = 3000
 """What an operation costs however small it is, in elements."""
 
+NOISE_SECONDS = 0.02
+"""Shorter times are mostly noise, and say nothing of growth."""
+
 
 @dataclass(frozen=True, slots=True)
 class Cost:

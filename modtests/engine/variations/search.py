@@ -4,7 +4,8 @@ import functools
 import math
 import random
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import torch
 
@@ -21,7 +22,7 @@ from modtests.engine.variations.conditions import (
     phrase,
     sizes_in,
 )
-from modtests.engine.variations.cost import Cost, modes_are_alike
+from modtests.engine.variations.cost import NOISE_SECONDS, Cost, modes_are_alike
 from modtests.engine.variations.shrinking import shrunk
 from modtests.engine.variations.sizes import free_sizes, weights_at
 from modtests.engine.variations.verdict import Verdict
@@ -33,6 +34,9 @@ _VARIATIONS = 100
 """A case may cost as much as so many variations that each use the whole budget."""
 
 _MANY_OPERATIONS = 150
+
+_DRAWS = 4
+"""A known failure has to show in one of so many."""
 
 _SECONDS = 0.2
 """For one variation, where a kernel does more work than its results show."""
@@ -58,6 +62,8 @@ class Search:
 
     def __enter__(self) -> "Search":
         verdict = Verdict(self.trial, {}, metered=True).reach()
+        if verdict.cost.seconds > NOISE_SECONDS:  # A first call may import or compile something.
+            verdict = Verdict(self.trial, {}, metered=True).reach()
         self.plain = verdict.cost
         if verdict.fault and (verdict.fault.error or not self._covering({}, verdict.fault)):
             raise verdict.fault
@@ -139,7 +145,7 @@ class Search:
         if self._spent > _VARIATIONS * _WORK * max(self._scale, 1):
             self.trial.leave_out("some variations, since the module is too large for them all")
             return None
-        verdict = self._verdict(variation, metered)
+        verdict = self._verdict(variation, self.trial, metered)
         self._spent += max(verdict.cost.work, self.plain.work)
         if verdict.fault and not self._accept(variation, verdict.fault):
             smallest = shrunk(
@@ -154,11 +160,11 @@ class Search:
                     self.attempt(variation, metered)
         return verdict.cost if verdict.cost.operations else None
 
-    def _verdict(self, variation: Variation, metered: bool = False) -> Verdict:
+    def _verdict(self, variation: Variation, trial: Trial, metered: bool = False) -> Verdict:
         def is_known(fault: Fault) -> bool:
             return self._covering(variation, fault) is not None
 
-        return Verdict(self.trial, variation, is_known, metered=metered).reach()
+        return Verdict(trial, variation, is_known, metered=metered).reach()
 
     def _confirm(self, witness: Variation, reason: str) -> None:
         """A known failure must show under the conditions that it names."""
@@ -166,8 +172,11 @@ class Search:
         if unknown:
             cure = f"Its free sizes are {', '.join(self.free) or 'none'}."
             raise Fault(f"An Xfail names the size {unknown.pop()}, which the case lacks.", cure)
-        verdict = self._verdict(witness)
-        if not verdict.fault:
+        # A loss of digits shows on most values, but not on all.
+        draws = (replace(self.trial, seed=self.trial.seed + n) for n in range(1, _DRAWS))
+        verdicts = (self._verdict(witness, trial) for trial in chain([self.trial], draws))
+        verdict = next((each for each in verdicts if each.fault), None)
+        if not verdict or not verdict.fault:
             symptom = f"{phrase(witness)}, it passed, but is expected to fail ({reason})."
             raise Fault(symptom, "Remove or narrow that Xfail.", "xfail")
         if not self._accept(witness, verdict.fault):

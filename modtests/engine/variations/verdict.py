@@ -19,6 +19,7 @@ from modtests.engine.numbers import digits, oracle, placement
 from modtests.engine.numbers.compare import Comparison
 from modtests.engine.numbers.oracle import Reference, WideRun
 from modtests.engine.numbers.tolerance import Rounding, from_exact_inputs, underflowing
+from modtests.engine.quirks import amx
 from modtests.engine.quirks.strided_weights import DenseWeights
 from modtests.engine.trials import runs
 from modtests.engine.trials.runs import GRADIENT, STATE, Run, Values
@@ -36,6 +37,7 @@ from modtests.engine.variations.conditions import (
 )
 from modtests.engine.variations.cost import Cost, Meter
 from modtests.engine.variations.passes import Pass, run_pass, varied
+from modtests.torch_internals import amx_halves
 
 _REFUSED_BY_DESIGN = re.compile(
     r"Expected more than 1 (value per channel|spatial element)"
@@ -103,7 +105,9 @@ class Verdict:
     def _judge_apart_from_torch(self, trial: Trial) -> None:
         try:
             self._judge(trial)
-        except Mismatch:
+        except Mismatch as mismatch:
+            if self._is_spread_by_amx(trial, mismatch):
+                return trial.excuse(amx.SPREADS_NAN)
             if WEIGHTS not in self.variation or not oracle.may_blame_torch(trial):
                 raise
             with DenseWeights() as mended:
@@ -112,6 +116,14 @@ class Verdict:
                     raise
                 self._judge(trial.but())
             trial.excuse("torch's batch_norm misreads weights that are not dense.")
+
+    def _is_spread_by_amx(self, trial: Trial, mismatch: Mismatch) -> bool:
+        has_amx = trial.dtype in amx_halves() and oracle.has_cpu_kernels(trial)
+        if has_amx and mismatch.is_nan and not self.is_known(mismatch):
+            with amx.without_onednn(), contextlib.suppress(Mismatch):
+                self._judge(trial.but())
+                return True
+        return False
 
     def _judge(self, trial: Trial) -> None:
         if trial.case.reference and self._against_reference(trial):

@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Iterator
 
-from modtests.engine.variations.cost import Cost, extrapolate
+from modtests.engine.variations.cost import NOISE_SECONDS, Cost, extrapolate
 from modtests.engine.variations.search import Search
 from modtests.engine.variations.sizes import LARGEST, FreeSize
 
@@ -70,13 +70,17 @@ def _top_size(chance: random.Random) -> int:
 
 
 def _octaves(search: Search, number: int) -> Iterator[int]:
-    """The dtypes together meet an odd and an aligned size in every octave."""
+    """The dtypes together meet an odd and an aligned size in every octave.
+
+    Each meets the first one past the short sizes, which shows a growth that is faster than linear.
+    """
     chance, thorough = search.random, search.trial.thorough
     is_alone = sum(not dtype.is_complex for dtype in search.trial.case.dtypes) < 2
     yield from (2, 3, 4, 7) if search.leads or not search.is_composite else ()
     for octave in range(3, _TOP):
         is_near = octave < _FAR
-        if search.leads or (is_near and (not search.is_composite or search.has_turn(octave + 1))):
+        is_due = not search.is_composite or search.has_turn(octave + 1) or 2**octave == _SHORT
+        if search.leads or (is_near and is_due):
             yield odd_size(chance, octave)
         if (is_near or is_alone or thorough) if search.leads else search.has_turn(number + octave):
             yield aligned_size(chance, octave)
@@ -148,9 +152,8 @@ def _walk(search: Search, free: FreeSize, sizes: list[int], is_first: bool) -> i
 
 
 def _predicted(known: list[tuple[int, Cost]], size: int) -> Cost:
-    """Short times are mostly noise, and say nothing of growth."""
     cost = extrapolate(known, size)
-    return cost if known[-1][1].seconds > 0.02 else Cost(cost.elements, cost.operations)
+    return cost if known[-1][1].seconds > NOISE_SECONDS else Cost(cost.elements, cost.operations)
 
 
 def _together(search: Search) -> None:
