@@ -62,9 +62,10 @@ class Search:
 
     def __enter__(self) -> "Search":
         verdict = Verdict(self.trial, {}, metered=True).reach()
-        if verdict.cost.seconds > NOISE_SECONDS:  # A first call may import or compile something.
-            verdict = Verdict(self.trial, {}, metered=True).reach()
         self.plain = verdict.cost
+        if self.plain.seconds > NOISE_SECONDS:  # A first call may import or compile something.
+            again = Verdict(self.trial, {}, metered=True).reach()
+            self.plain = replace(self.plain, seconds=again.cost.seconds)
         if verdict.fault and (verdict.fault.error or not self._covering({}, verdict.fault)):
             raise verdict.fault
         for known in self.trial.known:
