@@ -68,6 +68,11 @@ SUMS_IN_HALF = Xfail(
     match=r"(output|the gradient of \S+) differs",
 )
 SUMS_PIXELS_IN_HALF = replace(SUMS_IN_HALF, when={"height": 128, "width": 64})
+CHUNKS_SUM_IN_HALF = replace(
+    SUMS_IN_HALF,
+    reason="as documented, chunks are added up in float32 only on the CPU and with CUDA",
+    backend="sim",
+)
 SMOOTHING_OVERFLOWS = Xfail(
     "sizes",
     "label smoothing adds up all log-probabilities into a float16, which overflows",
@@ -231,7 +236,7 @@ def _linear_cross_entropy() -> Iterator[Case]:
         batch_chunk_size=BATCH // 3 + 1, chunking_method=None, allow_retain_graph=True
     )
     chunked = replace(given(loss, *inputs, options=chunks, **options), derivatives=1)
-    yield chunked
+    yield replace(chunked, xfail=[CHUNKS_SUM_IN_HALF])
     yield edge(chunked, *inputs, reduction="none")
     once = Xfail(
         "calls",
@@ -241,7 +246,7 @@ def _linear_cross_entropy() -> Iterator[Case]:
         when={"call": "backward twice"},
     )
     plain = edge(loss, inputs[0], PADDED, options=nn.LinearCrossEntropyOptions(), reduction="sum")
-    yield replace(varied(plain), xfail=[once])
+    yield replace(varied(plain), xfail=[once, CHUNKS_SUM_IN_HALF])
     yield refusal(loss, RuntimeError, "in_features", (5, 2), LABELS)
     yield refusal(loss, RuntimeError, "label_smoothing", label_smoothing=1.5)
 

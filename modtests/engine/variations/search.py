@@ -23,6 +23,7 @@ from modtests.engine.variations.conditions import (
     sizes_in,
 )
 from modtests.engine.variations.cost import NOISE_SECONDS, Cost, modes_are_alike
+from modtests.engine.variations.heap import trim_if_grown
 from modtests.engine.variations.shrinking import shrunk
 from modtests.engine.variations.sizes import free_sizes, weights_at
 from modtests.engine.variations.verdict import Verdict
@@ -147,6 +148,8 @@ class Search:
             self.trial.leave_out("some variations, since the module is too large for them all")
             return None
         verdict = self._verdict(variation, self.trial, metered)
+        if verdict.cost.elements > _WORK / 8:
+            trim_if_grown()
         self._spent += max(verdict.cost.work, self.plain.work)
         if verdict.fault and not self._accept(variation, verdict.fault):
             smallest = shrunk(
