@@ -4,6 +4,8 @@ tests/modtests/test_torch_internals.py says which of them a new torch has broken
 """
 
 import functools
+import os
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -49,7 +51,8 @@ def onednn_halves() -> set[torch.dtype]:
 @functools.cache
 def amx_halves() -> frozenset[torch.dtype]:
     """Those of them for which it has the matrix units of Intel's AMX."""
-    if not (torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx()):
+    is_allowed = re.search("AMX|ALL|DEFAULT", os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper())
+    if not (is_allowed and torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx()):
         return frozenset()
     lacking = set() if torch.cpu._is_amx_fp16_supported() else {torch.float16}
     return frozenset(onednn_halves() - lacking)

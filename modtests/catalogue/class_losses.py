@@ -246,7 +246,7 @@ def _linear_cross_entropy() -> Iterator[Case]:
         when={"call": "backward twice"},
     )
     plain = edge(loss, inputs[0], PADDED, options=nn.LinearCrossEntropyOptions(), reduction="sum")
-    yield replace(varied(plain), xfail=[once, CHUNKS_SUM_IN_HALF])
+    yield replace(varied(plain), xfail=[once])
     yield refusal(loss, RuntimeError, "in_features", (5, 2), LABELS)
     yield refusal(loss, RuntimeError, "label_smoothing", label_smoothing=1.5)
 

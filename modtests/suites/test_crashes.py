@@ -1,6 +1,6 @@
 """Each call on which torch is known to crash is made in a process of its own.
 
-The checks steer round these calls. This suite shows on which releases they still have to.
+The checks steer round these calls. This suite shows where they still have to.
 """
 
 import signal
@@ -9,9 +9,11 @@ import sys
 from typing import Any
 
 import pytest
+import torch
 
 import modtests
 from modtests.engine.quirks.crashes import group_norm_crashes
+from modtests.torch_internals import amx_halves
 
 NO_CORE_FILE = """
 import sys
@@ -27,6 +29,12 @@ GROUP_NORM = """
 import torch
 x = torch.randn(2, 4, 3, 3).to(memory_format=torch.channels_last)
 torch.nn.GroupNorm(2, 4)(x).sum().backward()
+"""
+
+THIN_CONVOLUTION = """
+import torch
+x = torch.ones(1, 66, 7, 1, 2, dtype=torch.bfloat16, requires_grad=True)
+torch.nn.Conv3d(66, 4, (3, 2, 1), 1, (1, 1, 0), 2, groups=2, dtype=x.dtype)(x).sum().backward()
 """
 
 
@@ -45,6 +53,12 @@ CRASHES = [
         GROUP_NORM,
         group_norm_crashes(),
         "before 2.14, GroupNorm's backward crashes on a channels-last input that wants no gradient",
+    ),
+    known(
+        "Conv3d",
+        THIN_CONVOLUTION,
+        torch.bfloat16 in amx_halves(),
+        "with AMX, a bfloat16 convolution can crash if its kernel spans a whole axis",
     ),
 ]
 

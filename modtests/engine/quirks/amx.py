@@ -18,7 +18,9 @@ THIN_CONVOLUTION = (
     "on processors with AMX, torch itself crashes or returns garbage in a half-precision "
     "convolution whose kernel spans a whole axis. That step was run in float32"
 )
-SPREADS_NAN = "On processors with AMX, torch spreads NaN to a neighbouring row. Without, it is right."
+SPREADS_NAN = (
+    "On processors with AMX, torch spreads NaN to a neighbouring row. Without, it is right."
+)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """What grows with a free size: weights, which the budget must see, and the drift of long sums."""
 
+import time
+
 import pytest
 import torch
 from torch import nn
@@ -59,3 +61,39 @@ def test_noise_underflows_only_when_asked(underflows):
     rounding, x = Rounding(torch.float16, 0), torch.tensor(-20.0, dtype=torch.float64)
     rounding.underflows = underflows
     assert (_spread(rounding, x.exp) == float(x.exp())) == underflows
+
+
+class Loss(nn.NLLLoss):
+    """Not torch's own class, so it does not answer for the kernel's long sum."""
+
+    def __init__(self, dtype=None):
+        super().__init__(torch.tensor([0.3, 1.7]))
+        self.narrow = dtype
+
+    def forward(self, x):
+        x = x.to(self.narrow).to(x.dtype) if x.dtype == torch.float32 else x
+        return super().forward(x, (torch.arange(len(x)) % 16 > 0) * 100 - 100)
+
+
+@pytest.mark.parametrize(("narrow", "ok"), [(torch.float32, True), (torch.float16, False)])
+def test_digits_lost_in_a_float32_kernel_are_torchs_and_others_are_not(narrow, ok):
+    case = Case(Loss, (narrow,), inputs=[-torch.full((60_000, 2), 0.7)], modes=["train"])
+    report = modtests.check(case, checks="forward", backends="cpu", dtypes="float32")
+    assert report.ok == ok, report
+    assert not ok or "in a wider dtype" in " ".join(repr(report).split())
+
+
+def test_a_slow_first_call_ends_no_walk():
+    met = []
+
+    class Compiles(nn.Module):
+        def forward(self, x):
+            start = time.process_time()
+            while x.dtype == torch.bfloat16 and not met and time.process_time() < start + 0.3:
+                pass
+            met.extend([len(x)] * (x.dtype == torch.bfloat16))
+            return x + 1
+
+    case = Case(Compiles, inputs=[(2, 1)], modes=["train"])
+    assert modtests.check(case, checks="sizes", backends="cpu", dtypes="bfloat16")
+    assert max(met) > 65_536
