@@ -125,7 +125,7 @@ def _walk(search: Search, free: FreeSize, sizes: list[int], is_first: bool) -> i
     reached = free.own
 
     def affords(size: int) -> bool:
-        share = _REWARDING if search.leads and len(known) > 1 else 1
+        share: float = _REWARDING if search.leads and len(known) > 1 else 1
         if not search.affords(_predicted(known, sizes[-1]), share):
             share = 1 if search.leads else _CHEAP
         fits = search.affords_weights(tiny | {free.name: size}, share)

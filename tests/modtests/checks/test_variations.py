@@ -124,7 +124,7 @@ def normed(m, x):
 @pytest.mark.parametrize("reference", [None, normed])
 def test_torchs_sums_in_half_precision_are_not_blamed_on_a_users_module(reference):
     report = varied(Case(Normed, inputs=[(3, 4)], reference=reference), "sizes", dtypes="bfloat16")
-    assert report.ok and any("torch adds up" in each.message for each in report.excused), report
+    assert report.ok and any("in a wider dtype" in each.message for each in report.excused), report
 
 
 class TestKnownFailures:
