@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 import sys
 from collections.abc import Generator
 from pathlib import Path
@@ -38,6 +39,9 @@ def _add_suites(config: pytest.Config) -> None:
     config.args = list(dict.fromkeys([*given, str(SUITES)]))
     config.args_source = config.ArgsSource.ARGS
     config.addinivalue_line("python_files", "modtests/suites/test_*.py")
+    # oneDNN keeps a kernel for each of the last 1,024 shapes: 300 MB, and the sizes never recur.
+    for cache in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
+        os.environ.setdefault(cache, "64")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -194,6 +194,7 @@ def float64_by_default():
     ],
     ids=["no_grad", "inference_mode", "autocast", "another default device"],
 )
+@pytest.mark.slow
 def test_global_state_is_left_as_found_and_changes_no_verdict(around, float64_by_default):
     with around():
         before = global_state()
@@ -239,6 +240,7 @@ def test_a_cell_is_the_same_alone_and_among_others():
     assert alone != first(case, checks="forward", dtypes="float32", seed=1)
 
 
+@pytest.mark.slow
 def test_the_default_checks_import_neither_sympy_nor_the_compiler():
     script = (
         "import sys, torch, modtests\n"

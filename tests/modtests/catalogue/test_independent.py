@@ -70,6 +70,7 @@ def forward_raises(case):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_references_use_elementary_operations_alone(name):
     cases = [case for case in CASES[name] if case.reference and not forward_raises(case)]
     assert refused(name, cases) == set()

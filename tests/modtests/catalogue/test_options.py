@@ -129,6 +129,7 @@ def is_caught(case, kind, option, default, check):
 @pytest.mark.parametrize(
     "label", [o for o in OPTIONS if not listed(UNCOVERED, o) and not listed(WITHOUT_EFFECT, o)]
 )
+@pytest.mark.slow
 def test_ignoring_an_option_is_caught(label):
     name, *option = OPTIONS[label]
     check = listed(OTHER_CHECKS, label) or "forward"

@@ -50,6 +50,7 @@ def scaling(factor, spared=None):
     ids=str,
 )
 @pytest.mark.parametrize("against", ["reference", "float64"])
+@pytest.mark.slow
 def test_a_small_error_is_caught(name, dtype, against):
     """Both errors are planted at once, and each must be named: neither causes the other."""
     unseen = {"output", "the gradient of"}

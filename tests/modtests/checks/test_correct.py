@@ -10,6 +10,7 @@ from tests.modtests.checks import correct
 
 
 @pytest.mark.parametrize("kind", correct.CASES)
+@pytest.mark.slow
 def test_a_correct_module_has_no_finding(kind):
     report = check(correct.CASES[kind])
     assert report.ok and not report.advisories, report

@@ -54,6 +54,7 @@ NOISES = {
         ("non_contiguous_tensors", lambda x, h: not x.is_contiguous()),
     ],
 )
+@pytest.mark.slow
 def test_a_random_module_is_compared_under_the_same_noise(name, is_wrong, noise):
     def report(factor):
         function = lambda m, x, h: noise(h * (factor if is_wrong(x, h) else 1))  # noqa: E731

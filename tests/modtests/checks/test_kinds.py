@@ -56,6 +56,7 @@ def test_every_shared_kind_has_an_expectation_and_a_second_module(shared):
 
 
 @pytest.mark.parametrize("kind", FOUND_IN_SHARED)
+@pytest.mark.slow
 def test_a_shared_pair_is_told_apart(shared, kind):
     faulty, twin, args, shapes = shared[kind]
     name, *says = FOUND_IN_SHARED[kind]
@@ -66,6 +67,7 @@ def test_a_shared_pair_is_told_apart(shared, kind):
 
 
 @pytest.mark.parametrize("kind", PAIRS)
+@pytest.mark.slow
 def test_a_second_pair_is_told_apart(kind):
     pair = PAIRS[kind]
     faulty, twin = (

@@ -22,6 +22,7 @@ NAMES = {each.name for each in CHECKS}
         for number, plant in enumerate(plants)
     ],
 )
+@pytest.mark.slow
 def test_a_planted_fault_is_caught(name, case, says):
     report = check(case, checks=name, strict=True)
     assert any(re.search(says, finding.message) for finding in report.failures), report
