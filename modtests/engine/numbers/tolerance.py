@@ -99,7 +99,9 @@ class Rounding(DispatchMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if any(each.alias_info for each in schema(func).returns):
-            return func(*args, **kwargs or {})
+            result = func(*args, **kwargs or {})
+            is_in_place = torch.Tag.pointwise in func.tags and isinstance(result, Tensor)
+            return result.copy_(self._round(result, 0, self._step)) if is_in_place else result
         if self.exact_inputs and not _is_elementary(func):
             wide = (isinstance(each, Tensor) and each.dtype == torch.float64 for each in args)
             args = [

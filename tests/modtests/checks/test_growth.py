@@ -97,3 +97,9 @@ def test_a_slow_first_call_ends_no_walk():
     case = Case(Compiles, inputs=[(2, 1)], modes=["train"])
     assert modtests.check(case, checks="sizes", backends="cpu", dtypes="bfloat16")
     assert max(met) > 65_536
+
+
+def test_noise_rounds_a_step_that_works_in_place():
+    """Or else a value could never tie with it, as it does at a kink in half precision."""
+    x = torch.tensor(2.0, dtype=torch.float64)
+    assert 1e-5 < _spread(Rounding(torch.float16, 0), lambda: x.clone().sqrt_()) < 1e-3
