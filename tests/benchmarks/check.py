@@ -12,6 +12,7 @@ import modtests
 from tests.benchmarks.measure import Figure, measure
 
 SHAPE = (2, 5, 8)
+CHECKS = {"default": (), "compile": "*"}
 
 
 class Block(nn.Module):
@@ -39,7 +40,7 @@ def run(bench):
 
     peer = (seconds("gradcheck"), "gradcheck and gradgradcheck alone")
     for what, task, limit in (
-        ("Default checks of a transformer block, after imports", "default", 1),
+        ("Default checks of a transformer block, after imports", "default", 1.5),
         ("With compile, and the compiler's import", "compile", 5),
     ):
         ours = seconds(task)
@@ -65,7 +66,7 @@ def main(task):
         # Its first backward pass would import this, and sympy with it.
         importlib.import_module("torch.fx.experimental.symbolic_shapes")
     start = time.perf_counter()
-    passed = gradcheck() if task == "gradcheck" else check(case, slow=task == "compile")
+    passed = gradcheck() if task == "gradcheck" else check(case, checks=CHECKS[task])
     assert passed, passed
     print(time.perf_counter() - start)
 

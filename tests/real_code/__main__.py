@@ -27,7 +27,7 @@ def main(libraries, seed, slow):
     for library in libraries or LIBRARIES:
         release = f"{library} {importlib.metadata.version(library)}"
         for case in LIBRARIES[library]():
-            report = modtests.check(case, seed=seed, slow=slow)
+            report = modtests.check(case, seed=seed, checks="*" if slow else ())
             for finding in report.failures + report.advisories:
                 print(finding, end="\n\n", flush=True)
             found = (names(report.failures), names(report.advisories))

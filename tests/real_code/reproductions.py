@@ -21,7 +21,7 @@ from transformers import (
 )
 from transformers.models.bert.modeling_bert import BertLayer
 from transformers.models.gpt2.modeling_gpt2 import GPT2Block
-from transformers.models.llama.modeling_llama import LlamaForCausalLM
+from transformers.models.llama.modeling_llama import LlamaForCausalLM, LlamaMLP
 from transformers.models.mixtral.modeling_mixtral import MixtralModel
 from transformers.models.switch_transformers import modeling_switch_transformers as switch
 from transformers.models.t5.modeling_t5 import T5Block
@@ -104,6 +104,22 @@ def switchs_router_writes_its_input_and_refuses_a_transposed_one():
         layer(torch.randn(5, 2, 8).transpose(0, 1))
 
 
+def switchs_experts_get_the_routers_noise_in_float32_alone():
+    config = SwitchTransformersConfig(d_model=8, d_ff=8)
+    for dtype in torch.float32, torch.float64:
+        layer = switch.SwitchTransformersSparseMLP(config).to(dtype)
+        layer.experts.register_forward_pre_hook(lambda m, args: setattr(m, "got", args[0]))
+        layer(torch.ones(2, 5, 8, dtype=dtype))
+        assert (layer.experts.got != 1).any() == (dtype == torch.float32)
+
+
+def swin_refuses_a_buffer_that_is_a_slice():
+    block = SwinTransformerBlock(8, (4, 4), num_heads=2, window_size=2)
+    block.attn.relative_position_index = block.attn.relative_position_index.repeat(1, 2)[:, :4]
+    with pytest.raises(RuntimeError, match="view size"):
+        block(torch.randn(2, 4, 4, 8))
+
+
 def mambas_output_is_float32_and_an_empty_batch_raises():
     model = MambaModel(MambaConfig(vocab_size=20, hidden_size=8, num_hidden_layers=1)).bfloat16()
     words = torch.randint(20, (2, 5))
@@ -121,6 +137,7 @@ def llamas_loss_is_always_float32():
 def large_inputs_overflow_float16():
     for layer, shape in (
         (BertLayer(BertConfig(**SIZES)).eval(), (64, 5, 8)),
+        (LlamaMLP(LlamaConfig(**SIZES)), (64, 5, 8)),
         (x_transformers.FeedForward(8, glu=True), (64, 5, 8)),
         (x_transformers.Attention(8, heads=2, dim_head=4), (64, 5, 8)),
         (filter_response_norm.FilterResponseNormTlu2d(4), (2, 4, 6, 6)),
