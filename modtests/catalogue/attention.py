@@ -24,7 +24,7 @@ from modtests.catalogue._variants import (
     unbatched,
 )
 from modtests.catalogue._weights import starting_at
-from modtests.inputs import Maker, constant, normal, same_as
+from modtests.inputs import Maker, constant, normal, same_as, uniform
 
 HEADS, HEAD_WIDTH, BATCH, QUERIES, KEYS = Dim(2), Dim(3), Dim(2), Dim(3), Dim(4)
 WIDTH = HEADS * HEAD_WIDTH
@@ -41,6 +41,13 @@ BIAS_ROUNDED_TWICE = Xfail(
     "the CPU's fused kernel adds a bias to large scores with another rounding in backward",
     backend="cpu",
     match="the gradient of .* differs",
+)
+DROPS_NAN = Xfail(
+    "values",
+    "without a mask, the CPU's fused kernel turns a NaN query into 0 if there are few keys",
+    when={"values": "nan"},
+    backend="cpu",
+    match="loses a NaN",
 )
 
 
@@ -217,6 +224,9 @@ def _long(layer: Case) -> Iterator[Case]:
     yield _only(given(called(layer, **biased), *across), "values")
     yield _only(given(called(fused, **plain), *across), "layouts", "values")
     yield _only(given(called(fused, **biased), *across), "sizes")
+    few = uniform((3, 2, NARROW), 0, 1)  # Of one sign, so that the query alone gets the NaN.
+    unmasked = _only(given(fused, (3, 2, NARROW), few, few), "values")
+    yield replace(unmasked, dtypes=[torch.float32], xfail=[DROPS_NAN])
     if torch.backends.cpu.get_cpu_capability().startswith("AVX"):  # These fuse multiply and add.
         large = [normal((steps, 2, NARROW), std=1e3) for steps in (64, 4, 4)]
         bias = called(fused, attn_mask=constant((64, 4)))

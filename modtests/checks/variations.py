@@ -39,6 +39,7 @@ def layouts(trial: Trial) -> None:
         search.each(conditions.each_layout())
         search.each(conditions.ambiguous())
         search.each(conditions.paired(conditions.layouts, 6))
+        conditions.at_long_sizes(conditions.layouts, every_size=True)
 
 
 def _has_values(case: Case) -> bool:
@@ -59,6 +60,7 @@ def values(trial: Trial) -> None:
         search.each(conditions.alone(conditions.values, 3))
         search.each(conditions.long_masks())
         search.each(conditions.paired(conditions.values, 4))
+        conditions.at_long_sizes(conditions.values)
 
 
 @check(varied=True, echoes=_CALL_ECHOES)
@@ -68,3 +70,4 @@ def calls(trial: Trial) -> None:
         conditions = Conditions(search)
         search.each(conditions.alone(conditions.calls, 2))
         search.each(conditions.paired(conditions.calls, 4))
+        conditions.at_long_sizes(conditions.calls)

@@ -66,6 +66,8 @@ class Comparison:
     """A gradient near 0 may be the difference of two incoming ones, taken in float32."""
     is_known: Callable[[Fault], bool] | None = None
     """A miss that is known anyway needs no costly search for an excuse."""
+    on_sample: Callable[[], None] = lambda: None
+    """Called for each sample of noise, which costs more than the run itself."""
 
     def require(
         self, actual: Values, expected: Values, noisy: Callable[[Rounding], Values] | None = None
@@ -180,6 +182,7 @@ class Comparison:
             if misses[0] is not first and self.is_known and self.is_known(self._mismatch(misses)):
                 break
             first = misses[0]
+            self.on_sample()
             try:
                 sample = noisy(rounding)
             except Exception:  # Noise may take a formula out of its domain. That excuses nothing.

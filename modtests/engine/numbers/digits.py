@@ -12,7 +12,8 @@ from modtests.engine.diagnosis import experiments
 from modtests.engine.diagnosis.tracing import trace
 from modtests.engine.faults import Advisory
 from modtests.engine.numbers import oracle
-from modtests.engine.numbers.tolerance import declared_tolerance
+from modtests.engine.numbers.compare import changes
+from modtests.engine.numbers.tolerance import Rounding, declared_tolerance
 from modtests.engine.trials import runs
 from modtests.engine.trials.runs import Values
 from modtests.engine.trials.trial import Trial
@@ -53,6 +54,32 @@ def require_digits_kept(
         "tolerance.",
         source=source,
     )
+
+
+def require_stable(trial: Trial, actual: Values, exact: Values, when: str) -> None:
+    """In float32, no output is lost unless rounding the inputs alone would lose it too.
+
+    Noise cannot tell: a variance taken as E[x²] - E[x]² explains its own error by its own steps.
+    """
+    if trial.dtype != torch.float32 or declared_tolerance(trial.case, trial.dtype) is not None:
+        return
+    lost, wide = _lost(trial, actual, exact), trial.widened()
+    rounding = Rounding(trial.dtype, trial.seed)
+
+    def nudged(tensor: Tensor) -> Tensor:
+        return tensor + 4 * (rounding.nudge(tensor) - tensor)
+
+    for _ in range(_DRAWS if lost else 0):
+        moved = changes(runs.run(wide, arrange=nudged).outputs, exact)
+        errors = changes({name: actual[name] for name in lost}, exact)
+        lost = {
+            name: what
+            for name, what in lost.items()
+            if name in moved and moved[name].abs().max() < _WRONG * errors[name].abs().max()
+        }
+    if lost:
+        cure = "Take the mean off first, as in ((x - mean) ** 2).mean(), or declare a tolerance."
+        raise Advisory(f"{when}, cancellation leaves {next(iter(lost.values()))}", cure)
 
 
 def _lost(trial: Trial, actual: Values, exact: Values) -> dict[str, str]:

@@ -20,7 +20,7 @@ from modtests.engine.numbers.compare import Comparison, changes
 from modtests.engine.numbers.tolerance import Rounding
 from modtests.engine.quirks.same_noise import SameNoise
 from modtests.engine.quirks.thresholds import RoundedThresholds
-from modtests.engine.quirks.wide_kernels import WIDER, WideKernels
+from modtests.engine.quirks.wide_kernels import WideKernels
 from modtests.engine.trials import runs
 from modtests.engine.trials.randomness import CPU
 from modtests.engine.trials.runs import Run, Values, all_identical
@@ -196,7 +196,7 @@ def apart_from_torchs_sums(
     run: Callable[[Trial], Run] = runs.plain,
     missed: bool = False,
 ) -> None:
-    """`require(run)`; and after a miss once more, with some of torch's kernels in a wider dtype.
+    """`require(run)`; and after a miss once more, with some of torch's kernels in float64.
 
     With `missed`, a quick comparison has shown a miss already. In half precision, where those
     kernels are the likely cause, the second try then comes first.
@@ -211,7 +211,7 @@ def apart_from_torchs_sums(
         return made[id(each)][1]
 
     def is_mendable() -> bool:
-        if trial.dtype not in WIDER or not may_blame_torch(trial):
+        if trial.dtype.is_complex or not may_blame_torch(trial):
             return False
         try:
             return not all_identical(mended(trial).values, run(trial).values)
@@ -227,7 +227,7 @@ def apart_from_torchs_sums(
         else:
             return
     require(mended)
-    trial.excuse("A kernel of torch's loses digits. With that one in a wider dtype, it is right.")
+    trial.excuse("A kernel of torch's loses digits. With an exact one in its place, it is right.")
 
 
 def _reference(trial: Trial, observed: Run) -> Reference:

@@ -8,22 +8,21 @@ import re
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from modtests.engine.building import trees
 
-WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
-
 _KERNELS = re.compile(
-    r"(batch|instance|layer)_norm|embedding(_bag)?|__getitem__|conv(_transpose)?\dd|bilinear|pad"
+    r"(batch|group|instance|layer)_norm|embedding(_bag)?|__getitem__|conv(_transpose)?\dd|bilinear|pad"
     r"|nll_loss|(linear_)?cross_entropy|adaptive_(avg|max)_pool\dd(_with_indices)?"
 )
-_IN_FLOAT32 = ("group_norm", "scaled_dot_product_attention", "multi_head_attention_forward")
-"""In half precision these already compute in float32."""
+_ATTENTION = ("scaled_dot_product_attention", "multi_head_attention_forward")
+"""Their fused backward cancels in another order than the formula does, in float64 too."""
 
 
 class WideKernels(TorchFunctionMode):
-    """Runs those kernels in a wider dtype and rounds their results once. Other errors remain."""
+    """Runs those kernels in float64 and rounds their results once. Other errors remain."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
@@ -31,13 +30,14 @@ class WideKernels(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         given, name = (args, kwargs or {}), getattr(func, "__name__", "")
-        if _KERNELS.fullmatch(name) or (self._dtype == torch.float32 and name in _IN_FLOAT32):
+        if name in _ATTENTION or (self._dtype != torch.float64 and _KERNELS.fullmatch(name)):
             tensors = list(trees.tensors_in(given).values())
             # With no tensor for an index, the result is a view, and has to stay one.
             is_view = name == "__getitem__" and len(tensors) == 1
             if {t.dtype for t in tensors if t.is_floating_point()} == {self._dtype} and not is_view:
-                wide = _cast(given, WIDER[self._dtype])
-                result = func(*wide[0], **wide[1])
+                wide = _cast(given, torch.float64)
+                with sdpa_kernel(SDPBackend.MATH):
+                    result = func(*wide[0], **wide[1])
                 if name.endswith("_norm"):
                     _keep_statistics(tensors, list(trees.tensors_in(wide).values()))
                 return _cast(result, self._dtype)

@@ -16,7 +16,7 @@ from modtests.engine.variations.conditions import (
     Variation,
 )
 from modtests.engine.variations.search import Search
-from modtests.engine.variations.walks import aligned_size, odd_size
+from modtests.engine.variations.walks import aligned_size, odd_size, walk_under
 
 Condition = tuple[str, int | str]
 
@@ -97,6 +97,28 @@ class Conditions:
             kind = self._random.choice(("sizes", "sizes", "layouts", "layouts", "values", "calls"))
             partners = [each for each in getattr(self, kind) if each[0] != first[0]]
             yield dict([first, *map(self._narrowed, self._random.sample(partners, bool(partners)))])
+
+    def at_long_sizes(self, conditions: list[Condition], every_size: bool = False) -> None:
+        """Pairs with sizes of hundreds and thousands, for one free size or for each.
+
+        The layouts of inputs, weights and gradients go three to a call. Stride 0 is left out, since
+        it makes the tensor small again.
+        """
+        search, thorough = self._search, self._trial.thorough
+        if not thorough and (search.is_light or not search.leads or not search.is_new("long")):
+            return
+        kinds: dict[str, list[int | str]] = {}
+        for key, value in conditions:
+            if layouts.EXPANDED not in str(value):
+                kinds.setdefault(key, []).append(value)
+        free = list(search.free.values()) if kinds else []
+        chosen = free if every_size or thorough else self._random.sample(free, bool(free))
+        for size in chosen * (4 if thorough else 1):
+            hands = [
+                [(key, value) for value in (self._random.sample(each, len(each)) * 4)[:4]]
+                for key, each in kinds.items()
+            ]
+            walk_under(search, size, [dict(step) for step in zip(*hands, strict=True)])
 
     def ambiguous(self) -> Iterator[Variation]:
         """Sizes of 1 leave it open whether a tensor is channels-last: its channels, or the rest."""

@@ -27,6 +27,7 @@ from modtests.engine.variations.heap import trim_if_grown
 from modtests.engine.variations.shrinking import shrunk
 from modtests.engine.variations.sizes import free_sizes, weights_at
 from modtests.engine.variations.verdict import Verdict
+from modtests.engine.variations.witnesses import require_possible
 
 _WORK = 3 * 2**20
 """For one variation: about 30 ms, and 100 MB at most."""
@@ -172,10 +173,7 @@ class Search:
 
     def _confirm(self, witness: Variation, reason: str) -> None:
         """A known failure must show under the conditions that it names."""
-        unknown = sizes_in(witness).keys() - self.free.keys()
-        if unknown:
-            cure = f"Its free sizes are {', '.join(self.free) or 'none'}."
-            raise Fault(f"An Xfail names the size {unknown.pop()}, which the case lacks.", cure)
+        require_possible(self.trial, witness)
         # A loss of digits shows on most values, but not on all.
         draws = (replace(self.trial, seed=self.trial.seed + n) for n in range(1, _DRAWS))
         verdicts = (self._verdict(witness, trial) for trial in chain([self.trial], draws))

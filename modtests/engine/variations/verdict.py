@@ -21,6 +21,7 @@ from modtests.engine.numbers.oracle import Reference, WideRun
 from modtests.engine.numbers.tolerance import Rounding, from_exact_inputs, underflowing
 from modtests.engine.quirks import amx
 from modtests.engine.quirks.strided_weights import DenseWeights
+from modtests.engine.quirks.wide_kernels import WideKernels
 from modtests.engine.trials import runs
 from modtests.engine.trials.runs import GRADIENT, STATE, Run, Values
 from modtests.engine.trials.trial import Trial
@@ -149,7 +150,7 @@ class Verdict:
         comparison = self._comparison(trial, cure)
         comparison.require_structure(made.run.outputs, exact.outputs)
         if self._values == values.NAN:
-            self._require_nan_kept(made, exact)
+            self._require_nan_kept_apart_from_torch(trial, made, exact)
 
         def require(run: Run) -> None:
             actual, expected = self._defined(trial, run, exact)
@@ -178,6 +179,8 @@ class Verdict:
             oracle.require_close(comparison, *self._defined(trial, run, exact), wide)
 
         self._hold(comparison, made, exact, require)
+        if self._values == values.OFFSET:
+            digits.require_stable(trial, made.run.outputs, exact.outputs, self._when)
         if sizes_in(self.variation).keys() == self.variation.keys():
             digits.require_digits_kept(
                 trial,
@@ -227,7 +230,11 @@ class Verdict:
             cancels=cancels,
             saturates=self._values in values.EXPONENTS,
             is_known=self.is_known,
+            on_sample=self._count_sample,
         )
+
+    def _count_sample(self) -> None:
+        self._noise_samples += 1
 
     def _metered(self) -> contextlib.AbstractContextManager[object]:
         self._meter = Meter()
@@ -264,10 +271,6 @@ class Verdict:
         noise: Callable[[Rounding], Values],
         otherwise: Callable[[], bool] = lambda: False,
     ) -> None:
-        def counted(rounding: Rounding) -> Values:
-            self._noise_samples += 1
-            return noise(rounding)
-
         expected = {name: expected[name] for name in actual}
         try:
             comparison.require(actual, expected)
@@ -275,7 +278,7 @@ class Verdict:
             if self.is_known(mismatch):
                 raise
             if not otherwise():
-                comparison.require(actual, expected, counted)
+                comparison.require(actual, expected, noise)
 
     def _is_tied(self, trial: Trial, made: Pass) -> Callable[[], bool]:
         """Stride 0 makes ties, which the reference may break otherwise. Dense tensors must not."""
@@ -312,6 +315,17 @@ class Verdict:
                 found[name] = dense(found[name]).masked_fill(undefined, 0)
                 wanted[name] = dense(wanted[name]).masked_fill(undefined, 0)
         return found, wanted
+
+    def _require_nan_kept_apart_from_torch(self, trial: Trial, made: Pass, exact: Run) -> None:
+        try:
+            self._require_nan_kept(made, exact)
+        except Fault:
+            if not oracle.may_blame_torch(trial):
+                raise
+            with WideKernels(trial.dtype):
+                mended = run_pass(self.base, trial.but(), self.variation)
+            self._require_nan_kept(mended, exact)
+            trial.excuse("torch's fused attention turns NaN into 0 where there are few keys.")
 
     def _require_nan_kept(self, made: Pass, exact: Run) -> None:
         """A formula may also spread a NaN by a factor of 0, to results that do not depend on it."""

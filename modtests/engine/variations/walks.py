@@ -1,9 +1,11 @@
 """Which sizes a free size is walked through, and where the walk stops."""
 
+import itertools
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from modtests.engine.variations.conditions import Variation
 from modtests.engine.variations.cost import NOISE_SECONDS, Cost, extrapolate
 from modtests.engine.variations.search import Search
 from modtests.engine.variations.sizes import LARGEST, FreeSize
@@ -52,6 +54,19 @@ def walk_all(search: Search) -> None:
             _together(search)
     if short:
         search.trial.leave_out(f"sizes past its budget. It got at least to {', '.join(short)}")
+
+
+def walk_under(search: Search, free: FreeSize, conditions: Sequence[Variation]) -> None:
+    """A few long steps, each under the next conditions. Kernels change their path at such sizes."""
+    chance = search.random
+    sizes = [
+        odd_size(chance, 8),
+        aligned_size(chance, chance.choice((9, 10))),
+        odd_size(chance, chance.choice((11, 12))),
+        *[_top_size(chance)] * search.trial.thorough,
+    ]
+    if steps := sorted({free.near(size) for size in sizes} - {free.own}):
+        _walk(search, free, steps, False, conditions)
 
 
 def odd_size(chance: random.Random, octave: int) -> int:
@@ -113,7 +128,13 @@ def _share_calls(search: Search, walks: dict[str, set[int]]) -> dict[str, list[i
     return {name: [call[name] for call in calls if name in call] for name in walks}
 
 
-def _walk(search: Search, free: FreeSize, sizes: list[int], is_first: bool) -> int:
+def _walk(
+    search: Search,
+    free: FreeSize,
+    sizes: list[int],
+    is_first: bool,
+    conditions: Sequence[Variation] = (),
+) -> int:
     """The largest size that was tried."""
     others = [each for each in search.free.values() if each is not free]
     tiny = {each.name: each.low for each in others}
@@ -128,21 +149,22 @@ def _walk(search: Search, free: FreeSize, sizes: list[int], is_first: bool) -> i
         share: float = _REWARDING if search.leads and len(known) > 1 else 1
         if not search.affords(_predicted(known, sizes[-1]), share):
             share = 1 if search.leads else _CHEAP
+        share = _CHEAP if conditions else share
         fits = search.affords_weights(tiny | {free.name: size}, share)
         cost = _predicted(known, size)
         if is_first and search.leads:  # A recurrence must get far once. Its steps need no memory.
             cost = Cost(cost.elements, cost.operations / _PATIENCE, cost.seconds)
         return fits and search.affords(cost, share)
 
-    for size in sizes:
-        wanted = size
+    for wanted, more in zip(sizes, itertools.cycle(conditions or [{}])):
+        size = wanted
         while size > reached and not affords(size):
             size = free.near(size * 2 // 3 | 1) if size > 3 * free.step else reached
         if size < wanted and size < 1.5 * reached:
             break
         around = {} if size <= 16 else small if size < 2**_FAR else tiny
         is_last = size < wanted and len(known) > 1  # One size alone says little of growth.
-        cost = search.attempt({**around, free.name: size}, metered=size > free.own)
+        cost = search.attempt({**around, free.name: size, **more}, metered=size > free.own)
         if cost and size > known[-1][0]:
             known.append((size, cost))
         reached = max(reached, size)

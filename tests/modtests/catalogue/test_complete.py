@@ -12,6 +12,7 @@ import modtests
 from modtests import Trial, catalogue
 from modtests.engine.building.factories import describe
 from modtests.engine.trials import runs
+from modtests.engine.variations.sizes import free_sizes
 from tests.modtests.catalogue.helpers import CASES, class_of
 
 # Written from operations that happen to take complex numbers, for which their formulas say nothing.
@@ -59,6 +60,11 @@ def test_a_class_without_complex_cases_refuses_complex_numbers(name):
         return
     with pytest.raises((RuntimeError, TypeError, ValueError, AssertionError)):
         runs.run(trial)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_class_has_free_sizes(name):
+    assert any(free_sizes(case) for case in CASES[name] if not case.raises)
 
 
 def test_the_cases_come_in_the_same_order_each_time():

@@ -214,7 +214,7 @@ def test_agreeing_on_nothing_is_no_pass():
     ("case", "name", "dtype", "says"),
     [
         (calling(lambda m, x, h: (h + 64) - 64), "forward", "float16", "magnifies rounding"),
-        (Case(nn.LayerNorm, (4,), inputs=[(4096, 4)]), "forward", "bfloat16", "in a wider dtype"),
+        (Case(nn.LayerNorm, (4,), inputs=[(4096, 4)]), "forward", "bfloat16", "loses digits"),
         (calling(lambda m, x, h: h.float().tanh().to(h.dtype)), "grad", "float64", "less exact"),
     ],
 )

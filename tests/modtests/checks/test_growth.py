@@ -80,7 +80,7 @@ def test_digits_lost_in_a_float32_kernel_are_torchs_and_others_are_not(narrow, o
     case = Case(Loss, (narrow,), inputs=[-torch.full((60_000, 2), 0.7)], modes=["train"])
     report = modtests.check(case, checks="forward", backends="cpu", dtypes="float32")
     assert report.ok == ok, report
-    assert not ok or "in a wider dtype" in " ".join(repr(report).split())
+    assert not ok or "loses digits" in " ".join(repr(report).split())
 
 
 def test_a_slow_first_call_ends_no_walk():

@@ -2,6 +2,7 @@
 
 import importlib.util
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -124,7 +125,39 @@ def normed(m, x):
 @pytest.mark.parametrize("reference", [None, normed])
 def test_torchs_sums_in_half_precision_are_not_blamed_on_a_users_module(reference):
     report = varied(Case(Normed, inputs=[(3, 4)], reference=reference), "sizes", dtypes="bfloat16")
-    assert report.ok and any("in a wider dtype" in each.message for each in report.excused), report
+    assert report.ok and any("loses digits" in each.message for each in report.excused), report
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_layout_meets_sizes_of_thousands(seed):
+    case = wrong_if(lambda m, x: x.shape[1] > 1024 and (x.storage_offset() or x.stride(1) != 1))
+    [finding] = varied(case, "layouts", seed=seed).failures
+    assert "fails at width 1025, passes at 1024" in finding.message
+
+
+def standardised(m, x, one_pass=False):
+    centred = x - x.mean(1, keepdim=True)
+    spread = x.square().mean(1) - x.mean(1).square() if one_pass else centred.square().mean(1)
+    return centred * (spread[:, None].clamp(min=0) + 1e-5).rsqrt()
+
+
+def test_without_a_reference_a_variance_that_cancels_is_an_advisory():
+    cancelling = replace(kernel(partial(standardised, one_pass=True)), reference=None)
+    [finding] = varied(cancelling, "values").advisories
+    assert "With values 'offset', cancellation leaves" in finding.message
+    assert varied(replace(kernel(standardised), reference=None), "values", strict=True)
+
+
+class Attends(nn.Module):
+    def forward(self, q, k, v):
+        return nn.functional.scaled_dot_product_attention(q, k, v)
+
+
+@pytest.mark.parametrize("reference", [None, lambda m, q, k, v: (q @ k.mT / 2).softmax(-1) @ v])
+def test_the_habits_of_fused_attention_are_not_blamed_on_its_caller(reference):
+    case = Case(Attends, inputs=[(2, 2, 3, 4)] * 3, reference=reference, modes=["train"])
+    report = varied(case, "values")
+    assert report.ok and not report.advisories, report
 
 
 class TestKnownFailures:
@@ -155,6 +188,22 @@ class TestKnownFailures:
     def test_a_misspelt_size_is_named(self):
         [finding] = self.with_xfail(self.WIDE, "sizes", when={"with": 600}).failures
         assert "Its free sizes are batch, width" in finding.message
+
+    @pytest.mark.parametrize(
+        ("when", "says"),
+        [
+            ({"values": "NaN"}, "Did you mean nan?"),
+            ({"inputs": "transpsoed"}, "Did you mean transposed?"),
+            ({"input": "transposed"}, "Did you mean inputs"),
+            ({"call": "after a larger q"}, "after a larger batch"),
+            ({"width": -3}, "an int from 1 up"),
+            ({"width": "600"}, "an int from 1 up"),
+        ],
+    )
+    def test_an_impossible_condition_is_named_and_never_passes_for_the_failure(self, when, says):
+        case = replace(kernel(lambda m, x: 2 * x), xfail=[Xfail("sizes", "known", when=when)])
+        [finding] = varied(case, "sizes").failures
+        assert says in finding.message
 
     @pytest.mark.parametrize("narrowed", [{}, {"match": "view size"}, {"raises": RuntimeError}])
     def test_one_on_a_released_check_covers_the_same_error(self, narrowed):
