@@ -61,7 +61,7 @@ class Comparison:
     samples: int = 0
     """Of rounding noise, in place of the dtype's own number."""
     cancels: bool = False
-    """The values lie far from 0, or repeat, so that differences of them keep few digits."""
+    """The values are large, or repeat, so that differences of them keep few digits."""
     saturates: bool = False
     """A gradient near 0 may be the difference of two incoming ones, taken in float32."""
     is_known: Callable[[Fault], bool] | None = None
@@ -178,11 +178,12 @@ class Comparison:
                 miss.spread += 2 * torch.finfo(torch.float32).eps
         # One complex operation is several real ones, each with its own rounding.
         first, scale = None, rounding.scale * (4 if self._precision.is_complex else 1)
-        for _ in range(self.samples or rounding.samples):
+        for number in range(self.samples or rounding.samples):
             if misses[0] is not first and self.is_known and self.is_known(self._mismatch(misses)):
                 break
             first = misses[0]
             self.on_sample()
+            rounding.to_nearest = self.cancels and number % 3 == 2
             try:
                 sample = noisy(rounding)
             except Exception:  # Noise may take a formula out of its domain. That excuses nothing.

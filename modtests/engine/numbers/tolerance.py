@@ -74,6 +74,8 @@ class Rounding(DispatchMode):
         """Only the formula's own steps add noise. Fused ones hide theirs, so their operands do."""
         self.underflows = False
         """What is too small for the dtype becomes 0, as a saturated gate does."""
+        self.to_nearest = False
+        """As hardware rounds. Taking one constant off many values then moves them all one way."""
         self.samples = 48 if real.itemsize == 2 else 12
         self._real = real
         self._step = round(torch.finfo(grid).eps / torch.finfo(torch.float64).eps)
@@ -101,7 +103,7 @@ class Rounding(DispatchMode):
         if any(each.alias_info for each in schema(func).returns):
             result = func(*args, **kwargs or {})
             is_in_place = torch.Tag.pointwise in func.tags and isinstance(result, Tensor)
-            return result.copy_(self._round(result, 0, self._step)) if is_in_place else result
+            return result.copy_(self._rounded(result)) if is_in_place else result
         if self.exact_inputs and not _is_elementary(func):
             wide = (isinstance(each, Tensor) and each.dtype == torch.float64 for each in args)
             args = [
@@ -113,8 +115,12 @@ class Rounding(DispatchMode):
         else:
             result = func(*args, **kwargs or {})
         if isinstance(result, tuple):
-            return tuple(self._round(each, 0, self._step) for each in result)
-        return self._round(self._within_step(func, args, result), 0, self._step)
+            return tuple(self._rounded(each) for each in result)
+        return self._rounded(self._within_step(func, args, result))
+
+    def _rounded(self, result: Any) -> Any:
+        half = self._step // 2
+        return self._round(result, *((half, half + 1) if self.to_nearest else (0, self._step)))
 
     def _within_step(self, func: Any, args: Any, result: Any) -> Any:
         """With the errors that are more than one rounding of the result."""

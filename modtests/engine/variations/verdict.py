@@ -220,7 +220,7 @@ class Verdict:
         return made
 
     def _comparison(self, trial: Trial, cure: str, rounded: int = 1) -> Comparison:
-        cancels = self._values == values.OFFSET or self._repeats
+        cancels = self._values in (values.OFFSET, *values.EXPONENTS) or self._repeats
         return Comparison(
             trial,
             self._when,

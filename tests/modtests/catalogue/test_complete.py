@@ -62,6 +62,7 @@ def test_a_class_without_complex_cases_refuses_complex_numbers(name):
         runs.run(trial)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("name", CASES)
 def test_a_class_has_free_sizes(name):
     assert any(free_sizes(case) for case in CASES[name] if not case.raises)

@@ -99,6 +99,15 @@ def test_a_slow_first_call_ends_no_walk():
     assert max(met) > 65_536
 
 
+@pytest.mark.parametrize("to_nearest", [False, True])
+def test_rounding_to_nearest_moves_shifted_values_one_way(to_nearest):
+    rounding, x = Rounding(torch.float16, 0), torch.ones(10_000, dtype=torch.float64)
+    rounding.to_nearest = to_nearest
+    with rounding:
+        shifted = x + 3e-4
+    assert (abs(shifted.mean() - 1.0003) > 2e-4) == to_nearest
+
+
 def test_noise_rounds_a_step_that_works_in_place():
     """Or else a value could never tie with it, as it does at a kink in half precision."""
     x = torch.tensor(2.0, dtype=torch.float64)
