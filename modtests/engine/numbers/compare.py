@@ -63,7 +63,7 @@ class Comparison:
     cancels: bool = False
     """The values are large, or repeat, so that differences of them keep few digits."""
     saturates: bool = False
-    """A gradient near 0 may be the difference of two incoming ones, taken in float32."""
+    """A gradient near 0 may be the difference of two incoming ones."""
     is_known: Callable[[Fault], bool] | None = None
     """A miss that is known anyway needs no costly search for an excuse."""
     on_sample: Callable[[], None] = lambda: None
@@ -117,6 +117,10 @@ class Comparison:
         return self.dtype or self.trial.precision
 
     @property
+    def _accumulator(self) -> torch.dtype:
+        return torch.promote_types(self._precision, torch.float32)
+
+    @property
     def _declared(self) -> float | None:
         return tolerance.declared_tolerance(self.trial.case, self._precision)
 
@@ -160,8 +164,7 @@ class Comparison:
         """
         gradients = [dense(t) for name, t in expected.items() if name.startswith(GRADIENT)]
         sizes = (t.abs().nan_to_num(0, 0).max().item() for t in gradients if t.numel())
-        accumulator = torch.promote_types(self._precision, torch.float32)
-        floor = tolerance.rate(accumulator, terms) * max(sizes, default=0)
+        floor = tolerance.rate(self._accumulator, terms) * max(sizes, default=0)
 
         def is_cancelled(miss: _Miss) -> bool:
             size = miss.actual.abs().maximum(miss.expected.abs())
@@ -173,9 +176,9 @@ class Comparison:
         rounding = Rounding(self._precision, self.trial.seed)
         if self.cancels:
             rounding.allow_for_cancellation()
-        if self.saturates and self._precision.itemsize <= 4:
+        if self.saturates:
             for miss in (miss for miss in misses if miss.name.startswith(GRADIENT)):
-                miss.spread += 2 * torch.finfo(torch.float32).eps
+                miss.spread += 2 * torch.finfo(self._accumulator).eps
         # One complex operation is several real ones, each with its own rounding.
         first, scale = None, rounding.scale * (4 if self._precision.is_complex else 1)
         for number in range(self.samples or rounding.samples):

@@ -40,7 +40,9 @@ def allowance(expected: Tensor, dtype: torch.dtype, terms: int, declared: float 
         return (declared * size.max()).expand_as(size)
     largest = size.max().clamp(min=info.tiny)
     typical = (size / largest).square().mean().sqrt() * largest
-    return (size + typical) * rate(dtype, terms) + info.tiny / 16
+    # Kernels flush subnormal numbers to 0, but float16's are too large to be given up.
+    least = info.tiny / 16 if dtype.to_real() == torch.float16 else info.tiny
+    return (size + typical) * rate(dtype, terms) + least
 
 
 def is_surely_allowed(error: Tensor, expected: Tensor, dtype: torch.dtype, terms: int) -> bool:
