@@ -123,7 +123,8 @@ class Search:
 
     def affords_sizes(self, sizes: Mapping[str, int], share: float = 1) -> bool:
         """By their product."""
-        growth = math.prod(size / self.free[name].own for name, size in sizes.items())
+        free = self.free
+        growth = math.prod((n / free[name].own) ** free[name].power for name, n in sizes.items())
         cost = Cost(self.plain.elements * growth, self.plain.operations)
         return self.affords(cost, share) and self.affords_weights(sizes, share)
 

@@ -38,6 +38,11 @@ class FreeSize:
     """Each input that has this size, with the dimension."""
 
     @property
+    def power(self) -> int:
+        """How often the first input with this size has it: twice in a square image."""
+        return max(sum(name == self.places[0][0] for name, _ in self.places), 1)
+
+    @property
     def step(self) -> int:
         return self.dim.multiple_of if self.dim else 1
 

@@ -151,6 +151,8 @@ def _walk(
             share = 1 if search.leads else _CHEAP
         share = _CHEAP if conditions else share
         fits = search.affords_weights(tiny | {free.name: size}, share)
+        if len(known) == 1 < free.power:  # One size alone would suggest a linear growth.
+            fits &= search.affords_sizes(tiny | {free.name: size}, share)
         cost = _predicted(known, size)
         if is_first and search.leads:  # A recurrence must get far once. Its steps need no memory.
             cost = Cost(cost.elements, cost.operations / _PATIENCE, cost.seconds)

@@ -9,6 +9,7 @@ from torch import nn
 import modtests
 from modtests import Case, Dim, Trial
 from modtests.engine.building.modules import dense
+from modtests.engine.building.sizing import sized
 from modtests.engine.numbers.tolerance import Rounding
 from modtests.engine.variations.search import Search
 from modtests.engine.variations.sizes import weights_at
@@ -21,6 +22,14 @@ def test_the_budget_sees_a_square_weight():
     search = Search(Trial(case))
     assert search.affords_weights({"width": 100}, 1)
     assert not search.affords_weights({"width": 10_000}, 1)
+
+
+def test_the_budget_sees_a_square_image():
+    side = Dim(4, name="side")
+    for shape, affords in ((2, 3, 4, side), True), ((2, 3, side, side), False):
+        case = Case(nn.Tanh, inputs=[shape])
+        with Search(Trial(sized(case), with_dims=case)) as search:
+            assert search.affords_sizes({"side": 2000}) == affords
 
 
 def test_repeated_indices_of_a_sparse_tensor_are_added_up_exactly():
