@@ -99,9 +99,7 @@ class Rounding(DispatchMode):
         moved: Tensor = self._round(tensor.detach(), -self._step // 2, self._step * 3 // 2)
         return tensor + (moved - tensor.detach()).nan_to_num(0, 0, 0) * (tensor != 0)
 
-    def __torch_dispatch__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if any(each.alias_info for each in schema(func).returns):
             result = func(*args, **kwargs or {})
             is_in_place = torch.Tag.pointwise in func.tags and isinstance(result, Tensor)
