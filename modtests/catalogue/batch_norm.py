@@ -55,15 +55,16 @@ EMPTY_AFFINE = Xfail(
 )
 
 
-def _ignores_strides(**sizes: int) -> list[Xfail]:
+def _ignores_strides(**conditions: int | str) -> list[Xfail]:
+    """Many layouts and sizes make a tensor channels-last, so the message says what is covered."""
     return [
         Xfail(
-            "layouts",
+            ("layouts", "*"),
             "on the CPU, BatchNorm's channels-last backward ignores the strides of its weights",
             dtype=(torch.float32, torch.float64),
             backend=("cpu", "sim"),
-            match=r"the gradient of inputs\[0\] differs",
-            when={"weights": layout, **sizes},
+            match=rf"weights '{layout}.*the gradient of inputs\[0\] differs",
+            when={"weights": layout, **conditions},
         )
         for layout in ("stepped", "expanded")
     ]
@@ -147,10 +148,14 @@ def cases() -> Iterator[Case]:
 def _batch(cls: type[nn.Module], args: tuple[int, ...], shape: tuple[int, ...]) -> Iterator[Case]:
     norm = Case(cls, args, reference=batch_norm, modes_differ=True, mixes_batch=True)
     x = normal(shape, mean=0.5, std=2)
+    if len(shape) > 3:
+        strides = _ignores_strides(inputs="channels-last", gradients="channels-last")
+    else:  # A sequence of one step is channels-last. A lazy class's length is not free.
+        strides = _ignores_strides(length=1) if args else []
     yield replace(
         given(norm, x, eps=EPS),
         keeps_channels_last=True if len(shape) == 4 else None,
-        xfail=_ignores_strides(length=1) if cls is nn.BatchNorm1d else [],
+        xfail=strides,
     )
     yield edge(norm, x, momentum=0.75, **without_bias(cls))
     yield edge(norm, x, momentum=None, affine=False)

@@ -199,6 +199,10 @@ def _is_dense(value: object) -> bool:
 def _drift(op: Any, args: Any, total: Tensor) -> Tensor | None:
     """What a long sum loses in float32, term by term. Equal terms all err in one direction."""
     name, step = schema(op).name, torch.finfo(torch.float32).eps / 2
+    if name == "aten::mean" and (count := args[0].numel() // max(total.numel(), 1)) >= _LONG:
+        add = torch.ops.aten.sum.dim_IntList if len(args) > 1 else torch.ops.aten.sum.default
+        of_sum = _drift(add, args, total * count)
+        return None if of_sum is None else of_sum / count
     if name in ("aten::mm", "aten::bmm") and (count := args[0].shape[-1]) >= _LONG:
         norm, equal = op(args[0].square(), args[1].square()).sqrt(), 0
     elif name == "aten::sum" and (count := args[0].numel() // max(total.numel(), 1)) >= _LONG:

@@ -21,14 +21,23 @@ def shrunk(verdict: Verdict, is_known: IsKnown, affords: Affords) -> Fault:
 
     Each failing step would pay for the whole search for an excuse, so only the last one does.
     """
-    fault = _shrunk(replace(verdict, samples=2), is_known, affords)
-    sure = Verdict(replace(verdict.base, remarks=[]), fault.conditions)
-    if fault.error or fault.conditions == verdict.variation or sure.reach().fault:
-        return fault
-    return _shrunk(verdict, is_known, affords)
+    best, limits = _shrunk(replace(verdict, samples=2), is_known, affords)
+    if best.fault and not best.fault.error and best.variation != verdict.variation:
+        best = Verdict(best.base, best.variation).reach()
+        if not best.fault or is_known(best.variation, best.fault):
+            best, limits = _shrunk(verdict, is_known, affords)
+    assert best.fault is not None
+    summary = "; ".join(filter(None, [*limits, _dtypes(best) if best.variation else ""]))
+    if best.fault.error:  # The error follows the symptom, after a colon.
+        return best.fault.but(also=summary and f"({summary})", conditions=best.variation)
+    first_line, *others = best.fault.symptom.split("\n")
+    also = f"It {summary}." if limits else summary and f"It fails in {summary}."
+    symptom = "\n".join([f"{first_line} {also}".strip(), *others])
+    return best.fault.but(symptom=symptom, conditions=best.variation)
 
 
-def _shrunk(verdict: Verdict, is_known: IsKnown, affords: Affords) -> Fault:
+def _shrunk(verdict: Verdict, is_known: IsKnown, affords: Affords) -> tuple[Verdict, list[str]]:
+    """With where each of its sizes begins to fail."""
     base, best, first = replace(verdict.base, remarks=[]), verdict, verdict.fault
     assert first is not None
     tried: dict[object, bool] = {frozenset(verdict.variation.items()): True}
@@ -73,14 +82,7 @@ def _shrunk(verdict: Verdict, is_known: IsKnown, affords: Affords) -> Fault:
             limits.append(f"fails at {name} {size}, passes at {size - free[name].step}")
         elif frozenset(without(best.variation, name).items()) in tried:
             limits.append(f"fails at {name} {size}, passes at {free[name].own}")
-    assert best.fault is not None
-    summary = "; ".join(filter(None, [*limits, _dtypes(best) if best.variation else ""]))
-    if best.fault.error:  # The error follows the symptom, after a colon.
-        return best.fault.but(also=summary and f"({summary})", conditions=best.variation)
-    first_line, *others = best.fault.symptom.split("\n")
-    also = f"It {summary}." if limits else summary and f"It fails in {summary}."
-    symptom = "\n".join([f"{first_line} {also}".strip(), *others])
-    return best.fault.but(symptom=symptom, conditions=best.variation)
+    return best, limits
 
 
 def _alike(one: Fault, other: Fault) -> bool:
