@@ -16,6 +16,8 @@ from modtests.engine.numbers.tolerance import Rounding
 from modtests.engine.trials.runs import GRADIENT, Values
 from modtests.engine.trials.trial import Trial
 
+_FEW = 16
+
 
 @dataclass(slots=True)
 class _Miss:
@@ -66,6 +68,8 @@ class Comparison:
     """A gradient near 0 may be the difference of two incoming ones."""
     is_known: Callable[[Fault], bool] | None = None
     """A miss that is known anyway needs no costly search for an excuse."""
+    plain: Callable[[], Values] = dict
+    """The results at the case's own sizes. A few elements cannot say what size is typical."""
     on_sample: Callable[[], None] = lambda: None
     """Called for each sample of noise, which costs more than the run itself."""
 
@@ -144,6 +148,8 @@ class Comparison:
             if self._declared is None and tolerance.is_surely_allowed(error, wanted, dtype, terms):
                 return None
             allowed = tolerance.allowance(wanted, dtype, terms, self._declared) * self.rounded
+            if self._declared is None and wanted.numel() < _FEW:
+                allowed += self._typical(name, wanted.numel()) * tolerance.rate(dtype, terms)
             if bool((error <= allowed).all()):
                 return None
             extreme = _same_extreme(got, wanted, dtype)
@@ -155,6 +161,13 @@ class Comparison:
         error = error.nan_to_num(math.inf, math.inf)
         miss = _Miss(name, got, wanted, error, allowed, torch.zeros_like(error))
         return miss if bool((error > allowed).any()) else None
+
+    def _typical(self, name: str, count: int) -> float:
+        """Of that result in a plain call, if it has more elements there."""
+        usual = self.plain().get(name)
+        if not isinstance(usual, Tensor) or usual.is_nested or usual.numel() <= count:
+            return 0
+        return float(_wide(dense(usual)).abs().nan_to_num(0, 0).square().mean().sqrt())
 
     def _without_cancelled(self, misses: list[_Miss], expected: Values, terms: int) -> list[_Miss]:
         """Drop the gradients that are zero on both sides, up to the rounding of the largest one.

@@ -15,7 +15,7 @@ from modtests.engine.building import trees
 
 _KERNELS = re.compile(
     r"(batch|group|instance|layer)_norm|embedding(_bag)?|__getitem__|conv(_transpose)?\dd|bilinear|pad"
-    r"|nll_loss|(linear_)?cross_entropy|adaptive_(avg|max)_pool\dd(_with_indices)?"
+    r"|log_softmax|nll_loss|(linear_)?cross_entropy|adaptive_(avg|max)_pool\dd(_with_indices)?"
 )
 _ATTENTION = ("scaled_dot_product_attention", "multi_head_attention_forward")
 """Their fused backward cancels in another order than the formula does, in float64 too."""
@@ -34,7 +34,10 @@ class WideKernels(TorchFunctionMode):
             tensors = list(trees.tensors_in(given).values())
             # With no tensor for an index, the result is a view, and has to stay one.
             is_view = name == "__getitem__" and len(tensors) == 1
-            if {t.dtype for t in tensors if t.is_floating_point()} == {self._dtype} and not is_view:
+            leaves = trees.flatten(given, "").values()
+            dtypes = {each for each in leaves if isinstance(each, torch.dtype)}
+            dtypes |= {t.dtype for t in tensors if t.is_floating_point()}
+            if dtypes == {self._dtype} and not is_view:
                 wide = _cast(given, torch.float64)
                 with sdpa_kernel(SDPBackend.MATH):
                     result = func(*wide[0], **wide[1])

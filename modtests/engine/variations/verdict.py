@@ -232,6 +232,7 @@ class Verdict:
             cancels=cancels,
             saturates=self._values in values.EXPONENTS,
             is_known=self.is_known,
+            plain=lambda: runs.plain(self.base).values if sizes_in(self.variation) else {},
             on_sample=self._count_sample,
         )
 

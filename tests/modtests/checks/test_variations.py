@@ -148,6 +148,15 @@ def test_without_a_reference_a_variance_that_cancels_is_an_advisory():
     assert varied(replace(kernel(standardised), reference=None), "values", strict=True)
 
 
+@pytest.mark.parametrize(("error", "ok"), [(1e-7, True), (1e-4, False)])
+def test_a_single_element_is_measured_by_the_size_of_a_plain_call(error, ok):
+    def tiny_if_alone(m, x):
+        return x * (1e-6 if x.numel() == 1 else 1)
+
+    case = kernel(lambda m, x: tiny_if_alone(m, x) + error * (x.numel() == 1))
+    assert varied(replace(case, reference=tiny_if_alone), "sizes", dtypes="float32").ok == ok
+
+
 class Attends(nn.Module):
     def forward(self, q, k, v):
         return nn.functional.scaled_dot_product_attention(q, k, v)
