@@ -80,7 +80,7 @@ def _shrunk(verdict: Verdict, is_known: IsKnown, affords: Affords) -> tuple[Verd
     for name, size in sizes_in(best.variation).items():
         if size > free[name].own:
             limits.append(f"fails at {name} {size}, passes at {size - free[name].step}")
-        elif frozenset(without(best.variation, name).items()) in tried:
+        elif size < free[name].own and frozenset(without(best.variation, name).items()) in tried:
             limits.append(f"fails at {name} {size}, passes at {free[name].own}")
     return best, limits
 
