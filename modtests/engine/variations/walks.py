@@ -158,17 +158,21 @@ def _walk(
             cost = Cost(cost.elements, cost.operations / _PATIENCE, cost.seconds)
         return fits and search.affords(cost, share)
 
-    for wanted, more in zip(sizes, itertools.cycle(conditions or [{}])):
+    steps = list(zip(sizes, itertools.cycle(conditions or [{}])))
+    while steps:
+        wanted, more = steps.pop(0)
         size = wanted
         while size > reached and not affords(size):
             size = free.near(size * 2 // 3 | 1) if size > 3 * free.step else reached
         if size < wanted and size < 1.5 * reached:
             break
         around = {} if size <= 16 else small if size < 2**_FAR else tiny
-        is_last = size < wanted and len(known) > 1  # One size alone says little of growth.
+        is_last = size < wanted and len(known) > 1
         cost = search.attempt({**around, free.name: size, **more}, metered=size > free.own)
         if cost and size > known[-1][0]:
             known.append((size, cost))
+            if size < wanted and not is_last:  # One size alone said little of growth: ask again.
+                steps.insert(0, (wanted, more))
         reached = max(reached, size)
         if is_last:
             break
