@@ -208,7 +208,8 @@ class Comparison:
                 value = sample.get(miss.name)
                 if isinstance(value, Tensor) and value.shape == miss.error.shape:
                     change = _wide(dense(value)).abs().nan_to_num(0, 0) * scale
-                    miss.spread = miss.spread.maximum(change)
+                    # Among thousands of elements, chance leaves a few unmoved in every sample.
+                    miss.spread = miss.spread.maximum(change.clamp(min=change.median()))
             misses = [miss for miss in misses if bool((miss.excess > 0).any())]
             if not misses:
                 break
