@@ -76,6 +76,8 @@ class Remark(Exception):
     """Of a result that differs: its worst element, and the error allowed in each."""
     is_nan: bool = False
     """Whether that element is NaN."""
+    is_marginal: bool = False
+    """Whether so few elements differ, and by so little, that chance in the rounding may be all."""
 
     def finding(self, **more: Any) -> Finding:
         starts = f" It starts in {self.source.name}()" if self.source else ""

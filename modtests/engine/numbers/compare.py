@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -31,6 +31,14 @@ class _Miss:
     @property
     def excess(self) -> Tensor:
         return self.error - self.allowed - tolerance.SPREAD * self.spread
+
+    @property
+    def is_marginal(self) -> bool:
+        """A thousandth of the elements, each near its bound or within another element's noise."""
+        beyond = self.excess > 0
+        own = 4 * (self.allowed + tolerance.SPREAD * self.spread)
+        near = self.error <= own.clamp(min=tolerance.SPREAD * self.spread.max())
+        return int(beyond.sum()) <= max(beyond.numel() // 1000, 1) and bool(near.all())
 
     def mismatch(self, when: str, also: str, cure: str, cause: str) -> Mismatch:
         excess, allowed = self.excess, self.allowed + tolerance.SPREAD * self.spread
@@ -111,7 +119,8 @@ class Comparison:
     def _mismatch(self, misses: list[_Miss]) -> Mismatch:
         others = ", ".join(miss.name for miss in misses[1:4])
         also = f"\nOthers that differ: {others}{', ...' * (len(misses) > 4)}." if others else ""
-        return misses[0].mismatch(self.when, also, self.cure, self.cause)
+        first = misses[0].mismatch(self.when, also, self.cure, self.cause)
+        return replace(first, is_marginal=all(miss.is_marginal for miss in misses))
 
     def _fault(self, what: str) -> Fault:
         return Fault(f"{self.when}, {what}.", self.cure, self.cause)

@@ -16,7 +16,7 @@ from modtests.engine.building import trees
 _KERNELS = re.compile(
     r"(batch|group|instance|layer)_norm|embedding(_bag)?|__getitem__|conv(_transpose)?\dd|bilinear|pad"
     r"|(log_)?softmax|nll_loss|(linear_)?cross_entropy|adaptive_(avg|max)_pool\dd(_with_indices)?"
-    r"|gelu|norm|linalg_vector_norm|pairwise_distance|(multi|multilabel|triplet)_margin_loss"
+    r"|gelu|interpolate|norm|linalg_vector_norm|pairwise_distance|(multi|multilabel|triplet)_margin_loss"
 )
 _ATTENTION = ("scaled_dot_product_attention", "multi_head_attention_forward")
 """Their fused backward cancels in another order than the formula does, in float64 too."""

@@ -3,7 +3,7 @@
 import functools
 import math
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
@@ -36,9 +36,6 @@ _VARIATIONS = 100
 """A case may cost as much as so many variations that each use the whole budget."""
 
 _MANY_OPERATIONS = 150
-
-_DRAWS = 4
-"""A known failure has to show in one of so many."""
 
 _SECONDS = 0.2
 """For one variation, where a kernel does more work than its results show."""
@@ -153,7 +150,7 @@ class Search:
         if verdict.cost.elements > _WORK / 8:
             trim_if_grown()
         self._spent += max(verdict.cost.work, self.plain.work)
-        if verdict.fault and not self._accept(variation, verdict.fault):
+        if verdict.fault and not self._is_let_pass(variation, verdict.fault):
             smallest = shrunk(
                 verdict, lambda *each: bool(self._covering(*each)), self.affords_sizes
             )
@@ -166,6 +163,19 @@ class Search:
                     self.attempt(variation, metered)
         return verdict.cost if verdict.cost.operations else None
 
+    def _is_let_pass(self, variation: Variation, fault: Fault) -> bool:
+        """A fault at a size or in a layout shows on any values. Rare luck in rounding does not."""
+        if self._accept(variation, fault):
+            return True
+        others = self._other_draws(variation, 2 if fault.is_marginal else 0)
+        if is_chance := any(not verdict.fault for verdict in others):
+            self.trial.excuse("A few elements were just past their bound, and not on other values.")
+        return is_chance
+
+    def _other_draws(self, variation: Variation, count: int) -> Iterator[Verdict]:
+        for number in range(1, count + 1):
+            yield self._verdict(variation, replace(self.trial, seed=self.trial.seed + number))
+
     def _verdict(self, variation: Variation, trial: Trial, metered: bool = False) -> Verdict:
         def is_known(fault: Fault) -> bool:
             return self._covering(variation, fault) is not None
@@ -176,8 +186,7 @@ class Search:
         """A known failure must show under the conditions that it names."""
         require_possible(self.trial, witness)
         # A loss of digits shows on most values, but not on all.
-        draws = (replace(self.trial, seed=self.trial.seed + n) for n in range(1, _DRAWS))
-        verdicts = (self._verdict(witness, trial) for trial in chain([self.trial], draws))
+        verdicts = chain([self._verdict(witness, self.trial)], self._other_draws(witness, 3))
         verdict = next((each for each in verdicts if each.fault), None)
         if not verdict or not verdict.fault:
             symptom = f"{phrase(witness)}, it passed, but is expected to fail ({reason})."

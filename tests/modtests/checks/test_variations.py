@@ -157,6 +157,27 @@ def test_a_single_element_is_measured_by_the_size_of_a_plain_call(error, ok):
     assert varied(replace(case, reference=tiny_if_alone), "sizes", dtypes="float32").ok == ok
 
 
+@pytest.mark.parametrize(
+    ("error", "draws", "ok"),
+    [(2e-5, 1, True), (2e-5, 9, False), (1e-2, 1, False)],
+    ids=["chance", "on any values", "large"],
+)
+def test_a_marginal_miss_alone_has_to_come_again(error, draws, ok):
+    seeds = []
+
+    def function(m, x):
+        if x.shape != (3, 1) or x.dtype != torch.float32:
+            return x * 0 + 1
+        if (first := x[0, 0].item()) not in seeds:
+            seeds.append(first)
+        return x * 0 + 1 + error * (seeds.index(first) < draws) * torch.eye(3, 1)
+
+    case = kernel(function, [(3, Dim(4))], batch_dim=None, reference=lambda m, x: x * 0 + 1)
+    report = varied(case, "sizes", dtypes="float32")
+    assert report.ok == ok, report
+    assert not ok or any("just past their bound" in each.message for each in report.excused)
+
+
 class Attends(nn.Module):
     def forward(self, q, k, v):
         return nn.functional.scaled_dot_product_attention(q, k, v)
