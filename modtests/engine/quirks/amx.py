@@ -1,6 +1,6 @@
 """Faults of oneDNN's half-precision kernels for AMX, the matrix units of Intel's processors.
 
-Convolutions corrupt memory on thin inputs. Products pad their operands with what lies next to them
+Convolutions corrupt memory on some shapes. Products pad their operands with what lies next to them
 and multiply that by 0, so a NaN or an infinity spoils results that do not depend on it.
 """
 
@@ -14,9 +14,9 @@ from torch import Tensor
 from modtests.engine.building import trees
 from modtests.torch_internals import amx_halves, scoped_library
 
-THIN_CONVOLUTION = (
+CONVOLUTION = (
     "on processors with AMX, torch itself crashes or returns garbage in a half-precision "
-    "convolution whose kernel spans a whole axis. That step was run in float32"
+    "convolution of such a shape. That step was run in float32"
 )
 SPREADS_NAN = (
     "On processors with AMX, torch spreads NaN to a neighbouring row. Without, it is right."
@@ -33,7 +33,7 @@ def without_onednn() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def avoiding_thin_convolutions(say: Callable[[str], None]) -> Iterator[None]:
+def avoiding_bad_convolutions(say: Callable[[str], None]) -> Iterator[None]:
     """The CPU's kernels are replaced, since only they see autocast's dtypes and the backward."""
     if not amx_halves():
         yield
@@ -44,8 +44,10 @@ def avoiding_thin_convolutions(say: Callable[[str], None]) -> Iterator[None]:
     def guarded(name: str) -> Callable[..., Any]:
         def kernel(keys: Any, *args: Any) -> Any:
             x, weight, _, *geometry = args[names[name] : names[name] + 8]
-            if x.dtype == weight.dtype in amx_halves() and _is_thin(x, weight, *geometry):
-                say(THIN_CONVOLUTION)
+            is_half = x.dtype == weight.dtype in amx_halves()
+            has_planes = name == "convolution_backward" and any(map(_has_large_planes, args[:2]))
+            if is_half and (has_planes or _is_thin(x, weight, *geometry)):
+                say(CONVOLUTION)
                 wide = kernels[name].call_boxed(keys, *trees.map_tensors(Tensor.float, args))
                 return trees.map_tensors(lambda each: each.to(x.dtype), wide)
             return kernels[name].call_boxed(keys, *args)
@@ -56,6 +58,11 @@ def avoiding_thin_convolutions(say: Callable[[str], None]) -> Iterator[None]:
         for name in names:
             library.impl(name, guarded(name), "CPU", with_keyset=True)
         yield
+
+
+def _has_large_planes(x: Tensor) -> bool:
+    """The weights' gradient overruns a buffer on volumes, seen from 571 by 6 and from 2,337 by 1."""
+    return x.ndim == 5 and x.shape[3] * x.shape[4] >= 256
 
 
 def _is_thin(

@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from modtests.engine.quirks.amx import avoiding_thin_convolutions
+from modtests.engine.quirks.amx import avoiding_bad_convolutions
 
 GROUP_NORM = (
     "torch itself crashes in GroupNorm's backward on the CPU, if the input is channels-last and "
@@ -45,6 +45,6 @@ def avoiding_crashes(say: Callable[[str], None]) -> Iterator[None]:
 
     with (
         mock.patch.object(torch, "group_norm", group_norm if group_norm_crashes() else original),
-        avoiding_thin_convolutions(say),
+        avoiding_bad_convolutions(say),
     ):
         yield

@@ -78,10 +78,19 @@ def test_only_thin_half_convolutions_are_widened(with_amx, layer, shape, is_thin
     with avoiding_crashes(said.append), torch.autocast("cpu", enabled=dtype == torch.bfloat16):
         y = layer(x)
         [gradient] = torch.autograd.grad(y.sum(), x)
-    assert said == [amx.THIN_CONVOLUTION] * 2 * (is_thin and dtype == torch.bfloat16)
+    assert said == [amx.CONVOLUTION] * 2 * (is_thin and dtype == torch.bfloat16)
     assert y.dtype == dtype
     torch.testing.assert_close(y.float(), exact := layer(x), atol=0.05, rtol=0.05)
     torch.testing.assert_close(gradient, *torch.autograd.grad(exact.sum(), x), atol=0.05, rtol=0.05)
+
+
+def test_of_a_volume_with_large_planes_only_the_backward_is_widened(with_amx):
+    said, layer = [], nn.Conv3d(2, 1, 3, padding=1).bfloat16()
+    with avoiding_crashes(said.append):
+        y = layer(torch.ones(2, 2, 4, 1385, 4).bfloat16())
+        assert not said
+        y.sum().backward()
+    assert said == [amx.CONVOLUTION] and layer.weight.grad.isfinite().all()
 
 
 class SpreadsNaN(nn.Module):
