@@ -61,7 +61,7 @@ def avoiding_bad_convolutions(say: Callable[[str], None]) -> Iterator[None]:
 
 
 def _has_large_planes(x: Tensor) -> bool:
-    """The weights' gradient overruns a buffer on volumes, seen from 571 by 6 and from 2,337 by 1."""
+    """The weights' gradient overruns a buffer on volumes. That was seen from 2,337 by 1 up."""
     return x.ndim == 5 and x.shape[3] * x.shape[4] >= 256
 
 
