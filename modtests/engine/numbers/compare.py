@@ -196,7 +196,8 @@ class Comparison:
 
     def _unexplained(self, misses: list[_Miss], noisy: Callable[[Rounding], Values]) -> list[_Miss]:
         rounding = Rounding(self._precision, self.trial.seed)
-        if self.cancels:
+        # A variation may saturate a gate, whose distance from 1 is finer than float32's steps.
+        if self.cancels or (self.samples and rounding.scale < 1):
             rounding.allow_for_cancellation()
         if self.saturates:
             for miss in (miss for miss in misses if miss.name.startswith(GRADIENT)):

@@ -306,10 +306,10 @@ class Verdict:
             names = [name for name in names if name in _floating(exact.outputs)]
         limit = torch.finfo(trial.dtype).max
         wild = [name for name in names if not _is_within(wanted[name], limit)]
-        # Under an offset, the drift of a long mean leaves a gradient no digits to hold it to.
+        # Under an offset, a long mean or repeated values leave a gradient no digits to hold it to.
         is_long = max(sizes_in(self.variation).values(), default=0) >= _LONG
         if any(not name.startswith(STATE) for name in wild) or (
-            self._values == values.OFFSET and (is_long or not trial.case.reference)
+            self._values == values.OFFSET and (is_long or self._repeats or not trial.case.reference)
         ):
             names = [name for name in names if not name.startswith(GRADIENT)]
         found, wanted = {n: found[n] for n in names}, {n: wanted[n] for n in names}
