@@ -124,7 +124,15 @@ def _kl_div() -> Iterator[Case]:
     loss = loss_case(nn.KLDivLoss, kl_div)
     logs = log_probabilities(SHAPE)
     yield from each_reduction(given(loss, logs, SHARES))
-    yield given(loss, logs, logs, log_target=True, reduction="batchmean")
+    overflows = Xfail(
+        "sizes",
+        "batchmean rounds the whole sum to float16 before it divides by the batch",
+        when={"batch": 2**17},
+        dtype=torch.float16,
+        match="output differs.*actual inf",
+    )
+    per_sample = given(loss, logs, logs, log_target=True, reduction="batchmean")
+    yield replace(per_sample, xfail=[overflows])
     yield edge(loss, HUGE, constant(torch.eye(*SHAPE)), reduction="none")
     yield edge(loss, EMPTY, EMPTY, reduction="sum")
     yield unbatched(loss, (), probabilities(()), reduction="none")
