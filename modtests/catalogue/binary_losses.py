@@ -127,7 +127,7 @@ def _kl_div() -> Iterator[Case]:
     overflows = Xfail(
         "sizes",
         "batchmean rounds the whole sum to float16 before it divides by the batch",
-        when={"batch": 2**17},
+        when={"batch": 2**19},
         dtype=torch.float16,
         match="output differs.*actual inf",
     )
