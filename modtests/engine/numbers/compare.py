@@ -218,8 +218,9 @@ class Comparison:
                 value = sample.get(miss.name)
                 if isinstance(value, Tensor) and value.shape == miss.error.shape:
                     change = _wide(dense(value)).abs().nan_to_num(0, 0) * scale
-                    # Among thousands of elements, chance leaves a few unmoved in every sample.
-                    miss.spread = miss.spread.maximum(change.clamp(min=change.median()))
+                    # Chance leaves a few elements unmoved in every sample, and a ReLU half of them.
+                    usual = change.flatten().kthvalue(max(change.numel() * 3 // 4, 1)).values
+                    miss.spread = miss.spread.maximum(change.clamp(min=usual))
             misses = [miss for miss in misses if bool((miss.excess > 0).any())]
             if not misses:
                 break

@@ -306,11 +306,7 @@ class Verdict:
             names = [name for name in names if name in _floating(exact.outputs)]
         limit = torch.finfo(trial.dtype).max
         wild = [name for name in names if not _is_within(wanted[name], limit)]
-        # Under an offset, a long mean or repeated values leave a gradient no digits to hold it to.
-        is_long = max(sizes_in(self.variation).values(), default=0) >= _LONG
-        if any(not name.startswith(STATE) for name in wild) or (
-            self._values == values.OFFSET and (is_long or self._repeats or not trial.case.reference)
-        ):
+        if any(not name.startswith(STATE) for name in wild) or self._spoils_gradients(trial):
             names = [name for name in names if not name.startswith(GRADIENT)]
         found, wanted = {n: found[n] for n in names}, {n: wanted[n] for n in names}
         for name in (name for name in wild if name in found):
@@ -320,6 +316,14 @@ class Verdict:
                 found[name] = dense(found[name]).masked_fill(undefined, 0)
                 wanted[name] = dense(wanted[name]).masked_fill(undefined, 0)
         return found, wanted
+
+    def _spoils_gradients(self, trial: Trial) -> bool:
+        """Two causes of cancellation at once leave a gradient no digits to hold it to."""
+        repeated = {key for key, each in self.variation.items() if layouts.EXPANDED in str(each)}
+        if self._values != values.OFFSET:
+            return WEIGHTS in repeated and bool(repeated - {WEIGHTS, GRADIENTS})
+        is_long = max(sizes_in(self.variation).values(), default=0) >= _LONG
+        return is_long or bool(repeated) or not trial.case.reference
 
     def _require_nan_kept_apart_from_torch(self, trial: Trial, made: Pass, exact: Run) -> None:
         try:
