@@ -33,15 +33,19 @@ class _Miss:
         return self.error - self.allowed - tolerance.SPREAD * self.spread
 
     @property
+    def bound(self) -> Tensor:
+        return self.allowed + tolerance.SPREAD * self.spread
+
+    @property
     def is_marginal(self) -> bool:
         """A thousandth of the elements, each near its bound or within another element's noise."""
-        beyond = self.excess > 0
-        own = 4 * (self.allowed + tolerance.SPREAD * self.spread)
-        near = self.error <= own.clamp(min=tolerance.SPREAD * self.spread.max())
-        return int(beyond.sum()) <= max(beyond.numel() // 1000, 1) and bool(near.all())
+        if int((self.excess > 0).sum()) > max(self.error.numel() // 1000, 1):
+            return False
+        reach = (4 * self.bound).clamp(min=tolerance.SPREAD * self.spread.max())
+        return bool((self.error <= reach).all())
 
     def mismatch(self, when: str, also: str, cure: str, cause: str) -> Mismatch:
-        excess, allowed = self.excess, self.allowed + tolerance.SPREAD * self.spread
+        excess, allowed = self.excess, self.bound
         worst = int(excess.flatten().argmax())
         shape = excess.shape  # torch.unravel_index would import SymPy, for half a second.
         index = tuple(worst // math.prod(shape[dim + 1 :]) % size for dim, size in enumerate(shape))

@@ -64,6 +64,7 @@ def require_stable(trial: Trial, actual: Values, exact: Values, when: str) -> No
     if trial.dtype != torch.float32 or declared_tolerance(trial.case, trial.dtype) is not None:
         return
     lost, wide = _lost(trial, actual, exact), trial.widened()
+    errors = changes({name: actual[name] for name in lost}, exact)
     rounding = Rounding(trial.dtype, trial.seed)
 
     def nudged(tensor: Tensor) -> Tensor:
@@ -71,7 +72,6 @@ def require_stable(trial: Trial, actual: Values, exact: Values, when: str) -> No
 
     for _ in range(_DRAWS if lost else 0):
         moved = changes(runs.run(wide, arrange=nudged).outputs, exact)
-        errors = changes({name: actual[name] for name in lost}, exact)
         lost = {
             name: what
             for name, what in lost.items()

@@ -32,10 +32,10 @@ class WideKernels(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         given, name = (args, kwargs or {}), getattr(func, "__name__", "")
         if name in _ATTENTION or (self._dtype != torch.float64 and _KERNELS.fullmatch(name)):
-            tensors = list(trees.tensors_in(given).values())
+            leaves = trees.flatten(given, "").values()
+            tensors = [each for each in leaves if isinstance(each, torch.Tensor)]
             # With no tensor for an index, the result is a view, and has to stay one.
             is_view = name == "__getitem__" and len(tensors) == 1
-            leaves = trees.flatten(given, "").values()
             dtypes = {each for each in leaves if isinstance(each, torch.dtype)}
             dtypes |= {t.dtype for t in tensors if t.is_floating_point()}
             if dtypes == {self._dtype} and not is_view:
