@@ -22,6 +22,12 @@ class Backend:
     shards: int | None = None
     wheels: str | None = "cpu"
     """The name of PyTorch's wheel index; None where pip's ordinary torch is the right build."""
+    lacks: frozenset[str] = frozenset()
+    """Dtypes and `FEATURES`. No cell that needs one of them is made."""
+    context: str | None = None
+    """As `module:name`: makes the context manager under which the device works."""
+    step: str | None = None
+    """As `module:name`: has a lazy device compute what it has recorded."""
 
     @property
     def needs_hardware(self) -> bool:
