@@ -3,6 +3,7 @@
 tests/modtests/test_torch_internals.py says which of them a new torch has broken.
 """
 
+import contextlib
 import functools
 import os
 import re
@@ -155,6 +156,24 @@ def without_keys(keys: DispatchKeySet) -> Any:
 
 def without_python_dispatch() -> Any:
     return _C._DisableTorchDispatch()
+
+
+@contextlib.contextmanager
+def without_function_modes(kind: type) -> Iterator[None]:
+    """Takes the `TorchFunctionMode`s of one class off the stack, wherever they lie in it."""
+
+    def replace(modes: list[Any]) -> None:
+        while _C._len_torch_function_stack():
+            _C._pop_torch_function_stack()
+        for mode in modes:
+            _C._push_on_torch_function_stack(mode)
+
+    stack = torch.overrides._get_current_function_mode_stack()
+    replace([mode for mode in stack if not isinstance(mode, kind)])
+    try:
+        yield
+    finally:
+        replace(stack)
 
 
 def registrations(namespace: str) -> Any:

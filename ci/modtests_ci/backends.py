@@ -1,11 +1,32 @@
 """The table of backends. Standard library only: a noxfile reads it before anything is installed."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from modtests_ci.errors import UsageError, suggest
+
+FEATURES = ("autocast", "autograd", "compile", "double-backward", "meta", "pickle", "strides")
+"""What a backend may lack besides dtypes."""
+
+_DTYPES = {
+    "float16": "half fp16 f16",
+    "bfloat16": "bf16",
+    "float32": "float fp32 f32",
+    "float64": "double fp64 f64",
+    "complex64": "cfloat complex",
+    "complex128": "cdouble complex",
+    "bool": "",
+    "uint8": "",
+    "int8": "",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long",
+}
+"""Each with its other spellings."""
+
+_IMPLIED = {"float64": "complex128", "autograd": "double-backward"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +49,8 @@ class Backend:
     """As `module:name`: makes the context manager under which the device works."""
     step: str | None = None
     """As `module:name`: has a lazy device compute what it has recorded."""
+    seed: str | None = None
+    """As `module:name`: seeds a random stream that `torch.<device>` cannot."""
 
     @property
     def needs_hardware(self) -> bool:
@@ -75,7 +98,25 @@ def _declared(name: str, table: Mapping[str, Any]) -> Backend:
         visible_devices=table.get("visible-devices") or base.visible_devices,
         runner=tuple(runner) if isinstance(runner, list | tuple) else (runner,),
         shards=table.get("shards"),
+        lacks=_lacking(name, table.get("lacks") or ()),
+        context=table.get("context"),
+        step=table.get("step"),
+        seed=table.get("seed"),
     )
+
+
+def _lacking(backend: str, given: str | Sequence[str]) -> frozenset[str]:
+    lacks: set[str] = set()
+    for each in given.split(",") if isinstance(given, str) else given:
+        word = re.sub(r"[_ ]", "-", str(each).strip().casefold().removeprefix("torch."))
+        names = {name for name, others in _DTYPES.items() if word in (name, *others.split())}
+        if not names and word not in FEATURES:
+            raise UsageError(
+                f"Backend {backend!r} lacks {each!r}, which is no dtype or feature. "
+                f"{suggest(word, [*FEATURES, *_DTYPES])}"
+            )
+        lacks |= names or {word}
+    return frozenset(lacks | {_IMPLIED[name] for name in lacks & _IMPLIED.keys()})
 
 
 def _out_of_tree(name: str, device: str) -> Backend:

@@ -81,6 +81,10 @@ class BackendTable(_Table, frozen=True):
     visible_devices: str | None = None
     runner: Names | None = None
     shards: Positive | None = None
+    lacks: Names | None = None
+    context: str | None = None
+    step: str | None = None
+    seed: str | None = None
 
 
 class Config(_Table, frozen=True):

@@ -72,7 +72,7 @@ def cells_of(
 ) -> Iterator[Cell]:
     """`slow` adds the slow checks, and `thorough` has the varied ones go further."""
     for check in family.checks:
-        chosen = [backend for backend in backends if check.on is None or check.on(backend)]
+        chosen = [backend for backend in backends if check.runs_on(backend)]
         if not chosen or (check.slow and not slow):
             continue
         places = _places(check, family.cases)

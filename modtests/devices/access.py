@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from modtests.devices import sim
+from modtests.devices.activation import switching
 from modtests.devices.presence import count_devices
 from modtests_ci.backends import Backend
 
@@ -15,7 +16,7 @@ from modtests_ci.backends import Backend
 def use(backend: Backend) -> Iterator[torch.device]:
     """Yield the device as its tensors report it, index included. May raise `DeviceAbsent`."""
     count_devices(backend)
-    with _full_precision(backend):
+    with _full_precision(backend), switching(backend):
         if backend.device == "sim":
             with sim.simulate() as device:
                 yield device

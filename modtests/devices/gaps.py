@@ -69,7 +69,8 @@ MISSING_KERNELS = (
 
 
 def has_dtype(backend: Backend, dtype: torch.dtype) -> bool:
-    return dtype not in MISSING_DTYPES.get(backend.device, ())
+    is_missing = dtype in MISSING_DTYPES.get(backend.device, ())
+    return not is_missing and dtype_name(dtype) not in backend.lacks
 
 
 def missing_kernel(backend: Backend, name: str, dtype: torch.dtype) -> MissingKernel | None:

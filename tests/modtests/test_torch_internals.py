@@ -52,6 +52,18 @@ def sees_operations():
     return result == 7 and hasattr(t.TorchDispatchMode, "_should_skip_dynamo")
 
 
+def lifts_a_mode():
+    class Stub(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            return 7
+
+    with Stub():
+        with t.without_function_modes(Stub):
+            inside = torch.ones(())
+        after = torch.ones(())
+    return (inside, after) == (1, 7)
+
+
 PROBES = {
     "AUTOCAST_AVAILABLE": lambda: getattr(*t.AUTOCAST_AVAILABLE)("cpu"),
     "RNN_WEIGHT_LIST": lambda: len(vars(nn.RNN(1, 1))[t.RNN_WEIGHT_LIST]) == 4,
@@ -82,6 +94,7 @@ PROBES = {
     ),
     "without_keys": lambda: hasattr(t.without_keys(t.DispatchKeySet(KEY)), "__enter__"),
     "without_python_dispatch": lambda: hasattr(t.without_python_dispatch(), "__enter__"),
+    "without_function_modes": lifts_a_mode,
     "registrations": lambda: {"impl", "fallback", "reset"} <= set(dir(t.registrations("aten"))),
     "has_fallback": lambda: t.has_fallback(t.DispatchKey.Conjugate) and not t.has_fallback(KEY),
     "operations_with": lambda: "aten::add.Tensor" in t.operations_with("CPU"),

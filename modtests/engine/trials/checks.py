@@ -23,6 +23,8 @@ class Check:
     _: KW_ONLY
     applies: Callable[[Case], object] | None = None
     on: Callable[[Backend], bool] | None = None
+    needs: tuple[str, ...] = ()
+    """The features without which a backend gets no cell, as `lacks` names them."""
     dtypes: tuple[torch.dtype, ...] | Literal["each", "one"] = "each"
     mode: Mode | Literal["each", "one"] = "each"
     dealt: bool = False
@@ -36,6 +38,9 @@ class Check:
     devices: int = 1
     echoes: tuple[str, ...] = ()
     """The checks whose failure would make this one fail too."""
+
+    def runs_on(self, backend: Backend) -> bool:
+        return backend.lacks.isdisjoint(self.needs) and (self.on is None or self.on(backend))
 
     def dtypes_of(self, case: Case) -> Sequence[torch.dtype]:
         if self.dtypes == "each":

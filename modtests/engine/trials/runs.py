@@ -75,7 +75,8 @@ def tracked_inputs(
 ) -> tuple[Inputs, dict[str, Tensor]]:
     """The inputs, and the leaves behind them. The module may write into its own copies."""
     drawn = trial.drawn
-    leaves = {name: trial.place(t).requires_grad_() for name, t in drawn.varying.items()}
+    wanted = trial.has("autograd")
+    leaves = {name: trial.place(t).requires_grad_(wanted) for name, t in drawn.varying.items()}
     leaf_of = {id(tensor): leaves[name] for name, tensor in drawn.varying.items()}
 
     def prepare(tensor: Tensor) -> Tensor:
@@ -99,9 +100,12 @@ def backward(
     arrange: Change,
     retain_graph: bool = False,
 ) -> dict[str, Tensor]:
+    if not trial.has("autograd"):
+        return {}
     ends = differentiable(outputs)
     seeds = [arrange(trial.output_gradient(index, tensor)) for index, tensor in ends.items()]
-    with trial.noise or contextlib.nullcontext():  # A checkpoint draws its noise again.
+    # A checkpoint draws its noise again.
+    with trial.on_device(), trial.noise or contextlib.nullcontext():
         found = gradients_of(list(ends.values()), seeds, leaves, retain_graph=retain_graph)
     return {n: torch.zeros_like(leaves[n]) if g is None else g for n, g in found.items()}
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from modtests.case import Case, Mode
+from modtests.devices import activation
 from modtests.engine.building import modules, trees, unregistered
 from modtests.engine.building.draws import Drawn, Inputs, draw_inputs, is_inexact, like, make
 from modtests.engine.faults import Excuse, Fault, Remark, Unchecked
@@ -105,10 +106,37 @@ class Trial:
     def call(self, module: nn.Module, inputs: Inputs | None = None, variant: int = 0) -> Any:
         """Call the case's method. A random module draws the same noise for the same variant."""
         inputs = inputs or self.inputs()
-        self._seed(_CALL, variant)
         in_eval = self.device.type == "cuda" and needs_backward_in_eval(module)
-        with without_cudnn(in_eval), self.noise.call() if self.noise else contextlib.nullcontext():
-            return self.method_of(module)(*inputs.args, **inputs.kwargs)
+        noise = self.noise.call() if self.noise else contextlib.nullcontext()
+        with self.on_device():
+            self._seed(_CALL, variant)
+            with without_cudnn(in_eval), noise:
+                return self.method_of(module)(*inputs.args, **inputs.kwargs)
+
+    def on_device(self) -> contextlib.AbstractContextManager[None]:
+        """Around a call or a backward: what a declared backend's table asks for."""
+        backend = self.backend
+        is_plain = not (backend.context or backend.step or backend.lacks)
+        return contextlib.nullcontext() if is_plain else self._as_declared()
+
+    @contextlib.contextmanager
+    def _as_declared(self) -> Iterator[None]:
+        with torch.set_grad_enabled(torch.is_grad_enabled() and self.has("autograd")):
+            if not self.is_on_backend:
+                yield
+                return
+            with activation.activated(self.backend):
+                yield
+                activation.step(self.backend)
+
+    def has(self, feature: str) -> bool:
+        """Whether the backend does not declare that it lacks it."""
+        return feature not in self.backend.lacks
+
+    @property
+    def is_on_backend(self) -> bool:
+        """False for a run on the CPU that the backend's is held against."""
+        return not self.rounded_to and (self.device != CPU or self.backend.device == "cpu")
 
     def excuse(self, reason: str) -> None:
         """Have the result say that a rule let a miss pass."""
@@ -249,7 +277,8 @@ class Trial:
     @torch.no_grad()
     def draws_noise(self, module: nn.Module) -> bool:
         inputs, before = self.inputs(), generator_states(self.device)
-        self.method_of(module)(*inputs.args, **inputs.kwargs)
+        with self.on_device():
+            self.method_of(module)(*inputs.args, **inputs.kwargs)
         return generator_states(self.device) != before
 
     @torch.no_grad()
