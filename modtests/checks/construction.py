@@ -115,7 +115,9 @@ def device_ctx_init(trial: Trial) -> None:
     )
 
 
-@check(dtypes="one", mode="one", echoes=("device_ctx_init", "registered", "save_load"))
+@check(
+    needs=("meta",), dtypes="one", mode="one", echoes=("device_ctx_init", "registered", "save_load")
+)
 def meta_init(trial: Trial) -> None:
     """Built on meta, then given memory, reset and loaded, it equals a module built directly."""
     module, real = _on_meta(trial), trial.build()

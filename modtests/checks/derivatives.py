@@ -41,13 +41,19 @@ def _has_second_gradient(case: Case) -> bool:
     return case.derivatives != 1 and _has_gradient(case)
 
 
-@check(applies=_has_gradient, dtypes=_DOUBLES, cpu_suffices=True)
+@check(applies=_has_gradient, needs=("autograd",), dtypes=_DOUBLES, cpu_suffices=True)
 def grad(trial: Trial) -> None:
     """The gradients of inputs and parameters match finite differences."""
     _confirm(differences.Derivative(trial, 1))
 
 
-@check(applies=_has_second_gradient, dtypes=_DOUBLES, echoes=("grad", "forward"), cpu_suffices=True)
+@check(
+    applies=_has_second_gradient,
+    needs=("double-backward",),
+    dtypes=_DOUBLES,
+    echoes=("grad", "forward"),
+    cpu_suffices=True,
+)
 def gradgrad(trial: Trial) -> None:
     """The gradients of those gradients match finite differences."""
     derivative = differences.Derivative(trial, 2)
@@ -60,6 +66,7 @@ def gradgrad(trial: Trial) -> None:
 
 @check(
     applies=lambda case: case.method == "forward" and _has_parameters(case),
+    needs=("autograd",),
     dtypes="one",
     mode="train",
 )
@@ -86,7 +93,7 @@ def _unreached(trial: Trial) -> list[str]:
     outputs = trees.flatten(trial.call(module, runs.tracked_inputs(trial)[0]), "output")
     ends = list(runs.differentiable(outputs).values())
     found = runs.gradients_of(
-        ends, [torch.ones_like(end) for end in ends], modules.trainable(module)
+        trial, ends, [torch.ones_like(end) for end in ends], modules.trainable(module)
     )
     return [name for name, gradient in found.items() if gradient is None]
 

@@ -58,7 +58,7 @@ def _has_image(case: Case) -> bool:
     return any(tensor.ndim in _FORMATS for tensor in varying_inputs(case))
 
 
-@check(cpu_suffices=True)
+@check(needs=("strides",), cpu_suffices=True)
 def non_contiguous_tensors(trial: Trial) -> None:
     """Strided, permuted and narrowed inputs and output gradients change nothing."""
     runs.plain(trial)
@@ -68,7 +68,9 @@ def non_contiguous_tensors(trial: Trial) -> None:
             oracle.require_same(Comparison(trial, when, _CURE), partial(runs.run, arrange=layout))
 
 
-@check(applies=_has_image, echoes=("non_contiguous_tensors",), cpu_suffices=True)
+@check(
+    applies=_has_image, needs=("strides",), echoes=("non_contiguous_tensors",), cpu_suffices=True
+)
 def memory_format(trial: Trial) -> None:
     """Channels-last inputs and weights give equal values, and the declared output format."""
     runs.plain(trial)

@@ -75,7 +75,7 @@ def to(trial: Trial) -> None:
         runs.outputs_of(trial, trial.move(module))
 
 
-@check(dealt=True, echoes=_ECHOES)
+@check(needs=("meta",), dealt=True, echoes=_ECHOES)
 def to_empty(trial: Trial) -> None:
     """`to_empty()` keeps shapes and dtypes, and the module works again once it is refilled."""
     module = trial.build()

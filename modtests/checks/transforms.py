@@ -27,7 +27,7 @@ from modtests.engine.toolkit import (
 )
 
 
-@check(dtypes=(torch.float32,), mode="one", echoes=("forward",))
+@check(needs=("autocast", "bfloat16"), dtypes=(torch.float32,), mode="one", echoes=("forward",))
 def autocast(trial: Trial) -> None:
     """Under autocast it runs forward and backward, and keeps bfloat16's precision."""
     if not torch.amp.is_autocast_available(trial.device.type):
@@ -55,7 +55,15 @@ def _compare_under_autocast(trial: Trial) -> None:
 _IN_FLOAT32 = "Do the sensitive step under torch.autocast(enabled=False), on float32 inputs."
 
 
-@check("compile", on=is_real, dtypes="one", mode="one", slow=True, echoes=("forward",))
+@check(
+    "compile",
+    on=is_real,
+    needs=("compile",),
+    dtypes="one",
+    mode="one",
+    slow=True,
+    echoes=("forward",),
+)
 def compiled(trial: Trial) -> None:
     """torch.compile captures one graph, whose outputs and gradients are those of eager mode."""
     cure = "Look for side effects in forward(), and for a branch on is_compiling()."

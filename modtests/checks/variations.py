@@ -31,7 +31,7 @@ def sizes(trial: Trial) -> None:
             require_right_past(trial)
 
 
-@check(varied=True, cpu_suffices=True, echoes=_LAYOUT_ECHOES)
+@check(needs=("strides",), varied=True, cpu_suffices=True, echoes=_LAYOUT_ECHOES)
 def layouts(trial: Trial) -> None:
     """It is right wherever inputs, weights and incoming gradients lie, and writes nowhere else."""
     with Search(trial) as search:

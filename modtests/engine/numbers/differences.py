@@ -80,7 +80,9 @@ class Derivative:
         if self.order == 2:
             seeds = {f"output gradient {i}": w for i, w in zip(ends, weights, strict=True)}
             seeds = {name: (w + shift.get(name, 0)).requires_grad_() for name, w in seeds.items()}
-            first = runs.gradients_of(terms, list(seeds.values()), leaves, create_graph=True)
+            first = runs.gradients_of(
+                self.trial, terms, list(seeds.values()), leaves, create_graph=True
+            )
             terms = [_strided(g) for g in first.values() if g is not None]
             weights = [self.trial.output_gradient(_SECOND + i, g) for i, g in enumerate(terms)]
             leaves |= seeds
@@ -101,7 +103,9 @@ class Derivative:
     def gradients(self) -> dict[str, Tensor]:
         value, leaves = self.origin.value, self.origin.leaves
         ends = [value] if value.requires_grad else []
-        found = runs.gradients_of(ends, [torch.ones_like(value)], leaves, retain_graph=True)
+        found = runs.gradients_of(
+            self.trial, ends, [torch.ones_like(value)], leaves, retain_graph=True
+        )
         return {
             n: torch.zeros_like(leaves[n]) if g is None else _strided(g) for n, g in found.items()
         }

@@ -104,13 +104,13 @@ def backward(
         return {}
     ends = differentiable(outputs)
     seeds = [arrange(trial.output_gradient(index, tensor)) for index, tensor in ends.items()]
-    # A checkpoint draws its noise again.
-    with trial.on_device(), trial.noise or contextlib.nullcontext():
-        found = gradients_of(list(ends.values()), seeds, leaves, retain_graph=retain_graph)
+    with trial.noise or contextlib.nullcontext():  # A checkpoint draws its noise again.
+        found = gradients_of(trial, list(ends.values()), seeds, leaves, retain_graph=retain_graph)
     return {n: torch.zeros_like(leaves[n]) if g is None else g for n, g in found.items()}
 
 
 def gradients_of(
+    trial: Trial,
     ends: list[Tensor],
     seeds: list[Tensor],
     leaves: Mapping[str, Tensor],
@@ -121,14 +121,16 @@ def gradients_of(
     """As `torch.autograd.grad`, with None for each leaf that no gradient reaches."""
     if not ends or not leaves:
         return dict.fromkeys(leaves)
-    root = _Root.apply(seeds, *ends)  # type: ignore[no-untyped-call]
-    if create_graph:
-        found = torch.autograd.grad(root, [*leaves.values()], create_graph=True, allow_unused=True)
-        return dict(zip(leaves, found, strict=True))
-    # Reentrant checkpoints and reversible layers give their gradients to backward() alone.
-    _take_gradients(leaves)
-    root.backward(retain_graph=retain_graph)
-    return _take_gradients(leaves)
+    with trial.on_device():
+        root = _Root.apply(seeds, *ends)  # type: ignore[no-untyped-call]
+        if create_graph:
+            inputs = [*leaves.values()]
+            found = torch.autograd.grad(root, inputs, create_graph=True, allow_unused=True)
+            return dict(zip(leaves, found, strict=True))
+        # Reentrant checkpoints and reversible layers give their gradients to backward() alone.
+        _take_gradients(leaves)
+        root.backward(retain_graph=retain_graph)
+        return _take_gradients(leaves)
 
 
 class _Root(torch.autograd.Function):

@@ -110,7 +110,7 @@ def _results(block: Trial, places: dict[str, int], times: int, backward: bool) -
     outputs = trees.tensors_in(returned, "output")
     ends = [output for output in outputs.values() if output.requires_grad]
     # An output repeats as its gradient must, so it serves as that, and costs no memory.
-    found = runs.gradients_of(ends, [end.detach() for end in ends], leaves)
+    found = runs.gradients_of(block, ends, [end.detach() for end in ends], leaves)
     gradients = {runs.GRADIENT + name: g for name, g in found.items() if g is not None}
     return {name: t.detach() for name, t in (outputs | gradients).items() if not t.is_nested}
 
