@@ -103,6 +103,7 @@ class Config(_Table, frozen=True):
     cold: bool | None = None
     retries: Annotated[int, Meta(ge=0)] | None = None
     maxfail: Annotated[int, Meta(ge=0)] | None = None
+    failure_budget: Annotated[int, Meta(ge=0)] | None = None
     timeout: Annotated[float, Meta(gt=0)] | None = None
     seed: Annotated[int, Meta(ge=0)] | None = None
     explain: bool | None = None

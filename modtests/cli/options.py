@@ -16,6 +16,7 @@ import msgspec
 from modtests_ci.config import find_project, load_config
 from modtests_ci.errors import UsageError
 from modtests_ci.project import read_project, table
+from modtests_ci.records.plan import FAILURE_BUDGET
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -188,6 +189,14 @@ maxfail = click.option(
     help="Stop once N tests have failed, retries and all. The rest are missing.",
 )
 exit_first = click.option("-x", "--exitfirst", is_flag=True, help="The same as --maxfail 1.")
+failure_budget = click.option(
+    "--failure-budget",
+    cls=Bounded,
+    type=click.IntRange(0, 2**31),
+    default=FAILURE_BUDGET,
+    metavar="N",
+    help=f"Past N failed tests a shard stops retrying (default {FAILURE_BUDGET}); 0 for never.",
+)
 timeout = click.option(
     "--timeout",
     cls=Bounded,
@@ -251,5 +260,6 @@ filters = together(
 machine = together(workers, devices, cold)
 planning = together(
     *(backend, builtin, filters, slow, shards, target_minutes),
-    *(seed, variant, retries, maxfail, exit_first, timeout, history, commit, pytest_args),
+    *(seed, variant, retries, maxfail, exit_first, failure_budget, timeout),
+    *(history, commit, pytest_args),
 )

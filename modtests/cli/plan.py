@@ -40,6 +40,7 @@ class PlanOptions:
     retries: int
     maxfail: int | None
     exitfirst: bool
+    failure_budget: int
     timeout: float
     history: Path
     commit: str | None
@@ -117,6 +118,7 @@ def plan_run(
         retries=given.retries,
         timeout=given.timeout,
         maxfail=_maxfail(given, workloads[0].collection.maxfail),
+        failure_budget=given.failure_budget,
         configured=[*_configured_backends(), *given.untested],
     )
 

@@ -11,7 +11,7 @@ from modtests_ci.errors import UsageError
 from modtests_ci.plan.balance import balance, shards_for
 from modtests_ci.plan.collect import Collection
 from modtests_ci.records.formats import FORMAT
-from modtests_ci.records.plan import Plan, PlanError, Revision, Selection, Shard
+from modtests_ci.records.plan import FAILURE_BUDGET, Plan, PlanError, Revision, Selection, Shard
 from modtests_ci.run.protocol.messages import Test
 
 MOST_SHARDS = 256
@@ -54,6 +54,7 @@ def make_plan(
     timeout: float,
     configured: Sequence[str] = (),
     maxfail: int = 0,
+    failure_budget: int = FAILURE_BUDGET,
 ) -> Plan:
     """`configured` are the backends that the project means to test, in this run or another."""
     collections = [workload.collection for workload in workloads]
@@ -84,6 +85,7 @@ def make_plan(
         preload=tuple(dict.fromkeys(m for each in collections for m in each.preload)),
         durations=collections[0].durations,
         maxfail=maxfail,
+        failure_budget=failure_budget,
     )
 
 

@@ -12,6 +12,9 @@ from modtests_ci.records.formats import decode
 PLAN_FILE = "plan.json"
 AXES = ("module", "check", "device", "dtype", "mode")
 
+FAILURE_BUDGET = 40
+"""When more tests than this have failed, retries stop and a failure no longer retires a worker."""
+
 Axes = dict[str, str]
 
 _SMALL, _LISTED = 500, 4
@@ -87,6 +90,8 @@ class Plan(Struct, frozen=True):
     """A shard stops after so many tests have failed for good; never for 0."""
     durations: int | None = None
     """pytest's `--durations`: how many of the slowest tests to list; all for 0."""
+    failure_budget: int = FAILURE_BUDGET
+    """For each shard; none for 0."""
 
     def shard(self, id: str) -> Shard:
         for shard in self.shards:

@@ -11,6 +11,7 @@ from modtests_ci.adapters.pytest_internals import error_text
 from modtests_ci.plugin.findings import FINDINGS
 from modtests_ci.records.finding import Finding, raised_from
 from modtests_ci.records.journal import Attempt, AttemptOutcome
+from modtests_ci.records.operators import missing_operator
 from modtests_ci.run.protocol.messages import LONGEST_MESSAGE
 from modtests_ci.run.protocol.stacks import source_line, without_machinery
 from modtests_ci.text import escaped, excerpt
@@ -111,11 +112,15 @@ def _attempt(execution: _Execution) -> Attempt:
     failures = [(report, finding) for report, finding in steps if has_failed(report)]
     findings = execution.findings
     if failures:
-        first, finding = failures[0]
+        first, _ = failures[0]
         outcome: AttemptOutcome = "failed" if first.when == "call" else "error"
         message = _describe([report for report, _ in failures], steps[-1][0])
+        seen = [finding or Finding("failure", headline(report)) for report, finding in failures]
         if not any(each.kind == "failure" for each in findings):
-            findings = (finding or Finding("failure", headline(first)), *findings)
+            findings = (seen[0], *findings)
+        if all(missing_operator(each) for each in findings if each.kind == "failure"):
+            # That alone would spare the worker, and hide a subtest or a teardown that is broken.
+            findings += tuple(each for each in seen[1:] if not missing_operator(each))[:1]
     else:
         outcome, message = _without_failure(own)
     return Attempt(

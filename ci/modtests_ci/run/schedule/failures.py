@@ -9,10 +9,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from modtests_ci.records.journal import Attempt
+from modtests_ci.records.operators import lacks_only_operators
+from modtests_ci.records.plan import FAILURE_BUDGET
 from modtests_ci.run.protocol.messages import OUT_OF_MEMORY
-
-FAILURE_BUDGET = 40
-"""When more tests than this have failed, retries stop and a failure no longer retires a worker."""
 
 PROOFS = 3
 """How often in a row a victim fails again. Fewer would too often clear a test that is flaky."""
@@ -55,11 +54,13 @@ class Victim:
 
 
 class Failures:
-    def __init__(self, retries: int) -> None:
+    def __init__(self, retries: int, budget: int = FAILURE_BUDGET) -> None:
         self.of: dict[str, list[Failure]] = {}
         self.standing: set[str] = set()
         """The tests that have failed, and have not passed since."""
-        self._retries = retries
+        self._retries, self._budget = retries, budget
+        self._lacking: set[str] = set()
+        """Those that stand for a missing operator, which harms no worker and no retry can cure."""
         self._symptoms: set[Signature] = set()
         """Of failures that went away in another worker."""
         self._charged: set[str] = set()
@@ -69,21 +70,26 @@ class Failures:
 
     @property
     def over_budget(self) -> bool:
-        return len(self._charged) > FAILURE_BUDGET
+        return 0 < self._budget < len(self._charged)
 
     def has_attempt_left(self, test: str) -> bool:
         return len(self.of.get(test, ())) <= self._retries
 
     def is_due(self, test: str) -> bool:
         """Without retries a suspect still runs once more, though that is no attempt."""
+        if test in self._lacking:
+            return False
         return self.has_attempt_left(test) or (len(self.of[test]) == 1 and self.is_suspect(test))
 
     def is_suspect(self, test: str) -> bool:
         return test in self.of and all(failure.after for failure in self.of[test])
 
     def add(self, test: str, failure: Failure) -> None:
-        self.of.setdefault(test, []).append(failure)
         self.standing.add(test)
+        if lacks_only_operators(failure.attempt):
+            self._lacking.add(test)
+            return
+        self.of.setdefault(test, []).append(failure)
         if not self._is_excused(test):
             self._charged.add(test)
 

@@ -44,6 +44,7 @@ class Retries:
 
     def _batch_of(self, test: str) -> Batch:
         of, standing = self._failures.of, self._failures.standing
-        alone = any(of[t][-1].out_of_memory for t in self.groups.members(test) if t in standing)
+        failing = (t for t in self.groups.members(test) if t in standing and t in of)
+        alone = any(of[t][-1].out_of_memory for t in failing)
         avoid = tuple(of[test][-1].attempt.device.split(","))
         return Batch("retry", (test,), self._seed, alone=alone, avoid=avoid)

@@ -6,9 +6,11 @@ from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from modtests_ci.records.journal import Attempt
+from modtests_ci.records.operators import lacks_only_operators
+from modtests_ci.records.plan import FAILURE_BUDGET
 from modtests_ci.run.protocol.messages import Assignment
 from modtests_ci.run.replay import Replay, worker_name
-from modtests_ci.run.schedule.failures import FAILURE_BUDGET, Failure, Failures, Victim
+from modtests_ci.run.schedule.failures import Failure, Failures, Victim
 from modtests_ci.run.schedule.groups import Groups, Step
 from modtests_ci.run.schedule.limits import WORTH_STOPPING, Allowance, Deaths
 from modtests_ci.run.schedule.pool import Pool, Task, make_tasks
@@ -35,12 +37,13 @@ class Scheduler:
         seed: int,
         expected: int,
         maxfail: int | None = None,
+        budget: int = FAILURE_BUDGET,
         replays: Sequence[Replay] = (),
         first_serial: int = 0,
     ) -> None:
         """`expected` is how many tests there seem to be, until a worker has collected them."""
         self.slots: dict[str, Slot] = {}
-        self.failures = Failures(retries)
+        self.failures = Failures(retries, budget)
         self.victims: list[Victim] = []
         self.endless_death: Attempt | None = None
         """What every test dies of, if that has halted the shard."""
@@ -154,7 +157,8 @@ class Scheduler:
                 slot.held.popleft()
             return False
         self._allowance.earn(last.seconds)
-        failure = Failure(last, () if lost or not last.failed else self._before(slot, test), cost)
+        alone = lost or not last.failed or lacks_only_operators(last)
+        failure = Failure(last, () if alone else self._before(slot, test), cost)
         poisoned = not failures.over_budget and failures.points_to_worker(test, failure)
         if poisoned and test in failures.of:
             slot.held.appendleft(Step(test))
@@ -164,8 +168,9 @@ class Scheduler:
         if test not in failures.of and test not in self._retries.skipped:
             self._count_first(test, last, lost)
         self._note(test, last, failure)
-        slot.streak = slot.streak + 1 if last.failed else 0
-        if any(attempt.failed for attempt in attempts):
+        if not lacks_only_operators(last):
+            slot.streak = slot.streak + 1 if last.failed else 0
+        if any(each.failed and not lacks_only_operators(each) for each in attempts):
             slot.failed.append(test)
             if not (slot.retiring or lost or was_over_budget):
                 slot.retiring = poisoned or failure.out_of_memory or self._allowance.spend(cost)
@@ -183,7 +188,8 @@ class Scheduler:
         if not slot.tests or slot.purpose == "proof":
             return
         if slot.purpose == "retry":
-            self._retries.due[:0] = [test for test in slot.tests if test in self.failures.standing]
+            standing, of = self.failures.standing, self.failures.of
+            self._retries.due[:0] = [test for test in slot.tests if test in standing and test in of]
         elif slot.batch:
             self._batches.insert(0, dataclasses.replace(slot.batch, tests=slot.tests))
         elif self._pool is not None:

@@ -11,7 +11,7 @@ import msgspec
 from modtests_ci.records.journal import Collected, Coverage, Finished, Note, Problem, Ran
 from modtests_ci.records.plan import Axes
 from modtests_ci.run.protocol.messages import LONGEST_MESSAGE, Executed, Found, Listening
-from modtests_ci.run.schedule.failures import FAILURE_BUDGET, Victim
+from modtests_ci.run.schedule.failures import Victim
 from modtests_ci.run.schedule.scheduler import Scheduler
 from modtests_ci.run.supervisor.job import Job
 from modtests_ci.run.supervisor.journal_writer import JournalWriter
@@ -45,6 +45,7 @@ class Results:
             seed=job.plan.seed,
             expected=left,
             maxfail=job.maxfail,
+            budget=job.plan.failure_budget,
             replays=job.replays,
             first_serial=journal.first_serial,
         )
@@ -115,8 +116,9 @@ class Results:
         if scheduler.failures.over_budget:
             changes = "Retries stopped, and workers" if plan.retries else "Workers"
             self.note(
-                f"Mass failure: more than {FAILURE_BUDGET} tests failed in one shard. {changes} "
-                "were kept after ordinary failures, so one failure may have caused others."
+                f"Mass failure: more than {plural(plan.failure_budget, 'test')} failed in one "
+                f"shard. {changes} were kept after ordinary failures, so one failure may have "
+                "caused others."
             )
         elif doubtful := scheduler.failures.doubtful():
             self.note(

@@ -9,7 +9,10 @@ from dataclasses import dataclass, field
 
 from modtests_ci.records.finding import Finding, raised_from
 from modtests_ci.records.journal import Attempt
+from modtests_ci.records.plan import FAILURE_BUDGET
 from modtests_ci.run.schedule.scheduler import Scheduler
+
+NO_OPERATOR = "Could not run 'aten::erf' with arguments from the 'Lazy' backend."
 
 FINDINGS = {
     "passed": (),
@@ -17,6 +20,7 @@ FINDINGS = {
     "hungry": (Finding("failure", raised=raised_from(RuntimeError("CUDA out of memory"))),),
     "poisons": (Finding("failure", raised=raised_from(KeyError())),),
     "poisoned": (Finding("failure", raised=raised_from(OSError())),),
+    "lacks": (Finding("failure", raised=raised_from(NotImplementedError(NO_OPERATOR))),),
     "crashed": (Finding("failure", "Worker crashed"),),
 }
 
@@ -37,6 +41,7 @@ class World:
     sensitive: frozenset = frozenset()
     """The tests that fail in a worker in which one has failed with the fate `poisons`."""
     maxfail: int | None = None
+    budget: int = FAILURE_BUDGET
     seed: int | None = None
     """With one, every step takes a random time, and workers also die between tests."""
 
@@ -88,6 +93,7 @@ class Simulation:
             seed=0,
             expected=len(self._due),
             maxfail=world.maxfail,
+            budget=world.budget,
             replays=world.replays,
         )
         for test in self._tried:

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from modtests_ci.records.plan import FAILURE_BUDGET
 from modtests_ci.run.replay import Replay
-from modtests_ci.run.schedule.failures import FAILURE_BUDGET
 from modtests_ci.run.schedule.scheduler import MOST_FAILED_STARTS, Scheduler
 from tests.modtests_ci.run.schedule.simulation import Simulation, World
 
@@ -169,10 +169,34 @@ def test_a_test_always_follows_the_earlier_ones_of_its_group_that_kill_no_worker
             assert safe <= {each.test for each in worker.steps[:place]}
 
 
-@pytest.mark.parametrize(("failing", "attempts"), [(FAILURE_BUDGET, 3), (FAILURE_BUDGET + 1, 1)])
-def test_the_budget_counts_tests_and_not_attempts(failing, attempts):
-    run = Simulation(World({f"t{n}": ["failed"] * 3 for n in range(failing)}, workers=1))
+@pytest.mark.parametrize(("budget", "failing", "attempts"), [(40, 40, 3), (40, 41, 1), (0, 99, 3)])
+def test_the_budget_counts_tests_and_not_attempts(budget, failing, attempts):
+    run = Simulation(World({f"t{n}": ["failed"] * 3 for n in range(failing)}, 1, budget=budget))
     assert set(Counter(step.test for step in run.steps).values()) == {attempts}
+
+
+@settings(max_examples=50)
+@given(worlds(), st.floats(0, 1))
+def test_a_missing_operator_changes_nothing_for_the_other_tests_even_across_a_resume(world, part):
+    lacking = {f"op{n}": ["lacks"] for n in range(2 * FAILURE_BUDGET)}
+    mixed = [*world.fates.items(), *lacking.items()]
+    random.Random(world.seed).shuffle(mixed)
+    both = replace(world, fates=dict(mixed), groups={})
+    steps = Simulation(both).steps
+    run = Simulation(both, earlier=steps[: round(part * len(steps))])
+    assert fates(run) == owed(world) | lacking
+    assert run.scheduler.failures.standing >= lacking.keys()
+
+
+def test_a_missing_operator_keeps_its_worker_makes_no_suspect_and_counts_for_maxfail():
+    world = World({f"t{n}": ["lacks"] for n in range(99)} | {"last": ["failed"]}, 1, retries=0)
+    run = Simulation(world)
+    assert (len(run.workers), len(run.steps)) == (1, 100)
+    assert len(Simulation(replace(world, maxfail=7)).steps) == 7
+
+
+def test_a_retry_that_meets_a_missing_operator_is_the_last():
+    assert fates(Simulation(World({"t": ["failed", "lacks"]}))) == {"t": ["failed", "lacks"]}
 
 
 @often

@@ -90,3 +90,33 @@ def test_without_retries_no_note_says_that_they_stopped(project):
     project.modtests("run", "--retries", 0, exit=1)
     assert "Mass failure" in messages(project, "notes")
     assert "etries" not in messages(project, "notes")
+
+
+def test_missing_operators_and_xfails_cost_no_worker_and_other_failures_are_still_retried(project):
+    suite(
+        project,
+        """
+        def erf():
+            raise RuntimeError("Could not run 'aten::erf' with arguments from the 'X' backend")
+
+        @pytest.fixture
+        def broken():
+            yield
+            raise OSError
+
+        @pytest.mark.parametrize("n", range(45))
+        def test_lacks(n): erf()
+
+        @pytest.mark.xfail
+        def test_expected(): assert 0
+
+        def test_also_broken(broken): erf()
+        def test_flaky(): assert not first_time("flaky")
+        """,
+    )
+    project.modtests("run", "--workers", 1, exit=1)
+    *cheap, broken, flaky = results(project).values()
+    assert [attempt["worker"] for test in cheap for attempt in test["attempts"]] == ["gw0"] * 46
+    assert (attempts(broken), attempts(flaky)) == (["failed"] * 3, ["failed", "passed"])
+    assert "Mass failure" not in messages(project, "notes")
+    assert len(project.json(".pytest_cache/v/cache/lastfailed")) == 46

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from modtests_ci.run.schedule.failures import FAILURE_BUDGET
+from modtests_ci.records.plan import FAILURE_BUDGET
 from tests.modtests_ci.run.helpers import (
     attempts,
     counts,
