@@ -11,7 +11,7 @@ import pytest
 
 from modtests.devices.presence import INSTALL_TORCH, DeviceAbsent, count_devices, has_torch
 from modtests_ci.backends import Backend
-from modtests_ci.plugin.identity import axes_of
+from modtests_ci.plugin.identity import SMALL, axes_of
 
 pytest_plugins = ["modtests.devices.hooks"]
 
@@ -68,6 +68,13 @@ def pytest_pycollect_makeitem(
         items: list[pytest.Item] = obj.items(collector, name)
         return items
     return None
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    """Cells are small, except that under `--mt-slow` a huge tensor takes all the free memory."""
+    collect = sys.modules.get("modtests.collect")
+    if (collect and isinstance(item, collect.CellItem)) or item.path.parent == SUITES:
+        item.stash[SMALL] = not item.config.option.mt_slow
 
 
 class _KeptSimulation:

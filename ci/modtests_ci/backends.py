@@ -42,7 +42,7 @@ class Backend:
     """GitHub runner labels."""
     shards: int | None = None
     wheels: str | None = "cpu"
-    """The name of PyTorch's wheel index; None where pip's ordinary torch is the right build."""
+    """Which kind of PyTorch's builds it needs; None where pip's ordinary torch is right."""
     lacks: frozenset[str] = frozenset()
     """Dtypes and `FEATURES`. No cell that needs one of them is made."""
     context: str | None = None
@@ -61,8 +61,8 @@ BUILT_IN = {
     backend.name: backend
     for backend in (
         Backend("cpu", "cpu"),
-        Backend("cuda", "cuda", visible_devices="CUDA_VISIBLE_DEVICES", wheels="cu130"),
-        Backend("rocm", "cuda", visible_devices="HIP_VISIBLE_DEVICES", wheels="rocm7.2"),
+        Backend("cuda", "cuda", visible_devices="CUDA_VISIBLE_DEVICES", wheels="cuda"),
+        Backend("rocm", "cuda", visible_devices="HIP_VISIBLE_DEVICES", wheels="rocm"),
         Backend("mps", "mps", wheels=None),
         Backend("xpu", "xpu", visible_devices="ZE_AFFINITY_MASK", wheels="xpu"),
         Backend("sim", "sim"),

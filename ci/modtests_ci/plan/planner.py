@@ -126,6 +126,7 @@ def _deal(workload: Workload, seconds: Mapping[str, float], count: int) -> list[
             seconds=round(share.seconds, 3),
             estimates=tuple(round(seconds[t.id], 4) for t in tests) if workload.durations else (),
             axes={test.id: test.axes for test in tests if test.axes},
+            small=all(test.small for test in tests),
         )
         for number, (share, tests) in enumerate(zip(shares, members, strict=True), start=1)
     ]

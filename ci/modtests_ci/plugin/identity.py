@@ -13,6 +13,9 @@ from modtests_ci.text import escaped
 
 AXES_MARK = "mt_axes"
 
+SMALL = pytest.StashKey[bool]()
+"""In `item.stash`: whether the test needs so little of its device that others may share it."""
+
 
 def id_of(item: pytest.Item | pytest.Collector) -> str:
     """pytest's node id, with the path of an installed package's file starting at the package.

@@ -55,6 +55,20 @@ class Attempt(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.message.partition("\n")[0]
 
 
+class Device(Struct, frozen=True, omit_defaults=True):
+    """An accelerator. A fact that could not be had is empty."""
+
+    name: str
+    id: str = ""
+    """Its entry of the visibility mask, as in `Attempt.device`."""
+    architecture: str = ""
+    """As in `sm_90` or `gfx942`."""
+    uuid: str = ""
+    driver: str = ""
+    memory: int = 0
+    """Bytes in all."""
+
+
 class Environment(Struct, frozen=True):
     host: str = ""
     python: str = ""
@@ -63,6 +77,10 @@ class Environment(Struct, frozen=True):
     devices: tuple[str, ...] = ()
     """The model name of each device."""
     revision: Revision = Revision()
+    accelerators: tuple[Device, ...] = ()
+    """Those that the shard was given; none on cpu and sim."""
+    libraries: dict[str, str] = {}
+    """The backend's own, such as `cuda` and `cudnn`, with their versions."""
 
 
 class Explanation(Struct, frozen=True):

@@ -57,6 +57,8 @@ class Shard(Struct, frozen=True):
     """By test id, for the tests that have any."""
     unlisted: int = 0
     """How many tests it has, if this copy of the plan does not list them."""
+    small: bool = False
+    """Whether all its tests need so little of a device that several workers may share one."""
 
 
 class PlanError(Struct, frozen=True):

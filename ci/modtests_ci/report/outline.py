@@ -105,6 +105,10 @@ def shards(digest: Digest) -> Iterator[Section]:
             entries.append([_line(label, Span(f" {', '.join(names)}."))])
     header = ["Shard", "State", "Tests", "Planned", "Took", "Workers", "Ran on"]
     entries.append([Folded("Each shard", [Table(header, [*map(_shard_row, runs)])])])
+    if rows := [*dict.fromkeys(row for run in runs for row in _device_rows(run))]:
+        header = ["Host", "Device", "Model", "Architecture", "UUID", "Driver", "Libraries"]
+        table = Table(header, [[[Span(cell)] for cell in row] for row in rows])
+        entries.append([Folded("Each device", [table])])
     yield Section("Shards", entries, len(entries), "item")
 
 
@@ -248,6 +252,13 @@ def _shard_row(shard: ShardRun) -> list[Spans]:
         ", ".join(filter(None, [machine.host, torch, *sorted(set(machine.devices))])),
     ]
     return [[Span(cell)] for cell in cells]
+
+
+def _device_rows(shard: ShardRun) -> Iterator[tuple[str, ...]]:
+    machine = shard.environment
+    libraries = ", ".join(map(" ".join, machine.libraries.items()))
+    for each in machine.accelerators:
+        yield machine.host, each.id, each.name, each.architecture, each.uuid, each.driver, libraries
 
 
 def _note(note: Note) -> Entry:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -130,13 +130,28 @@ def differences(recorded: Environment, here: Environment) -> list[str]:
         "commit": (_code(recorded), _code(here)),
         "torch version": (recorded.torch, here.torch or "not installed"),
         "Python version": (recorded.python, here.python),
-        "device": (", ".join(sorted(set(recorded.devices))), ", ".join(sorted(set(here.devices)))),
+        "device": (_distinct(recorded.devices), _distinct(here.devices)),
     }
+    # On another backend, whose driver and libraries are others, the device says it all.
+    before, after = _stack(recorded), _stack(here)
+    pairs |= {what: (before[what], after[what]) for what in before if after.get(what)}
     return [
         f"The {what} differs: recorded {then}, here {now or 'unknown'}."
         for what, (then, now) in pairs.items()
         if then and then != now
     ]
+
+
+def _stack(environment: Environment) -> dict[str, str]:
+    return {
+        "architecture": _distinct(each.architecture for each in environment.accelerators),
+        "driver": _distinct(each.driver for each in environment.accelerators),
+        **{f"{name} version": version for name, version in environment.libraries.items()},
+    }
+
+
+def _distinct(facts: Iterable[str]) -> str:
+    return ", ".join(sorted(set(filter(None, facts))))
 
 
 def _code(environment: Environment) -> str:

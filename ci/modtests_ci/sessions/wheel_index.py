@@ -69,8 +69,9 @@ def _ask(index: str) -> str | None:
 
 
 def _default_name(backend: Backend) -> str | None:
-    if backend.wheels == "cu130":
+    if backend.wheels == "cuda":
         driver = nvidia_driver()
         if driver is not None and driver < FIRST_DRIVER_FOR_CUDA_13:
             return "cu126"
-    return backend.wheels
+        return "cu130"
+    return "rocm7.2" if backend.wheels == "rocm" else backend.wheels

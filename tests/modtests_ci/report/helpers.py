@@ -7,7 +7,7 @@ from shlex import quote
 
 from modtests_ci.merge import merge
 from modtests_ci.records.finding import Finding
-from modtests_ci.records.journal import Attempt, Environment, Explanation
+from modtests_ci.records.journal import Attempt, Device, Environment, Explanation
 from modtests_ci.records.plan import Revision
 from modtests_ci.records.summary import (
     Counts,
@@ -107,7 +107,8 @@ def hostile_summary(text):
         )
         for outcome in _ATTEMPTS
     ]
-    machine = Environment(host=text, torch=text, devices=(text,))
+    card = Device(text, text, text, text, text)
+    machine = Environment(text, "", text, (text,), accelerators=(card,), libraries={text: text})
     return summary_of(
         *tests,
         errors=(Error(text, f"{text}\n{text}"), Error("", text)),

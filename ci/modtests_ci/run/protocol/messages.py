@@ -120,6 +120,7 @@ class Test(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     axes: Axes = {}
     group: str | None = None
     devices: int = 1
+    small: bool = False
 
 
 class Found(_Message, frozen=True):

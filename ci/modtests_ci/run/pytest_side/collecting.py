@@ -7,7 +7,7 @@ import pytest
 
 from modtests_ci.plugin.entry import devices_needed
 from modtests_ci.plugin.groups import groups_of
-from modtests_ci.plugin.identity import axes_of, id_of
+from modtests_ci.plugin.identity import SMALL, axes_of, id_of
 from modtests_ci.run.protocol.messages import Busy, Message, SessionError, Test
 from modtests_ci.text import escaped
 
@@ -55,4 +55,7 @@ class Collecting:
 def describe(items: list[pytest.Item], dist: str) -> list[Test]:
     """`dist` is the `--dist` that the user gave."""
     grouped = zip(items, groups_of(items, dist), strict=True)
-    return [Test(id_of(i), axes_of(i), group, devices_needed(i)) for i, group in grouped]
+    return [
+        Test(id_of(i), axes_of(i), group, devices_needed(i), small=i.stash.get(SMALL, False))
+        for i, group in grouped
+    ]
