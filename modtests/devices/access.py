@@ -35,6 +35,8 @@ def second_device(backend: Backend, first: torch.device) -> torch.device | None:
 def _full_precision(backend: Backend) -> Iterator[None]:
     """Make float32 mean float32 in matrix products, convolutions and RNNs, on the CPU too.
 
+    Products in half precision add up in float32, as the tolerance rule assumes.
+
     torch has an old and a new set of switches, and refuses to read the old ones while the two
     disagree. So both are set, the old first, since that overwrites the new.
     """
@@ -57,7 +59,19 @@ def _full_precision(backend: Backend) -> Iterator[None]:
             cudnn.allow_tf32 = False
         for switch in switches:
             switch.fp32_precision = "ieee"
+        _add_up_in_float32(backends.cuda.matmul, undo)
         yield
+
+
+def _add_up_in_float32(cublas: Any, undo: contextlib.ExitStack) -> None:
+    """By default, cuBLAS may add up the parts of a split product in half precision."""
+    for half in "fp16", "bf16":
+        name = f"allow_{half}_reduced_precision_reduction"
+        splits = getattr(cublas, f"{name}_split_k")
+        undo.callback(setattr, cublas, name, (getattr(cublas, name), splits))
+        setattr(cublas, name, (False, splits))
+    undo.callback(setattr, cublas, "allow_fp16_accumulation", cublas.allow_fp16_accumulation)
+    cublas.allow_fp16_accumulation = False
 
 
 def _restore(switch: Any, precision: str) -> None:

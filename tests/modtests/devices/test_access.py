@@ -1,5 +1,6 @@
 import contextlib
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -80,3 +81,19 @@ def test_the_cpus_shortcuts_are_off_and_then_follow_the_main_switch_again(monkey
         patch.setattr(torch.backends, "fp32_precision", "none")
         assert onednn.conv.fp32_precision == "none"
     torch.backends.cudnn.allow_tf32 = True
+
+
+@pytest.mark.parametrize("setting", [(True, True), (False, True), (False, False)])
+def test_half_precision_products_add_up_in_float32_and_then_as_before(setting, request):
+    cublas = torch.backends.cuda.matmul
+    names = [f"allow_{half}_reduced_precision_reduction" for half in ("fp16", "bf16")]
+
+    def read():
+        return [(getattr(cublas, name), getattr(cublas, f"{name}_split_k")) for name in names]
+
+    for name, value in (dict.fromkeys(names, setting) | {"allow_fp16_accumulation": True}).items():
+        request.addfinalizer(partial(setattr, cublas, name, getattr(cublas, name)))
+        setattr(cublas, name, value)
+    with use(Backend("accelerator", "meta")):
+        assert read() == [(False, setting[1])] * 2 and not cublas.allow_fp16_accumulation
+    assert read() == [setting] * 2 and cublas.allow_fp16_accumulation
