@@ -36,6 +36,9 @@ class Xfail:
     In the checks that vary a case, `when` gives conditions under which it fails, as a finding
     prints them: `{"batch": 4096, "inputs": "transposed"}`. Those are always tried, and the Xfail
     covers only variations that have them; or, with `"*"`, any whose failure matches.
+
+    `confirmed_on` names the backends on which it has been seen. On any other it is a prediction,
+    and a pass is only remarked on. `backend` may then name a device type too.
     """
 
     check: str | tuple[str, ...]
@@ -47,6 +50,7 @@ class Xfail:
     raises: Errors | None = None
     match: str | None = None
     when: Mapping[str, int | str] | None = field(default=None, hash=False)
+    confirmed_on: str | tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         _require(
@@ -71,6 +75,11 @@ class Xfail:
             self.when is None
             or (isinstance(self.when, Mapping) and all(map(_is_condition, self.when.items()))),
             f'Xfail\'s when must be a dict such as {{"batch": 513}}, not {self.when!r}.',
+        )
+        _require(
+            self.confirmed_on is None
+            or all(isinstance(each, str) for each in as_tuple(self.confirmed_on)),
+            f'Xfail\'s confirmed_on must name backends, as in ("cpu",), not {self.confirmed_on!r}.',
         )
         _require_error(self.raises, self.match)
 

@@ -10,9 +10,10 @@ import msgspec
 from modtests.case import Case
 from modtests.cells.cell import Cell
 from modtests.cells.pytest_habits import run_check
-from modtests.cells.xfails import known_failures, known_in_variations
+from modtests.cells.xfails import known_failures, known_in_variations, predictions
 from modtests.devices.access import use
 from modtests.devices.gaps import missing_kernel
+from modtests.devices.predictions import not_borne_out
 from modtests.devices.presence import DeviceAbsent
 from modtests.engine.building.factories import describe
 from modtests.engine.building.sizing import sized
@@ -82,8 +83,11 @@ def run_cell(cell: Cell, seed: int, scripted: Collection[Kind] = ()) -> list[Res
         return [_result(cell, cell.family.cases[0], Finding("unchecked", str(absence)))]
     # Not every case of a module needs the kernel, so only the whole cell has to fail.
     must_fail = gap and cell.mode in gap.modes and cell.check.name == "forward"
-    if must_fail and not any(result.finding for result in results):
-        return [_result(cell, cases[0], unexpected_pass(gaps))]
+    if gap and must_fail and not any(result.finding for result in results):
+        filled = _located(cell, cases[0], gap.if_filled(cell.backend))
+        if filled.kind == "failure":
+            return [Result(cell, cases[0], filled)]
+        results[0] = replace(results[0], remarks=(*results[0].remarks, filled))
     return list(_with_scripts(results, trials, scripted))
 
 
@@ -129,6 +133,8 @@ def _judge(cell: Cell, trial: Trial, known: list[KnownFailure], gaps: list[Known
     except Exception as error:
         fault = as_fault(error)
     else:
+        for reason in predictions(cell, trial):
+            trial.excuse(not_borne_out(reason))
         return _result(cell, case, unexpected_pass(known))
     finding = cover([*gaps, *known], fault.finding(check=cell.check.name))
     if finding.kind == "known":

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from modtests.case import OTHER_CHECKS, Xfail, as_tuple
 from modtests.cells.cell import Cell
+from modtests.devices.predictions import names_of
 from modtests.engine.faults import Fault, Mismatch, Remark, as_fault
 from modtests.engine.trials.trial import Known, Trial
 from modtests_ci.known import KnownFailure
@@ -19,7 +20,14 @@ def known_failures(cell: Cell, trial: Trial) -> Iterator[KnownFailure]:
     """Those that hold for the check as a whole."""
     for xfail in _applying(cell, trial):
         if not xfail.when and (_names(xfail, cell) or OTHER_CHECKS in as_tuple(xfail.check)):
-            yield _known_failure(xfail, strict=_names(xfail, cell))
+            yield _known_failure(xfail, strict=_names(xfail, cell) and _is_confirmed(xfail, cell))
+
+
+def predictions(cell: Cell, trial: Trial) -> Iterator[str]:
+    """The reasons of those among them that would be strict, had they been seen on this backend."""
+    for xfail in _applying(cell, trial):
+        if not xfail.when and _names(xfail, cell) and not _is_confirmed(xfail, cell):
+            yield xfail.reason
 
 
 def known_in_variations(cell: Cell, trial: Trial) -> Iterator[Known]:
@@ -31,15 +39,20 @@ def known_in_variations(cell: Cell, trial: Trial) -> Iterator[Known]:
         if not (named or xfail.when or xfail.raises or xfail.match):
             covers = _same_as_in(as_tuple(xfail.check), cell, trial)
         when = {} if OTHER_CHECKS in as_tuple(xfail.check) else xfail.when or {}
-        yield Known(xfail.reason, covers, when, xfail.when if named else None)
+        witness = xfail.when if named else None
+        yield Known(xfail.reason, covers, when, witness, _is_confirmed(xfail, cell))
 
 
 def _applying(cell: Cell, trial: Trial) -> Iterator[Xfail]:
-    actual = (cell.dtype, cell.backend.name, cell.mode)
     for xfail in trial.case.xfail:
-        wanted = (xfail.dtype, xfail.backend, xfail.mode)
-        if all(not w or a in as_tuple(w) for w, a in zip(wanted, actual, strict=True)):
+        names = {cell.backend.name} if xfail.confirmed_on is None else names_of(cell.backend)
+        pairs = (xfail.dtype, {cell.dtype}), (xfail.backend, names), (xfail.mode, {cell.mode})
+        if all(not wanted or set(as_tuple(wanted)) & actual for wanted, actual in pairs):
             yield xfail
+
+
+def _is_confirmed(xfail: Xfail, cell: Cell) -> bool:
+    return xfail.confirmed_on is None or cell.backend.name in as_tuple(xfail.confirmed_on)
 
 
 def _names(xfail: Xfail, cell: Cell) -> bool:

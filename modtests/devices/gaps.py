@@ -1,14 +1,15 @@
-"""What backends lack. A gap is asserted, so a row fails once torch has filled it."""
+"""What backends lack. A gap is asserted, so a confirmed row fails once torch has filled it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 
 from modtests.devices.dtypes import COMPLEX, FLOATS, INTEGERS, dtype_name
+from modtests.devices.predictions import CONFIRMED_ON, names_of, not_borne_out
 from modtests_ci.backends import Backend
-from modtests_ci.known import KnownFailure
+from modtests_ci.known import KnownFailure, unexpected_pass
 from modtests_ci.records.finding import Finding, raised_from
 
 HALVES = (torch.float16, torch.bfloat16)
@@ -34,6 +35,12 @@ class MissingKernel:
         reason = f"{backend.name} has no kernel for this dtype"
         cure = f"Remove its row from {__name__}, so that its values are checked."
         return KnownFailure(reason, ("RuntimeError",), self.match, cure)
+
+    def if_filled(self, backend: Backend) -> Finding:
+        """Of a call that needed the kernel and ran: a failure, or a remark on a prediction."""
+        known = self.known_failure(backend)
+        failure = unexpected_pass([known]) if backend.name in CONFIRMED_ON else None
+        return failure or Finding("excused", not_borne_out(known.reason))
 
 
 _NOT_ON_MPS = "not currently implemented for the MPS device"
@@ -74,13 +81,15 @@ def has_dtype(backend: Backend, dtype: torch.dtype) -> bool:
 
 
 def missing_kernel(backend: Backend, name: str, dtype: torch.dtype) -> MissingKernel | None:
-    places = ("*", backend.name, "cpu" if backend.device == "sim" else backend.device)
+    places = {"*", *names_of(backend), *["cpu"] * (backend.device == "sim")}
     rows = (row for row in MISSING_KERNELS if row.on in places)
     return next((row for row in rows if name in row.names and dtype in row.dtypes), None)
 
 
 @contextlib.contextmanager
-def expecting_gap(backend: Backend, name: str, dtype: torch.dtype) -> Iterator[None]:
+def expecting_gap(
+    backend: Backend, name: str, dtype: torch.dtype, remark: Callable[[Finding], None]
+) -> Iterator[None]:
     """The body must raise the listed error where the kernel is missing; else it just runs."""
     gap = missing_kernel(backend, name, dtype)
     if gap is None:
@@ -93,5 +102,8 @@ def expecting_gap(backend: Backend, name: str, dtype: torch.dtype) -> Iterator[N
         if not known.covers(Finding("failure", raised=raised_from(error))):
             raise
     else:
-        ran = f"{name} ran in {dtype_name(dtype)} on {backend.name}"
-        raise AssertionError(f"{ran}, but is listed as a missing kernel. {known.if_passing}")
+        filled = gap.if_filled(backend)
+        if filled.kind == "failure":
+            ran = f"{name} ran in {dtype_name(dtype)} on {backend.name}"
+            raise AssertionError(f"{ran}, but is listed as a missing kernel. {filled.cure}")
+        remark(filled)

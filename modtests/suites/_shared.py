@@ -2,6 +2,7 @@
 
 import math
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import pytest
@@ -9,8 +10,12 @@ import torch
 from torch import Tensor
 
 from modtests.devices.gaps import expecting_gap
-from modtests.devices.helpers import backend_of
 from modtests.engine.numbers.tolerance import rate
+from modtests_ci.backends import Backend
+from modtests_ci.plugin.findings import FINDINGS
+from modtests_ci.plugin.identity import axes_of
+from modtests_ci.plugin.options import project
+from modtests_ci.records.finding import Finding
 
 __tracebackhide__ = True
 
@@ -27,11 +32,19 @@ def each_module(*classes: type[torch.nn.Module]) -> pytest.MarkDecorator:
     )
 
 
+def backend_under_test(request: pytest.FixtureRequest) -> Backend:
+    return project(request.config).find_backend(axes_of(request.node)["device"])
+
+
+def remark(request: pytest.FixtureRequest, finding: Finding) -> None:
+    request.node.stash[FINDINGS] = (finding,)
+
+
 def unless_missing(
-    name: str, device: torch.device, dtype: torch.dtype
+    name: str, dtype: torch.dtype, request: pytest.FixtureRequest
 ) -> AbstractContextManager[None]:
     """The body runs, or raises the error that the table of gaps lists for this operation."""
-    return expecting_gap(backend_of(device), name, dtype)
+    return expecting_gap(backend_under_test(request), name, dtype, partial(remark, request))
 
 
 def normal(*shape: int, device: torch.device, dtype: torch.dtype) -> Tensor:

@@ -22,9 +22,9 @@ def distance(a: Sequence[float], b: Sequence[float], p: float) -> float:
     return max(gaps) if p == math.inf else math.pow(sum(gap**p for gap in gaps), 1 / p)
 
 
-def test_pdist(device: torch.device, dtype: torch.dtype) -> None:
+def test_pdist(device: torch.device, dtype: torch.dtype, request: pytest.FixtureRequest) -> None:
     x = pattern(5, 3, device=device, dtype=dtype)
-    with unless_missing("pdist", device, dtype):
+    with unless_missing("pdist", dtype, request):
         for p in ORDERS:
             found = torch.pdist(x, p)
             expected = [distance(a, b, p) for a, b in itertools.combinations(x.tolist(), 2)]
@@ -33,11 +33,11 @@ def test_pdist(device: torch.device, dtype: torch.dtype) -> None:
         assert torch.pdist(x[:3, :0]).tolist() == [0, 0, 0]
 
 
-def test_cdist(device: torch.device, dtype: torch.dtype) -> None:
+def test_cdist(device: torch.device, dtype: torch.dtype, request: pytest.FixtureRequest) -> None:
     x = pattern(2, 4, 3, device=device, dtype=dtype)
     y = pattern(3, 5, device=device, dtype=dtype, start=2).t()
     ways = [*((p, "donot_use_mm_for_euclid_dist") for p in ORDERS), (2, "use_mm_for_euclid_dist")]
-    with unless_missing("cdist", device, dtype):
+    with unless_missing("cdist", dtype, request):
         for p, mode in ways:
             found = torch.cdist(x, y, p, compute_mode=mode)
             expected = [

@@ -60,9 +60,11 @@ def test_reductions_without_an_identity(device: torch.device, dtype: torch.dtype
         assert x.mean(1).isnan().tolist() == [True, True]
 
 
-def test_matrix_products(device: torch.device, dtype: torch.dtype) -> None:
+def test_matrix_products(
+    device: torch.device, dtype: torch.dtype, request: pytest.FixtureRequest
+) -> None:
     a = pattern(2, 3, device=device, dtype=dtype)
-    with unless_missing("matmul", device, dtype):
+    with unless_missing("matmul", dtype, request):
         # An empty product may return before it looks for a kernel, so a full one comes first.
         assert_holds(a @ torch.eye(3, device=device, dtype=dtype), a.tolist(), device, dtype)
         wide, tall = a.new_empty(2, 0), a.new_empty(0, 3)

@@ -37,6 +37,8 @@ class Known:
     """It covers only variations with these conditions."""
     witness: Mapping[str, int | str] | None = None
     """The variation that has to show it."""
+    is_confirmed: bool = True
+    """False for a prediction, whose witness may pass."""
 
 
 @dataclass(frozen=True)

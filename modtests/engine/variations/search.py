@@ -10,8 +10,9 @@ from itertools import chain
 import torch
 
 from modtests.case import MODES
+from modtests.devices.predictions import not_borne_out
 from modtests.engine.faults import Accepted, Advisory, Fault
-from modtests.engine.trials.trial import Trial
+from modtests.engine.trials.trial import Known, Trial
 from modtests.engine.variations import calls
 from modtests.engine.variations.conditions import (
     CALL,
@@ -69,7 +70,7 @@ class Search:
             raise verdict.fault
         for known in self.trial.known:
             if known.witness:
-                self._confirm(known.witness, known.reason)
+                self._confirm(known.witness, known)
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
@@ -182,14 +183,17 @@ class Search:
 
         return Verdict(trial, variation, is_known, metered=metered).reach()
 
-    def _confirm(self, witness: Variation, reason: str) -> None:
+    def _confirm(self, witness: Variation, known: Known) -> None:
         """A known failure must show under the conditions that it names."""
         require_possible(self.trial, witness)
         # A loss of digits shows on most values, but not on all.
         verdicts = chain([self._verdict(witness, self.trial)], self._other_draws(witness, 3))
         verdict = next((each for each in verdicts if each.fault), None)
         if not verdict or not verdict.fault:
-            symptom = f"{phrase(witness)}, it passed, but is expected to fail ({reason})."
+            if not known.is_confirmed:
+                self.trial.excuse(not_borne_out(known.reason))
+                return
+            symptom = f"{phrase(witness)}, it passed, but is expected to fail ({known.reason})."
             raise Fault(symptom, "Remove or narrow that Xfail.", "xfail")
         if not self._accept(witness, verdict.fault):
             raise verdict.fault.but(conditions=witness)

@@ -15,7 +15,7 @@ def test_rows_hold_for_every_backend_with_those_kernels():
 
 
 def test_the_listed_error_is_expected():
-    with expecting_gap(CPU, "pdist", torch.float16):
+    with expecting_gap(CPU, "pdist", torch.float16, pytest.fail):
         torch.pdist(torch.ones(2, 2).half())
         pytest.fail("the kernel exists")
 
@@ -29,11 +29,11 @@ def test_the_listed_error_is_expected():
     ],
 )
 def test_any_other_error_gets_through(dtype, error):
-    with pytest.raises(type(error)), expecting_gap(CPU, "pdist", dtype):
+    with pytest.raises(type(error)), expecting_gap(CPU, "pdist", dtype, pytest.fail):
         raise error
 
 
 def test_a_filled_gap_fails():
     stale = pytest.raises(AssertionError, match="pdist ran in float16 on cpu")
-    with stale, expecting_gap(CPU, "pdist", torch.float16):
+    with stale, expecting_gap(CPU, "pdist", torch.float16, pytest.fail):
         pass
