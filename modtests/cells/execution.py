@@ -146,9 +146,9 @@ def _judge(cell: Cell, trial: Trial, known: list[KnownFailure], gaps: list[Known
     elif not isinstance(fault, Advisory) and not fault.conditions:
         fault = blame_unregistered(trial, partial(run_check, cell.check), fault) or fault
     # A pair of conditions may shrink to one that is another check's.
-    axes = axes_of(fault.conditions)
-    echoes = () if cell.check.name in axes else tuple(sorted(axes))
-    return _result(cell, case, fault.finding(echoes=echoes), fault.error, fault)
+    varies = tuple(sorted(axes_of(fault.conditions)))
+    echoes = () if cell.check.name in varies else varies
+    return _result(cell, case, fault.finding(echoes=echoes, varies=varies), fault.error, fault)
 
 
 def _finding(remark: Remark) -> Finding:

@@ -90,6 +90,7 @@ class Remark(Exception):
             self.cure,
             cause=self.cause,
             reason=self.reason,
+            wrong_values=isinstance(self, Mismatch),
             **more,
         )
 

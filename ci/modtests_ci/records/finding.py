@@ -1,8 +1,14 @@
 """What a test found, as fields. It becomes text only in a report."""
 
+import linecache
+import os
+import traceback
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+
+from modtests_ci.text import escaped
 
 Kind = Literal["failure", "advisory", "known", "unchecked", "excused"]
 """`known` is a failure that a known failure covers. `unchecked` is a case that could not be put to
@@ -42,6 +48,12 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """Why a known failure is accepted."""
     script: str = ""
     """A short Python program that shows the fault without modtests."""
+    wrong_values: bool = False
+    """Whether results differ in value, though not in nesting or shape."""
+    varies: tuple[str, ...] = ()
+    """If only a variation shows it, the checks that its conditions belong to, such as `sizes`."""
+    known_from: Literal["", "xfail", "baseline"] = ""
+    """Which of the project's files accepts it. Empty for a case's `Xfail` and a gap of torch."""
 
 
 def type_name(kind: type) -> str:
@@ -62,4 +74,22 @@ def raised_from(error: BaseException | None) -> tuple[Raised, ...]:
     return tuple(chain)
 
 
+def finding_of(error: BaseException) -> Finding:
+    """With the line that raised, or that called a helper which hides itself, as `pytest.fail`."""
+    line = ""
+    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
+        names = frame.f_locals.keys() | frame.f_globals.keys()
+        if names.isdisjoint(("__tracebackhide__", "__unittest")):
+            line = source_line(frame.f_code.co_filename, number or 0)
+            break
+    return Finding("failure", raised=raised_from(error), line=line)
+
+
+def source_line(file: str, number: int) -> str:
+    """As `Finding.line`, with a path that is the same on every machine."""
+    path = Path(file.rpartition(f"-packages{os.sep}")[2].removeprefix(f"{_FIRST_FOLDER}{os.sep}"))
+    return escaped(f"{path.as_posix()}:{number}: {linecache.getline(file, number).strip()[:200]}")
+
+
 _MAX_CHAIN, _MAX_TEXT = 8, 4000
+_FIRST_FOLDER = Path.cwd()

@@ -1,7 +1,6 @@
 """The Python stack of a process that crashed or hung: written by it, read by the supervisor."""
 
 import faulthandler
-import linecache
 import os
 import re
 import signal
@@ -9,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from modtests_ci.text import escaped
+from modtests_ci.records.finding import source_line
 
 # Suites use SIGUSR1 and SIGUSR2 themselves, so prefer a signal that has no name of its own.
 DUMP_SIGNAL: int | None = getattr(signal, "SIGRTMAX", getattr(signal, "SIGUSR2", None))
@@ -17,8 +16,6 @@ DUMP_SIGNAL: int | None = getattr(signal, "SIGRTMAX", getattr(signal, "SIGUSR2",
 _MACHINERY = re.compile(
     r'File ".*[/\\](_pytest|pluggy|execnet|xdist|modtests_ci)[/\\]|File "<(frozen|remote)'
 )
-
-_FIRST_FOLDER = Path.cwd()
 
 _descriptor = -1
 
@@ -57,12 +54,6 @@ def without_machinery(traceback: str) -> str:
     """A traceback as Python prints it, less the frames of pytest and the runner."""
     entries = re.split(r"^(?!    )", traceback, flags=re.MULTILINE)
     return "".join(entry for entry in entries if not _MACHINERY.match(entry, pos=2))
-
-
-def source_line(file: str, number: int) -> str:
-    """As `Finding.line`, with a path that is the same on every machine."""
-    path = Path(file.rpartition(f"-packages{os.sep}")[2].removeprefix(f"{_FIRST_FOLDER}{os.sep}"))
-    return escaped(f"{path.as_posix()}:{number}: {linecache.getline(file, number).strip()[:200]}")
 
 
 def innermost_line(path: Path) -> str:

@@ -1,7 +1,6 @@
 """Reduces what pytest reports of one test to the attempts that the journal keeps."""
 
 import copy
-import traceback
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 
@@ -9,11 +8,10 @@ import pytest
 
 from modtests_ci.adapters.pytest_internals import error_text
 from modtests_ci.plugin.findings import FINDINGS
-from modtests_ci.records.finding import Finding, raised_from
+from modtests_ci.records.finding import Finding, finding_of
 from modtests_ci.records.journal import Attempt, AttemptOutcome
-from modtests_ci.records.operators import missing_operator
 from modtests_ci.run.protocol.messages import LONGEST_MESSAGE
-from modtests_ci.run.protocol.stacks import source_line, without_machinery
+from modtests_ci.run.protocol.stacks import without_machinery
 from modtests_ci.text import escaped, excerpt
 
 _RERUN = "rerun"
@@ -95,17 +93,6 @@ def headline(report: pytest.TestReport) -> str:
     return f"AssertionError: {line}" if line.startswith("assert ") else line
 
 
-def finding_of(error: BaseException) -> Finding:
-    """With the line that raised, or that called a helper which hides itself, as `pytest.fail`."""
-    line = ""
-    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
-        names = frame.f_locals.keys() | frame.f_globals.keys()
-        if names.isdisjoint(("__tracebackhide__", "__unittest")):
-            line = source_line(frame.f_code.co_filename, number or 0)
-            break
-    return Finding("failure", raised=raised_from(error), line=line)
-
-
 def _attempt(execution: _Execution) -> Attempt:
     own = [report for report, _ in execution.phases.values()]
     steps = (*execution.subtests, *execution.phases.values())
@@ -116,11 +103,10 @@ def _attempt(execution: _Execution) -> Attempt:
         outcome: AttemptOutcome = "failed" if first.when == "call" else "error"
         message = _describe([report for report, _ in failures], steps[-1][0])
         seen = [finding or Finding("failure", headline(report)) for report, finding in failures]
-        if not any(each.kind == "failure" for each in findings):
-            findings = (seen[0], *findings)
-        if all(missing_operator(each) for each in findings if each.kind == "failure"):
-            # That alone would spare the worker, and hide a subtest or a teardown that is broken.
-            findings += tuple(each for each in seen[1:] if not missing_operator(each))[:1]
+        if any(each.kind == "failure" for each in findings):
+            findings = (*findings, *seen[1:])
+        else:
+            findings = (*dict.fromkeys(seen), *findings)
     else:
         outcome, message = _without_failure(own)
     return Attempt(

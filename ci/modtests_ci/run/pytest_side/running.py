@@ -10,6 +10,7 @@ import pytest
 from modtests_ci.adapters.coverage_internals import save_coverage
 from modtests_ci.plugin.identity import id_of
 from modtests_ci.plugin.options import requested_backends
+from modtests_ci.records.finding import finding_of
 from modtests_ci.records.journal import Attempt, AttemptOutcome
 from modtests_ci.run.protocol.messages import (
     ENDING,
@@ -22,7 +23,7 @@ from modtests_ci.run.protocol.messages import (
     Test,
 )
 from modtests_ci.run.protocol.stacks import expect_hang
-from modtests_ci.run.pytest_side.attempts import Attempts, finding_of, has_failed, headline
+from modtests_ci.run.pytest_side.attempts import Attempts, has_failed, headline
 from modtests_ci.run.pytest_side.collecting import Collecting, describe
 from modtests_ci.run.pytest_side.fixtures import SharedFixtures
 from modtests_ci.run.pytest_side.health import Health
