@@ -7,7 +7,16 @@ from typing import Any
 
 from modtests_ci.errors import UsageError, suggest
 
-FEATURES = ("autocast", "autograd", "compile", "double-backward", "meta", "pickle", "strides")
+FEATURES = (
+    "autocast",
+    "autograd",
+    "compile",
+    "double-backward",
+    "inference-mode",
+    "meta",
+    "pickle",
+    "strides",
+)
 """What a backend may lack besides dtypes."""
 
 _DTYPES = {

@@ -73,7 +73,7 @@ def _after_moving(start: Trial, end: Trial, cached: list[str]) -> None:
 
 def _after_inference_mode(evaluation: Trial, training: Trial, cached: list[str]) -> None:
     module = evaluation.build()
-    with torch.inference_mode():
+    with torch.inference_mode(training.has("inference-mode")), torch.no_grad():
         evaluation.call(module)
     training.set_mode(module)
     try:

@@ -59,7 +59,7 @@ def to(trial: Trial) -> None:
     """`.to()` converts every parameter, buffer and gradient, keeping their values."""
     home = replace(trial, device=CPU, dtype=_another_dtype(trial.dtype))
     module = home.build()
-    for when, swap in _conditions(module, ".to()"):
+    for when, swap in _conditions(trial, module, ".to()"):
         parameters = list(module.parameters())
         values = {name: t.detach().clone() for name, t in _with_gradients(module).items()}
         with _swapping(swap, when):
@@ -80,7 +80,7 @@ def to_empty(trial: Trial) -> None:
     """`to_empty()` keeps shapes and dtypes, and the module works again once it is refilled."""
     module = trial.build()
     values = {name: t.detach().clone() for name, t in modules.tensors_of(module).items()}
-    for when, swap in _conditions(module, "to_empty()"):
+    for when, swap in _conditions(trial, module, "to_empty()"):
         before = {name: (t.shape, t.dtype) for name, t in _with_gradients(module).items()}
         for device in (meta.META, trial.device):
             with _swapping(swap, when):
@@ -128,9 +128,11 @@ def _another_dtype(dtype: torch.dtype) -> torch.dtype:
     return other.to_complex() if dtype.is_complex else other
 
 
-def _conditions(module: nn.Module, step: str) -> Iterator[tuple[str, bool]]:
+def _conditions(trial: Trial, module: nn.Module, step: str) -> Iterator[tuple[str, bool]]:
     """Gradients absent and then present, each with parameter swapping off and on."""
-    for gradients in (False, True) if modules.trainable(module) else (False,):
+    for gradients in (
+        (False, True) if modules.trainable(module) and trial.has("autograd") else (False,)
+    ):
         for parameter in modules.trainable(module).values() if gradients else ():
             parameter.grad = torch.ones_like(parameter)
         for swap in (False,) if modules.has_torchscript(module) else (False, True):

@@ -42,7 +42,7 @@ def save_load(trial: Trial) -> None:
     """A state_dict round trip into a new module, and a pickle round trip, keep the outputs."""
     _require_state_suffices(trial, trial.build(), "Loaded into a new module")
     module = trial.build()
-    if reason := _beyond_pickle(module):
+    if reason := _beyond_pickle(trial, module):
         trial.leave_out(reason)
     else:
         _require_copy_works(trial, module, _pickled, "pickle")
@@ -51,33 +51,36 @@ def save_load(trial: Trial) -> None:
 @check(dtypes="one", mode="one", echoes=("save_load",))
 def state_dict(trial: Trial) -> None:
     """After training steps, state_dict() holds all that later outputs depend on."""
+    carry = _saved if trial.has("pickle") else copy.copy
     for mode in trial.case.modes or ("eval", "train"):
         module = trial.build()
         for _ in range(2):
             runs.outputs_of(trial, module)
         later = replace(trial, mode=mode)
         when = "Called twice, saved, and loaded into a new module"
-        _require_state_suffices(later, later.set_mode(module), when, _saved)
+        _require_state_suffices(later, later.set_mode(module), when, carry)
 
 
-@check(dtypes="one", mode="one")
+@check(needs=("pickle",), dtypes="one", mode="one")
 def copies(trial: Trial) -> None:
     """deepcopy and pickle work, also after a call, and a copy shares nothing with its original."""
     module = trial.build()
     _require_independent(trial, module)
     runs.run(trial, module)
     _require_copy_works(trial, module, copy.deepcopy, "After a call, deepcopy")
-    if reason := _beyond_pickle(module):
+    if reason := _beyond_pickle(trial, module):
         raise Unchecked(f"deepcopy works, but {reason}")
     runs.run(trial, module)
     _require_copy_works(trial, module, _pickled, "After a call, pickle")
 
 
-def _beyond_pickle(module: nn.Module) -> str:
+def _beyond_pickle(trial: Trial, module: nn.Module) -> str:
     """Why pickle would fail through no fault of the module's, if it would.
 
     A class may be defined in a test function, again in a notebook, or for a parametrization.
     """
+    if not trial.has("pickle"):
+        return f"{trial.backend.name} lacks pickle"
     if modules.has_torchscript(module):
         return "pickle does not take TorchScript"
     kinds = [type(each) for each in module.modules()]

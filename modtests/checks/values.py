@@ -100,7 +100,8 @@ def errors(trial: Trial) -> None:
     wanted += f" matching {case.match!r}" if case.match else ""
     cure = "Validate the argument, or correct raises= and match=."
     try:
-        trial.construct() if module is None else trial.call(module, inputs)
+        returned = trial.construct() if module is None else trial.call(module, inputs)
+        trees.map_tensors(modules.dense, returned)  # A lazy device raises when a value is read.
     except Exception as error:
         if isinstance(error, kinds) and re.search(case.match or "", str(error)):
             return

@@ -71,6 +71,12 @@ def step(backend: Backend) -> None:
             run()
 
 
+def seed(backend: Backend, number: int) -> None:
+    if run := hook(backend, "seed"):
+        with activated(backend):
+            run(number)
+
+
 def switching(backend: Backend) -> contextlib.AbstractContextManager[object]:
     """Inside, a call of torch is `activated` if it names the device or one of its tensors."""
     if backend.context is None or backend.device == "cpu":

@@ -15,7 +15,7 @@ from modtests.devices.selection import backends_for
 from modtests_ci.adapters.pytest_internals import skip_at_test
 from modtests_ci.backends import Backend
 from modtests_ci.errors import UsageError
-from modtests_ci.plugin.identity import AXES_MARK, axes_of, seed_test
+from modtests_ci.plugin.identity import AXES_MARK, axes_of, seed_of, seed_test
 from modtests_ci.plugin.options import project, requested_backends
 
 MATRIX_MARK = "mt_matrix"
@@ -95,16 +95,21 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     if _BACKEND not in item.stash:
         _refuse_unittest(item)
         return
+    from modtests.devices import activation
     from modtests.devices.access import use
 
     assert isinstance(item, pytest.Function)
+    backend = item.stash[_BACKEND]
     in_use = item.stash[_IN_USE] = contextlib.ExitStack()
     try:
         # Only now: a planner has no such device, and torch may not even know its type.
-        item.callspec.params["device"] = in_use.enter_context(use(item.stash[_BACKEND]))
+        item.callspec.params["device"] = in_use.enter_context(use(backend))
     except DeviceAbsent as absence:
         raise skip_at_test(str(absence)) from None
     seed_test(item)
+    activation.seed(backend, seed_of(item))
+    if backend.device == "cpu":  # There no tensor tells the backend's work from other work.
+        in_use.enter_context(activation.activated(backend))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -8,6 +8,7 @@ from modtests_ci.records.journal import Attempt
 _REFUSALS = re.compile(
     r"Could not run '([^']+)' with arguments from the '\w+' backend"
     r"|The operator '([^']+)' is not currently (?:implemented|supported)"
+    r"|The operator (\S+) appears to be a view operator, but it has no implementation"
     r"|\"([^\"]+)\" not implemented for '\w+'"
     r"|^(\w+_overrideable) not implemented"
     r"|Operator with name (\S+) has no lowering"

@@ -1,10 +1,11 @@
 """Seeding every generator that a module may draw from, and putting them all back."""
 
 import contextlib
+import functools
 import random
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ def seed_all(seed: int, device: torch.device = CPU) -> None:
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed(seed % 2**32)
     if runtime := _runtime(device):
-        runtime.manual_seed(seed)
+        (getattr(runtime, "manual_seed", None) or runtime.manual_seed_all)(seed)
 
 
 def generator_states(device: torch.device) -> list[object]:
@@ -57,6 +58,20 @@ def isolated(device: torch.device = CPU) -> Iterator[None]:
         yield
 
 
+def has_own_stream(device: torch.device) -> bool:
+    """Whether its generator can be read and set. A backend may have only stubs for that."""
+    return _runtime(device) is not None
+
+
 def _runtime(device: torch.device) -> Any:
     runtime = getattr(torch, device.type, None)
-    return runtime if hasattr(runtime, "get_rng_state") else None
+    read = getattr(runtime, "get_rng_state", None)
+    return runtime if read and _gives_state(read, device) else None
+
+
+@functools.cache
+def _gives_state(read: Callable[[torch.device], object], device: torch.device) -> bool:
+    try:
+        return isinstance(read(device), torch.Tensor)
+    except (TypeError, NotImplementedError):
+        return False

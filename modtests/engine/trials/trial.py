@@ -17,7 +17,7 @@ from modtests.engine.building.draws import Drawn, Inputs, draw_inputs, is_inexac
 from modtests.engine.faults import Excuse, Fault, Remark, Unchecked
 from modtests.engine.quirks.cudnn import needs_backward_in_eval, without_cudnn
 from modtests.engine.quirks.same_noise import SameNoise
-from modtests.engine.trials.randomness import CPU, generator_states, seed_all
+from modtests.engine.trials.randomness import CPU, generator_states, has_own_stream, seed_all
 from modtests.inputs import Constant, Maker, Verbatim
 from modtests_ci.backends import BUILT_IN, Backend
 
@@ -112,6 +112,8 @@ class Trial:
         noise = self.noise.call() if self.noise else contextlib.nullcontext()
         with self.on_device():
             self._seed(_CALL, variant)
+            if self.is_on_backend:
+                activation.seed(self.backend, self._stream(_CALL, variant))
             with without_cudnn(in_eval), noise:
                 return self.method_of(module)(*inputs.args, **inputs.kwargs)
 
@@ -278,6 +280,9 @@ class Trial:
 
     @torch.no_grad()
     def draws_noise(self, module: nn.Module) -> bool:
+        if self.device != CPU and not has_own_stream(self.device):
+            twin = self.widened(torch.float32)
+            return twin.draws_noise(twin.build())
         inputs, before = self.inputs(), generator_states(self.device)
         with self.on_device():
             self.method_of(module)(*inputs.args, **inputs.kwargs)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -21,6 +22,8 @@ _NONE, _ONLY, _ALL_BUT = "no gradients", "only ", "all but "
 
 def calls_for(trial: Trial) -> Iterator[str]:
     inputs, weights = list(trial.drawn.varying), list(modules.trainable(trial.build()))
+    if not trial.has("autograd"):
+        inputs = weights = []
     if inputs and weights:
         yield from (f"{_ONLY}inputs", f"{_ONLY}weights")
     if inputs or weights:
@@ -40,7 +43,8 @@ def single_gradients(trial: Trial) -> list[str]:
     """Calls in which one tensor alone wants a gradient, or wants none."""
     kinds = (list(trial.drawn.varying), list(modules.trainable(trial.build())))
     names = [name for kind in kinds if len(kind) > 1 for name in kind]
-    return [word + name for word in (_ONLY, _ALL_BUT) for name in names]
+    words = (_ONLY, _ALL_BUT) if trial.has("autograd") else ()
+    return [word + name for word in words for name in names]
 
 
 def only_output(trial: Trial, call: str) -> int | None:
@@ -93,16 +97,24 @@ def with_history(
     if call == RESUMED:
         runs.run(earlier(), module)
         resumed = build(1)
-        resumed.load_state_dict(copy.deepcopy(module.state_dict()))
+        resumed.load_state_dict(_saved(trial, module))
         return resumed, lambda: module
     if call == AGAIN or call.startswith((AFTER_LARGER, AFTER_SMALLER)):
         first = earlier()
         if modules.has_lazy_tensors(trial.construct()) and _shapes(first) != _shapes(trial):
             raise Inapplicable  # A lazy module is built for the sizes of its first call.
         runs.run(first, module)
-        state = copy.deepcopy(module.state_dict()) if not trial.case.reference else {}
+        state = _saved(trial, module) if not trial.case.reference else {}
         return module, lambda: _loaded(trial.build(), state)
     return module, trial.build
+
+
+def _saved(trial: Trial, module: nn.Module) -> dict[str, Any]:
+    state = module.state_dict()
+    if trial.has("pickle"):  # deepcopy goes through the same protocol.
+        return copy.deepcopy(state)
+    state.update({name: t.clone() for name, t in state.items() if isinstance(t, Tensor)})
+    return state
 
 
 def _trained(trial: Trial, module: nn.Module) -> nn.Module:

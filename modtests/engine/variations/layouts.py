@@ -43,7 +43,7 @@ def constant_along(tensor: Tensor, dims: list[int]) -> Tensor:
 class Guards:
     """Lays tensors out, and finds out afterwards what was written that should not have been."""
 
-    _memories: list[tuple[str, Tensor, Tensor, Any]] = field(default_factory=list)
+    _memories: list[tuple[str, Tensor, Any, Any]] = field(default_factory=list)
     _watched: list[tuple[str, Tensor, Tensor]] = field(default_factory=list)
 
     def lay_out(self, name: str, tensor: Tensor, layout: str) -> Tensor:
@@ -59,8 +59,9 @@ class Guards:
         guard = torch.nan if values.is_floating_point() or values.is_complex() else 1
         start = offset and offset + _GUARD  # An offset is a condition of its own.
         memory = values.new_full((start + extent + _GUARD,), guard)
-        view = memory.as_strided(values.shape, strides, start).copy_(values)
-        self._memories.append((name, memory, view, guard))
+        place = values.shape, strides, start  # A lazy device would report those of a dense tensor.
+        view = memory.as_strided(*place).copy_(values)
+        self._memories.append((name, memory, place, guard))
         laid = view.expand(tensor.shape).data  # With a version of its own, as a whole tensor has.
         return _InPlaceOf.apply(tensor, [laid]) if tensor.requires_grad else laid  # type: ignore[no-untyped-call]
 
@@ -76,9 +77,9 @@ class Guards:
                 cure = "Write the result into a tensor of its own: the caller still needs this one."
                 symptom = f"{when}, backward wrote into {name}."
                 raise Fault(symptom, cure, WRITES_IN_BACKWARD, subject=name)
-        for name, memory, view, guard in self._memories:
-            rest = memory.clone()
-            rest.as_strided(view.shape, view.stride(), view.storage_offset()).fill_(guard)
+        for name, memory, place, guard in self._memories:
+            rest = memory.to("cpu", copy=True)
+            rest.as_strided(*place).fill_(guard)
             if not bool((rest == 1 if guard == 1 else rest.isnan()).all()):
                 cure = "Mind the strides and the storage offset, or call contiguous() first."
                 raise Fault(f"{when}, it wrote outside the elements of {name}.", cure, subject=name)

@@ -30,6 +30,8 @@ class Conditions:
 
     @functools.cached_property
     def layouts(self) -> list[Condition]:
+        if not self._trial.has("strides"):
+            return []
         run = runs.plain(self._trial)
         tensors = {
             INPUTS: self._trial.drawn.inputs.tensors().values(),

@@ -100,7 +100,8 @@ def run_pass(base: Trial, trial: Trial, variation: Variation) -> Pass:
         if id(tensor) in trial.drawn.verbatim:
             return tensor.clone()
         placed = trial.place(tensor)
-        if name in trial.drawn.varying and calls.wants_gradient(call, name, is_input=True):
+        varies = name in trial.drawn.varying and trial.has("autograd")
+        if varies and calls.wants_gradient(call, name, is_input=True):
             leaves[name] = placed.requires_grad_()
         return guards.lay_out(name, placed, layout_of(variation, name))
 
