@@ -8,6 +8,7 @@ import re
 from collections.abc import Hashable, Iterator, Sequence
 
 from modtests_ci.records.finding import Finding
+from modtests_ci.records.operators import missing_operator
 from modtests_ci.records.plan import Axes
 
 Located = tuple[Finding, Axes]
@@ -39,6 +40,18 @@ _CALL = re.compile(r"(?<=<module>) on [^:]*(?=: )")
 """The inputs of a cell, in a journal that has no findings."""
 _BARE_ASSERTION = re.compile(r"AssertionError(: assert .*)?")
 """It has no words of its own, so only its line tells it from another."""
+_FOLDERS = re.compile(r"(?<![\w.)\]<>/:])(?:[A-Za-z]:)?(?:[/\\]+[\w.@+~-]+)+[/\\]+(?=[\w.])")
+_NOT_FINITE = re.compile(r"(?<!\w)-?(?:nan|inf)\b|\[\]")
+_NESTED = re.compile(r"(?:\[ *)*\bN\b\]*(?:, *(?:(?:\[ *)*N\b|\.\.\.)\]*)*")
+_SCALAR_TYPES = {
+    "float16": "Half",
+    "bfloat16": "BFloat16",
+    "float32": "Float|float",
+    "float64": "Double|double",
+    "complex64": "ComplexFloat",
+    "complex128": "ComplexDouble",
+}
+"""What torch's C++ calls each dtype."""
 
 
 def group_findings(located: Sequence[Located]) -> list[list[int]]:
@@ -86,6 +99,39 @@ def shared_headline(located: Sequence[Located]) -> str:
     return lines.pop() if len(lines) == 1 else headline(located[0][0])
 
 
+def signature(finding: Finding, axes: Axes, test: str) -> str:
+    """Its error in words that no seed, machine, line number or axis value changes.
+
+    Baselines store these words, so a change to them makes known failures new.
+    """
+    if operator := missing_operator(finding):
+        return f"missing operator {operator}"
+    if finding.wrong_values:
+        return "wrong values"
+    if not finding.raised:
+        return f"a failed check: {finding.cause}" if finding.cause else "a failed check"
+    raised, code = finding.raised[0], finding.line.partition(": ")[2]
+    error = _FOLDERS.sub("<folder>/", _without_axes(finding, axes))
+    is_assertion = not {"AssertionError", "Failed"}.isdisjoint(raised.types)
+    if _BARE_ASSERTION.fullmatch(error) or (is_assertion and code.startswith("self.assert")):
+        error = raised.name
+    if names := _SCALAR_TYPES.get(axes.get("dtype", "")):
+        error = re.sub(rf"\b(?:c10::)?(?:{names})(?=\b|Tensor|Type)", "<dtype>", error)
+    if not finding.check:
+        error = _without_params(error, test)
+    error = _SEVERAL.sub("N", _NOT_FINITE.sub("N", _NUMBER.sub("N", error)))
+    error = _NESTED.sub("N", error)[:_COMPARED_LENGTH].strip()
+    return f"{error} at `{code}`" if code and (is_assertion or error == raised.name) else error
+
+
+def distinct_errors(findings: Sequence[Finding]) -> list[Finding]:
+    """The first of each error among those of one test, which may have thousands of subtests."""
+    first: dict[tuple[str, str], Finding] = {}
+    for finding in findings:
+        first.setdefault((finding.symptom, signature(finding, {}, "")), finding)
+    return list(first.values())
+
+
 @functools.lru_cache(maxsize=1024)
 def without_numbers(line: str) -> str:
     """Numbers become N, and a shape or list of any length one N. `float32` stays as it is."""
@@ -94,6 +140,9 @@ def without_numbers(line: str) -> str:
 
 def _keys(finding: Finding, axes: Axes) -> Iterator[Hashable]:
     module = axes.get("module", "")
+    if operator := missing_operator(finding):
+        yield "operator", operator
+        return
     if finding.cause:
         yield "cause", module, finding.cause
     if finding.check and not finding.raised:
@@ -135,7 +184,9 @@ def _sources(located: Sequence[Located], ranked: Sequence[int]) -> dict[int, int
 
     sources: dict[int, int] = {}
     for index in ranked:
-        if located[index][0].echoes and (source := root(index, (index,))) != index:
+        finding = located[index][0]
+        may_echo = finding.echoes and not missing_operator(finding)
+        if may_echo and (source := root(index, (index,))) != index:
             sources[index] = source
     # Checks that echo each other explain nothing.
     return {index: source for index, source in sources.items() if source not in sources}
@@ -153,6 +204,17 @@ def _without_axes(finding: Finding, axes: Axes) -> str:
         if value and value in line:
             line = _word(value, axis == "module").sub(f"<{axis}>", line)
     return _CALL.sub("", line)
+
+
+def _without_params(error: str, test: str) -> str:
+    """A short parameter may be any word of the sentence, and so counts only in quotes."""
+    name, colon, text = error.partition(": ")
+    params = test.partition("[")[2].removesuffix("]")
+    for param in dict.fromkeys((params, *params.split("-"))):
+        if param[:1].isalpha() and param in text and not _NOT_FINITE.fullmatch(param):
+            start, end = (r"(?<![\w<])", r"(?!\w)") if len(param) > 2 else ("(?<=')", "(?=')")
+            text = re.sub(start + re.escape(param) + end, "<param>", text)
+    return name + colon + text
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,4 +1,4 @@
-"""Known failures: the one rule behind `Xfail`, `[[tool.modtests.xfail]]` and the table of gaps."""
+"""Known failures: the one rule behind `Xfail`, configured entries, the baseline and the gaps."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from modtests_ci.records.finding import Finding, Raised
+from modtests_ci.records.finding import Finding, Raised, Source
+from modtests_ci.records.plan import Axes
 from modtests_ci.wording import describe
 
 _FAILED_CHECK = ("AssertionError", "Exception", "BaseException")
@@ -22,6 +23,7 @@ class KnownFailure:
     match: str | None = None
     if_passing: str = ""
     """The cure for a test that passes. Empty where it may pass."""
+    source: Source = ""
 
     def covers(self, finding: Finding) -> bool:
         """By one of its exceptions. A cell's finding is also the AssertionError that it prints."""
@@ -39,7 +41,22 @@ class KnownFailure:
 def cover(known: Iterable[KnownFailure], finding: Finding) -> Finding:
     """The finding, as a known one if some entry covers it."""
     entry = next((each for each in known if each.covers(finding)), None)
-    return replace(finding, kind="known", reason=entry.reason) if entry else finding
+    if entry is None:
+        return finding
+    return replace(finding, kind="known", reason=entry.reason, known_from=entry.source)
+
+
+def can_be_known(finding: Finding) -> bool:
+    """Whether a check found it, or a test raised it and pytest-timeout did not."""
+    if not finding.raised:
+        return bool(finding.check)
+    first = finding.raised[0]
+    return first.name != "Failed" or not first.text.startswith("Timeout")
+
+
+def backend_of(run: str, axes: Axes) -> str:
+    """The backend by which an entry selects a test. Plain pytest has cells of several."""
+    return axes.get("device", run)
 
 
 def unexpected_pass(known: Sequence[KnownFailure]) -> Finding | None:

@@ -1,9 +1,9 @@
 """Patterns in which `*` is the only wildcard, since test ids hold brackets."""
 
 
-def matches(pattern: str, text: str) -> bool:
+def matches(pattern: str, text: str, wildcard: str = "*") -> bool:
     """Whether `pattern` covers the whole of `text`, in linear time."""
-    first, *rest = pattern.split("*")
+    first, *rest = pattern.split(wildcard)
     if not rest:
         return pattern == text
     *middle, last = rest

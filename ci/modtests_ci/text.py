@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import re
 
+_NOT_PLAIN_ASCII = re.compile(r"[^ -~]")
 _NOT_ASCII_TEXT = re.compile(r"[^\n\t -~]")
 # GitHub obeys `::name::` however far it is indented. It obeys `##[name]` anywhere in a line, as
 # Azure does `##vso[name]` and TeamCity `##teamcity[name]`.
@@ -44,7 +45,7 @@ def inert_command(command: str, encoding: str = "utf-8") -> str:
         octets = "".join(f"\\x{octet:02x}" for octet in character.encode(errors="replace"))
         return f"'$'{octets}''"
 
-    return _SERVICE_MESSAGE.sub(r"\1''", re.sub(r"[^ -~]", respell, command))
+    return _SERVICE_MESSAGE.sub(r"\1''", _NOT_PLAIN_ASCII.sub(respell, command))
 
 
 def writable(text: str) -> str:
@@ -77,6 +78,21 @@ def excerpt(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[-half:]}"
+
+
+def toml_string(text: str) -> str:
+    """In quotes, as TOML reads it back, and with nothing invisible."""
+    if text.isprintable() and "'" not in text and ('"' in text or "\\" in text):
+        return f"'{text}'"
+    quoted = escaped(text).replace("\\", "\\\\").replace('"', '\\"')
+    return f'"{_NOT_PLAIN_ASCII.sub(_toml_character, quoted)}"'
+
+
+def _toml_character(match: re.Match[str]) -> str:
+    character, code = match[0], ord(match[0])
+    if character.isprintable():
+        return character
+    return "\\n" if character == "\n" else f"\\u{code:04x}" if code < 2**16 else f"\\U{code:08x}"
 
 
 def _spell_out(match: re.Match[str]) -> str:

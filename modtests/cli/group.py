@@ -16,7 +16,7 @@ from modtests_ci.text import clip
 
 _COMMANDS = (
     *("run", "plan", "shard", "merge"),
-    *("rerun", "explain", "repro", "flaky"),
+    *("rerun", "explain", "repro", "flaky", "baseline"),
     *("check", "doctor", "init"),
 )
 

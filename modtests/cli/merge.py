@@ -7,6 +7,7 @@ import click
 import modtests_ci.merge
 from modtests.cli import options
 from modtests.cli.output import conclude
+from modtests_ci.baseline.file import find_baseline
 from modtests_ci.config import load_config
 from modtests_ci.report import publish_to_github
 from modtests_ci.revision import detect_revision
@@ -53,6 +54,7 @@ def merge(
     summary = modtests_ci.merge.merge(
         paths or [out],
         config=load_config(Path.cwd()),
+        baseline=find_baseline(Path.cwd()),
         history=history,
         revision=detect_revision(Path.cwd(), commit),
         commit=commit or "",

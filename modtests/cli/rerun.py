@@ -27,7 +27,6 @@ from modtests_ci.rerun.choose import (
     distinct,
     in_shard,
     move,
-    origin,
     plan_of,
     whole_id,
 )
@@ -199,9 +198,9 @@ def _beside(source: Path, recorded: Plan, out: Path) -> Path:
     """`out`, unless it holds the recorded run, or the run of which that is itself a rerun."""
     here, there = out.resolve(), source.resolve()
     taken = here.is_relative_to(there) or there.is_relative_to(here)
-    if not taken and origin(recorded) != recorded.id:
+    if not taken and recorded.origin != recorded.id:
         with contextlib.suppress(UsageError):
-            taken = read_plan(RunFolder(out).plan).id == origin(recorded)
+            taken = read_plan(RunFolder(out).plan).id == recorded.origin
     if not taken:
         return out
     return next(path for n in itertools.count(1) if not (path := _ASIDE / str(n)).exists())

@@ -13,6 +13,7 @@ from modtests.cli.machine import examine_machine
 from modtests.cli.output import conclude, say
 from modtests.cli.plan import PlanOptions, plan_run
 from modtests.cli.shard import execute, show_slowest
+from modtests_ci.baseline.file import find_baseline
 from modtests_ci.config import load_config
 from modtests_ci.errors import UsageError
 from modtests_ci.folder import RunFolder
@@ -104,6 +105,7 @@ def run(
         summary = merge(
             folder.records(),
             config=load_config(Path.cwd()),
+            baseline=find_baseline(Path.cwd()),
             history=given.history,
             fail_on_flaky=fail_on_flaky,
             only_shard=only,

@@ -1,6 +1,6 @@
 import pytest
 
-from modtests_ci.grouping import group_findings, shared_headline, without_numbers
+from modtests_ci.grouping import group_findings, shared_headline, signature, without_numbers
 from modtests_ci.records.finding import Finding, raised_from
 from modtests_ci.wording import describe
 
@@ -130,3 +130,54 @@ def test_numbers_and_addresses_make_no_new_cause(one, other):
 def test_digits_within_names_stay():
     line = "Conv2d has no float16 kernel in sha256 or utf8; defaced"
     assert without_numbers(line) == line
+
+
+def test_a_missing_operator_is_a_group_of_its_own_wherever_it_shows():
+    def lacking(operator, key):
+        return RuntimeError(f"Could not run '{operator}' with arguments from the '{key}' backend")
+
+    located = [
+        cell("forward", lacking("aten::a", "NPU"), line="net.py:9: f(x)"),
+        cell("grad", lacking("aten::b", "NPU"), line="net.py:9: f(x)", echoes=("forward",)),
+        cell("to", lacking("aten::a", "AutogradNPU"), "Other", line="other.py:1: g(x)"),
+        cell("copies", ValueError("no"), line="net.py:9: f(x)"),
+    ]
+    assert group_findings(located) == [[0, 2], [1], [3]]
+
+
+def signed(error, line="a.py:1: f()", test="t", **axes):
+    return signature(Finding("failure", raised=raised_from(error), line=line), axes, test)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("got tensor([[1., 2.], [3., 4.]])", "got tensor([nan, -inf, ..., 1e-05])"),
+        ("size torch.Size([]) at 0x7f", "size torch.Size([2, 3]) at 0x1b"),
+        ("no /tmp/pytest-of-ann/pytest-1/t0/a.txt", r"no C:\Users\bo\Temp\popen-gw1\t0\a.txt"),
+    ],
+)
+def test_a_signature_holds_on_other_numbers_and_machines(one, other):
+    assert signed(OSError(one)) == signed(OSError(other), "b.py:7: g()")
+
+
+def test_a_signature_leaves_out_the_tests_own_dtype_and_parameters():
+    half = signed(TypeError("Float but found Half"), dtype="float16")
+    assert half == signed(TypeError("Float but found Double"), dtype="float64")
+    assert signed(KeyError("a"), test="t[a]") == signed(KeyError("b"), test="t[1-b]")
+
+
+def test_a_signature_tells_errors_apart_and_assertions_by_their_code():
+    close = AssertionError("Tensor-likes are not close!")
+    found = [
+        *map(
+            signed, (OSError("a"), OSError("b"), ValueError("a"), OSError("/d/a"), OSError("/d/b"))
+        ),
+        *(
+            signed(e, f"a.py:1: {code}")
+            for e in (close, AssertionError(), KeyError())
+            for code in "fg"
+        ),
+    ]
+    assert len(set(found)) == len(found)
+    assert signed(close, "a.py:1: f") == signed(close, "a.py:20: f")

@@ -8,11 +8,19 @@ from typing import TypeVar
 
 import msgspec
 
+from modtests_ci.baseline.evidence import Evidence
+from modtests_ci.baseline.file import read_baseline
+from modtests_ci.baseline.update import review
 from modtests_ci.config import Config
 from modtests_ci.history.run import Run
 from modtests_ci.merge.analysis import config_entries, hardware, track_records
 from modtests_ci.merge.analysis.commands import with_commands
-from modtests_ci.merge.analysis.groups import group_failures, group_omissions
+from modtests_ci.merge.analysis.groups import (
+    group_failures,
+    group_omissions,
+    rank_missing_operators,
+    with_missing_operators,
+)
 from modtests_ci.merge.inputs.junit.combine import read_junit
 from modtests_ci.merge.inputs.search import find_inputs
 from modtests_ci.merge.inputs.uploads import read_planned_runs
@@ -39,6 +47,7 @@ def merge(
     paths: Sequence[str | Path],
     *,
     config: Config = _DEFAULTS,
+    baseline: Path | None = None,
     history: Path | None = None,
     revision: Revision = _UNKNOWN,
     commit: str = "",
@@ -52,9 +61,11 @@ def merge(
     """Merge what lies at `paths`, and add it to `history`. Bad input lands in `Summary.errors`.
 
     `revision`, `backend` and `variant` label the JUnit files of other producers, whereas `commit`
-    overrides what any result says. `problems` are losses that the files cannot show.
+    overrides what any result says. `problems` are losses that the files cannot show. The
+    `baseline` was applied as the tests ran, and is read here only for notes on its stale entries.
     """
     today = today or datetime.date.today()
+    entries = read_baseline(baseline) if baseline else []
     inputs = find_inputs(paths)
     planned_runs, refusals = read_planned_runs(inputs)
     parts: list[Part] = [*map(incomplete, problems), *refusals]
@@ -80,7 +91,9 @@ def merge(
         notes += hardware.within_run(run)
 
     results = [
-        _with_properties(result) if result.attempts and result.attempts[-1].properties else result
+        _with_details(result)
+        if result.attempts and ((last := result.attempts[-1]).properties or last.findings)
+        else result
         for run in runs
         for result in run.results
     ]
@@ -96,7 +109,7 @@ def merge(
     plans = [planned.plan for planned in planned_runs]
     seeds = {plan.seed for plan in plans}
     untested = {name for plan in plans for name in plan.untested_backends}
-    return Summary(
+    summary = Summary(
         format=FORMAT,
         verdict=verdict(counts, errors),
         counts=counts,
@@ -110,8 +123,14 @@ def merge(
         seed=seeds.pop() if len(seeds) == 1 else None,
         filters=tuple(dict.fromkeys(each for plan in plans for each in plan.filters)),
         untested_backends=tuple(sorted(untested - {backend for backend, _ in targets})),
+        missing_operators=rank_missing_operators(results),
+        is_rerun=any(plan.origin != plan.id for plan in plans),
         **group_omissions(results),
     )
+    if baseline and entries:
+        notes += review(entries, Evidence(summary, entries, baseline.parent))
+        summary = msgspec.structs.replace(summary, notes=_distinct(notes))
+    return summary
 
 
 def _only(kind: type[T], parts: Sequence[Part]) -> list[T]:
@@ -140,5 +159,7 @@ def _at_commit(run: Run, commit: str) -> Run:
     return dataclasses.replace(run, revision=revision)
 
 
-def _with_properties(result: Result) -> Result:
-    return msgspec.structs.replace(result, properties=dict(result.attempts[-1].properties))
+def _with_details(result: Result) -> Result:
+    if properties := result.attempts[-1].properties:
+        result = msgspec.structs.replace(result, properties=dict(properties))
+    return with_missing_operators(result)

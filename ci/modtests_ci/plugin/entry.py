@@ -4,11 +4,13 @@ from collections.abc import Generator
 
 import pytest
 
+from modtests_ci.baseline.entries import Baseline
+from modtests_ci.baseline.file import find_baseline, read_baseline
 from modtests_ci.config import find_project
 from modtests_ci.errors import UsageError
 from modtests_ci.plugin import filters, hookspecs, options
 from modtests_ci.plugin.identity import AXES_MARK, axes_of, id_of, seed_generators, seed_of
-from modtests_ci.plugin.xfail import XfailEntries
+from modtests_ci.plugin.xfail import KnownFailures
 from modtests_ci.seeds import derive_seed
 
 DEVICES_MARK = "mt_devices"
@@ -49,10 +51,21 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.option.mt_seed is not None:
         config.pluginmanager.register(_Seeding())
     path = find_project(config.invocation_params.dir)
-    if path and b"tool.modtests" in path.read_bytes() and options.project(config).xfail:
+    is_configured = path and b"tool.modtests" in path.read_bytes()
+    entries, baseline = options.project(config).xfail if is_configured else (), _baseline(config)
+    if entries or baseline:
         named = options.requested_backends(config)
         backend = named[0].name if named else "cpu"
-        config.pluginmanager.register(XfailEntries(options.project(config).xfail, backend))
+        config.pluginmanager.register(KnownFailures(entries, baseline, backend))
+
+
+def _baseline(config: pytest.Config) -> Baseline | None:
+    """pytest's `--runxfail` shows what it covers."""
+    try:
+        entries = read_baseline(find_baseline(config.invocation_params.dir))
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
+    return Baseline(entries) if entries and not config.getoption("runxfail", False) else None
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:

@@ -14,6 +14,9 @@ Kind = Literal["failure", "advisory", "known", "unchecked", "excused"]
 """`known` is a failure that a known failure covers. `unchecked` is a case that could not be put to
 the test, and `excused` a miss that a rule let pass."""
 
+Source = Literal["", "xfail", "baseline"]
+"""Which of a project's files accepts a failure. Empty for a case's `Xfail` and a gap of torch."""
+
 
 class Raised(Struct, frozen=True):
     """An exception, as far as it can leave its process."""
@@ -52,8 +55,7 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """Whether results differ in value, though not in nesting or shape."""
     varies: tuple[str, ...] = ()
     """If only a variation shows it, the checks that its conditions belong to, such as `sizes`."""
-    known_from: Literal["", "xfail", "baseline"] = ""
-    """Which of the project's files accepts it. Empty for a case's `Xfail` and a gap of torch."""
+    known_from: Source = ""
 
 
 def type_name(kind: type) -> str:

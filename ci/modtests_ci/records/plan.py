@@ -95,6 +95,11 @@ class Plan(Struct, frozen=True):
     failure_budget: int = FAILURE_BUDGET
     """For each shard; none for 0."""
 
+    @property
+    def origin(self) -> str:
+        """The id of the plan that a chain of reruns began with."""
+        return self.id.partition("+")[0]
+
     def shard(self, id: str) -> Shard:
         for shard in self.shards:
             if shard.id == id.casefold():
@@ -120,6 +125,11 @@ class Plan(Struct, frozen=True):
         """The one shard that runs a test which the runners collect and the planner did not."""
         shards = [shard for shard in self.shards if shard.backend == backend]
         return shards[zlib.crc32(test.encode()) % len(shards)]
+
+
+def is_cell(axes: Axes) -> bool:
+    """Whether the test has a place among the modules and dtypes."""
+    return "module" in axes and "dtype" in axes
 
 
 def read_plan(path: Path) -> Plan:

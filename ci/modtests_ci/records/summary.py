@@ -68,6 +68,8 @@ class Result(Struct, frozen=True, omit_defaults=True, gc=False):
     explanation: Explanation | None = None
     properties: dict[str, str] | None = None
     """Its last attempt's. Of a name that was recorded twice, the attempt has both values."""
+    missing_operators: tuple[str, ...] = ()
+    """Those that the backend refused it, even if that is a known failure or an advisory."""
 
     @property
     def last_failure(self) -> Attempt:
@@ -96,6 +98,8 @@ class Group(Struct, frozen=True, omit_defaults=True):
     The first is the example to show."""
     finding: Finding | None = None
     """Of an advisory: the example's."""
+    missing_operator: str = ""
+    """If that is the fault."""
 
 
 class Error(Struct, frozen=True):
@@ -154,6 +158,12 @@ class Summary(Struct, frozen=True):
     """What kept tests out of the plan, as in `-k conv` or `--dtype float32`."""
     untested_backends: tuple[str, ...] = ()
     """Configured, and in no plan of this run."""
+    baselined: tuple[Group, ...] = ()
+    """The xfailed tests that the baseline covers, by entry."""
+    missing_operators: tuple[Group, ...] = ()
+    """The cells that each blocks on one backend and variant, be they failed or not. Most first."""
+    is_rerun: bool = False
+    """It replays some of the tests of another run."""
 
 
 class FlakyTest(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 from modtests_ci.wording import plural
 
@@ -9,12 +10,18 @@ from modtests_ci.wording import plural
 class Span(NamedTuple):
     text: str
     style: str = ""
-    """`code`, `error`, `strong`, `quiet`, `caveat`, `new`, `known`, an outcome or a verdict."""
+    """`code`, `error`, `strong`, `quiet`, `caveat`, `new`, `known`, `blocked`, an outcome or a
+    verdict."""
     link: str = ""
     """The place in report.html that shows more."""
 
 
 Spans = Sequence[Span]
+
+
+def link(**filters: object) -> str:
+    """To the tests that report.html lists under these filters."""
+    return "#" + urlencode(filters, errors="replace")
 
 
 def bracketed(span: Span) -> Span:

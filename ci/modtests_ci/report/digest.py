@@ -128,6 +128,8 @@ def _limits(summary: Summary) -> Iterator[str]:
         yield f"This verdict covers {summary.scope}, not the whole run."
     if lost := [target_label(s.id, s.variant) for s in summary.shards if s.state != "finished"]:
         yield f"{'Shard' if len(lost) == 1 else 'Shards'} {listed(lost)} did not finish."
+    if covered := len({index for group in summary.baselined for index in group.members}):
+        yield f"The baseline covers {plural(covered, 'failure')}, counted as xfailed."
     if summary.filters:
         yield f"This verdict covers only what these select: {listed(summary.filters, 10)}"
     if summary.untested_backends:

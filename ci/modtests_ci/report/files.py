@@ -1,12 +1,9 @@
 """The table of report files, and how one reaches the disk."""
 
-import contextlib
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from modtests_ci.errors import UsageError
 from modtests_ci.namesakes import bears_mark, set_aside
 from modtests_ci.records.bulk import without_gc
 from modtests_ci.records.summary import SUMMARY_FILE, Summary
@@ -15,6 +12,9 @@ from modtests_ci.report.junit import render_junit
 from modtests_ci.report.markdown import render_markdown
 from modtests_ci.report.page import render_page
 from modtests_ci.report.summary_json import render_json
+from modtests_ci.saving import save
+
+_CURE = "Give --out a folder that is writable and has room."
 
 
 class _Format(NamedTuple):
@@ -41,7 +41,7 @@ def write_reports(summary: Summary, out: Path) -> None:
     """Write each of `REPORT_FILES` into the folder `out`. Raises `UsageError` if it cannot."""
     digest = digest_of(summary)
     for name, format in _FORMATS.items():
-        _write(format.render(digest), out / name)
+        save(format.render(digest), out / name, _CURE)
 
 
 def delete_reports(out: Path) -> None:
@@ -58,22 +58,4 @@ def set_aside_namesakes(out: Path, say: Callable[[str], None]) -> None:
 
 
 def write_junit(summary: Summary, path: Path) -> None:
-    _write(render_junit(summary), path)
-
-
-def _write(chunks: Iterable[bytes], path: Path) -> None:
-    """A reader finds the whole of the old file or the whole of the new one."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.writelines(chunks)
-        partial.replace(path)
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write {path}: {error.strerror}. "
-            "Give --out a folder that is writable and has room."
-        ) from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+    save(render_junit(summary), path, _CURE)

@@ -118,6 +118,8 @@ def _testcase(test: Result, classname: str) -> str:
         properties = _recorded(test.attempts[-1].properties) + properties
     if not test.id.isprintable():
         properties += _properties([("id", json.dumps(test.id))])
+    if test.missing_operators:
+        properties += _properties([("missing-operators", " ".join(test.missing_operators))])
     if test.outcome != "passed":
         outcome = test.outcome if test.outcome in _OWN_OUTCOMES else ""
         properties += _properties(

@@ -17,6 +17,7 @@ from modtests_ci.report.blocks import (
     bracketed,
 )
 from modtests_ci.report.digest import Digest
+from modtests_ci.report.support import backend_sections
 from modtests_ci.text import clip, inert_command, one_line, printable
 from modtests_ci.wording import plural
 
@@ -25,10 +26,13 @@ SIZE_LIMIT = 2**20 - 1024
 
 _ENTRIES = 50
 _OPEN_ENTRIES = 5
+_ROWS = 300
 # For a section's heading, its fold, and the line on what is left out.
 _SECTION_FRAME_SIZE = 250
 _SIGNS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️"}
-_LOUD = frozenset({"strong", "new", "caveat", "failed", "missing", "incomplete", "flaky"})
+_LOUD = frozenset(
+    {"strong", "new", "caveat", "failed", "blocked", "missing", "incomplete", "flaky"}
+)
 # Besides Markdown's own: HTML, entities, tables, maths, references, emoji and bare links.
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#@]|:(?=[\w/+-])|(?<=www)\.", re.IGNORECASE)
 _BLOCK_START = re.compile(r"^(\d*)(?=[-+=.)])")
@@ -46,7 +50,7 @@ def markdown(digest: Digest, size: int) -> bytes:
         lines[-1] += f" ({_prose(clip(digest.context, 300))})"
     head = _paragraphs([*lines, *map(_block, outline.preamble(digest))])
 
-    sections = outline.sections(digest, _ENTRIES)
+    sections = outline.sections(digest, _ENTRIES, backend_sections(digest.summary, _ROWS))
     entries = [[_paragraphs([*map(_block, entry)]) for entry in each.entries] for each in sections]
     room = size - len(head) - _SECTION_FRAME_SIZE * len(sections)
     shares = _share([sum(map(len, each)) for each in entries], room)

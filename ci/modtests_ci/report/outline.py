@@ -1,8 +1,7 @@
 """The summary as a document of blocks, which the terminal, Markdown and the page each set."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
-from urllib.parse import urlencode
 
 from modtests_ci.records.summary import Error, Group, Note, Result, ShardRun, Summary
 from modtests_ci.report.blocks import (
@@ -16,6 +15,7 @@ from modtests_ci.report.blocks import (
     Span,
     Spans,
     Table,
+    link,
 )
 from modtests_ci.report.digest import Digest, FailureGroup, Gap
 from modtests_ci.report.phrases import (
@@ -64,8 +64,9 @@ def limits(digest: Digest) -> list[Line]:
     return [_line(Span(limit, "caveat")) for limit in digest.limits]
 
 
-def sections(digest: Digest, limit: int) -> list[Section]:
-    return [*topics(digest, limit), *_results(digest), *shards(digest)]
+def sections(digest: Digest, limit: int, backends: Iterable[Section]) -> list[Section]:
+    """`backends` are those on what each supports, in the form that suits the view."""
+    return [*topics(digest, limit), *backends, *_results(digest), *shards(digest)]
 
 
 def topics(digest: Digest, limit: int) -> list[Section]:
@@ -87,6 +88,7 @@ def topics(digest: Digest, limit: int) -> list[Section]:
         section("Quarantined", "quarantined test", digest.quarantined, _quarantined),
         grouped("Advisories", "advisory", "advisories"),
         section("Notes", "note", summary.notes, _note),
+        grouped("Covered by the baseline", "entry", "baselined"),
         grouped("Skipped", "reason", "skips"),
         grouped("Passed with a case unchecked", "reason", "unchecked"),
         grouped("Passed with a miss excused", "reason", "excused"),
@@ -128,20 +130,16 @@ def _line(*spans: Span, recent: str = "") -> Line:
     return Line([s._replace(text=clip(s.text, _SPAN_LIMIT)) for s in spans if s.text], recent)
 
 
-def _link(**filters: object) -> str:
-    return "#" + urlencode(filters, errors="replace")
-
-
 def _tally(counts: Mapping[str, int]) -> Spans:
     spans = [span for name, text in tally(counts) for span in (Span(", "), Span(text, name))]
     return spans[1:]
 
 
 def _named(test: Result, *remarks: str) -> Line:
-    link = _link(test=test.id, on=target_label(test.backend, test.variant))
+    to = link(test=test.id, on=target_label(test.backend, test.variant))
     remark = "; ".join(filter(None, remarks))
     return _line(
-        Span(test.id, "code", link),
+        Span(test.id, "code", to),
         Span(on_target(test), "quiet"),
         Span(remark and f": {remark}"),
         recent=test.track_record.recent if test.track_record else "",
@@ -160,14 +158,14 @@ def _evidence(test: Result, title: str = "", first: bool = False) -> Iterator[Bl
         yield Folded("Traceback", [Listing(excerpt(rest, _TRACEBACK_LIMIT))], urgent=first)
 
 
-def _members(first: Sequence[Result], total: int, link: str) -> Folded:
+def _members(first: Sequence[Result], total: int, to: str) -> Folded:
     lines = [
         _named(test, track_record_phrase(test.track_record) if test.track_record else "")
         for test in first
     ]
     if total > len(first):
         lines.append(_line(Span(f"... and {total - len(first):,} more.")))
-    return Folded(f"The {total:,} tests", lines, link)
+    return Folded(f"The {total:,} tests", lines, to)
 
 
 def _failure(failure: FailureGroup, digest: Digest) -> Entry:
@@ -179,22 +177,22 @@ def _failure(failure: FailureGroup, digest: Digest) -> Entry:
     ]
     if len(failure.group.members) > 1:
         first = [digest.summary.tests[index] for index in failure.group.members[:_MEMBERS]]
-        blocks.append(_members(first, len(failure.group.members), _link(group=failure.number)))
+        blocks.append(_members(first, len(failure.group.members), link(group=failure.number)))
     return blocks
 
 
 def _omission(key: str, group: Group, summary: Summary) -> Entry:
-    link = _link(group=key)
+    to = link(group=key)
     if group.finding is None:
         count = plural(len(group.members), "test")
-        return [_line(Span(count, "strong", link), Span(f": {group.cause}"))]
+        return [_line(Span(count, "strong", to), Span(f": {group.cause}"))]
     first = [summary.tests[index] for index in group.members[:_MEMBERS]]
     rest = describe(group.finding).partition("\n")[2]
     return [
         _line(Span(group.title, "strong")),
         *([Listing(excerpt(rest, _TRACEBACK_LIMIT))] if rest else []),
         _named(first[0], group.finding.case),
-        *([_members(first, len(group.members), link)] if len(first) > 1 else []),
+        *([_members(first, len(group.members), to)] if len(first) > 1 else []),
     ]
 
 
@@ -219,8 +217,8 @@ def _gap(gap: Gap) -> Entry:
     if count == 1:
         return [line, _named(first)]
     environment = target_label(first.backend, first.variant)
-    link = _link(outcome="missing", environment=environment, shard=first.shard)
-    return [line, _members(gap.tests[:_MEMBERS], count, link)]
+    to = link(outcome="missing", environment=environment, shard=first.shard)
+    return [line, _members(gap.tests[:_MEMBERS], count, to)]
 
 
 def _flaky(test: Result) -> Entry:

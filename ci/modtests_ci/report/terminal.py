@@ -26,6 +26,7 @@ from modtests_ci.report.blocks import (
 )
 from modtests_ci.report.digest import digest_of
 from modtests_ci.report.phrases import RECENT_LEGEND, flake_rate, recent_marks, target_label
+from modtests_ci.report.support import missing_operators
 from modtests_ci.text import inert, inert_command, one_line, printable
 from modtests_ci.wording import duration
 
@@ -58,7 +59,7 @@ def print_summary(summary: Summary, out: Path | None, console: Console) -> None:
     verdict = [Span(summary.verdict.upper(), summary.verdict), Span("  "), *outline.totals(digest)]
     context = Span(digest.context and f" ({digest.context})", "quiet")
     lines = [[*verdict, context], *(line.spans for line in outline.preamble(digest))]
-    sections = outline.sections(digest, _ENTRIES)
+    sections = outline.sections(digest, _ENTRIES, missing_operators(summary, _ENTRIES, brief=True))
     for section in sections:
         lines += [[], [Span(section.title, "strong")], *_section(section, console)]
     if sections:

@@ -119,7 +119,7 @@ def plan_of(choices: Sequence[Choice], revision: Revision) -> Plan:
     digest = hashlib.sha256(msgspec.json.encode((original.id, shards))).hexdigest()[:12]
     return msgspec.structs.replace(
         original,
-        id=f"{origin(original)}+{digest}",
+        id=f"{original.origin}+{digest}",
         shards=tuple(shards),
         revision=revision,
         untested_backends=(),
@@ -129,8 +129,3 @@ def plan_of(choices: Sequence[Choice], revision: Revision) -> Plan:
 
 def _settings(plan: Plan) -> tuple[int, Selection]:
     return plan.seed, msgspec.structs.replace(plan.selection, left_out=())
-
-
-def origin(plan: Plan) -> str:
-    """The id of the plan that a chain of reruns began with."""
-    return plan.id.partition("+")[0]

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from shlex import quote
 
 from modtests_ci.merge import merge
-from modtests_ci.records.finding import Finding
+from modtests_ci.records.finding import Finding, raised_from
 from modtests_ci.records.journal import Attempt, Device, Environment, Explanation
 from modtests_ci.records.plan import Revision
 from modtests_ci.records.summary import (
@@ -201,3 +201,26 @@ def green_with_omissions(folder):
     axes = {test: {"module": "Net", "check": test.partition("-")[0]} for test in results}
     plan = make_plan({"cpu-1": results}, axes, filters=("-k net",), untested_backends=("cuda",))
     return merge([write_run(folder, plan, results)])
+
+
+def backend_in_the_making(folder, name="Conv2d"):
+    """A real merge: one missing operator fails two modules, and the baseline covers another."""
+
+    def lacks(operator, module, kind="failure", **fields):
+        error = NotImplementedError(
+            f"Could not run '{operator}' with arguments from the 'X' backend"
+        )
+        return Finding(kind, "", raised_from(error), f"{module}.py:1: f()", check="any", **fields)
+
+    axes, results = {}, {}
+    modules = ("Conv1d", name, "GRU", "Linear", "ReLU")
+    for module, dtype, check in itertools.product(modules, ("float16", "float32"), ("a", "b")):
+        test = f"{module}-{dtype}-{check}"
+        axes[test] = {"module": module, "dtype": dtype, "check": check}
+        if module in modules[:2]:
+            results[test] = [attempt("F", findings=(lacks("aten::conv", module),))]
+        elif (module, dtype) == ("GRU", "float16"):
+            known = lacks("aten::gru", module, "known", reason="soon", known_from="baseline")
+            results[test] = [attempt("x", "soon", findings=(known,))]
+    plan = make_plan({"npu-1": axes}, axes)
+    return merge([write_run(folder, plan, results | {"Linear-float32-a": "F"})])

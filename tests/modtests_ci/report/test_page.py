@@ -14,6 +14,7 @@ from tests.modtests_ci.report.helpers import (
     HOSTILE,
     START,
     TRACEBACK,
+    backend_in_the_making,
     green_with_omissions,
     hostile_summary,
     matrix_summary,
@@ -405,3 +406,17 @@ def test_an_advisory_and_the_filters_get_from_a_real_run_to_the_page(page, proje
     page.locator("#heatmap [data-outcome=advisory]").click()
     page.locator("#list a").first.click()
     expect(page.locator("#detail pre").first).to_contain_text("float32")
+
+
+def test_from_a_missing_operator_or_the_support_table_to_its_cells(page, visit, tmp_path):
+    visit(backend_in_the_making(tmp_path / "run", HOSTILE[0]))
+    backends = page.locator("#backends")
+    backends.get_by_role("row", name="aten::conv").get_by_role("link").click()
+    matches(page, "8 of 20")
+    expect(page.locator("#list").get_by_text("missing operator")).to_have_count(8)
+    backends.get_by_text("Module × dtype").click()
+    expect(backends.get_by_role("cell", name=HOSTILE[0], exact=True)).to_be_visible()
+    backends.get_by_role("row", name="GRU 2 blocked").get_by_text("2 blocked").click()
+    matches(page, "2 of 20")
+    page.locator("#list a").first.click()
+    expect(page.locator("#detail dl")).to_contain_text("missing operatoraten::gru")

@@ -3,7 +3,6 @@
 import dataclasses
 import datetime
 import functools
-import json
 from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
@@ -14,6 +13,7 @@ from modtests_ci.history.timeline import Timeline
 from modtests_ci.patterns import matches_name
 from modtests_ci.records.plan import Plan
 from modtests_ci.records.summary import Note, Result
+from modtests_ci.text import toml_string
 from modtests_ci.wording import listed, plural
 
 PASSES_TO_RELEASE = 10
@@ -88,9 +88,9 @@ def propose_quarantine(results: Sequence[Result], today: datetime.date) -> Itera
         rate = f"flaky in {record.flaky_runs} of {record.runs} runs"
         lines = (
             "[[tool.modtests.quarantine]]",
-            f"test = {_toml(result.id)}",
-            f"backend = {_toml(result.backend)}",
-            f"reason = {_toml(rate)}",
+            f"test = {toml_string(result.id)}",
+            f"backend = {toml_string(result.backend)}",
+            f"reason = {toml_string(rate)}",
             f"until = {today + datetime.timedelta(days=PROPOSED_DAYS)}",
         )
         advice = "To keep it from failing runs while it is fixed, add this to pyproject.toml."
@@ -149,14 +149,9 @@ def _never_raised(entry: Xfail, tests: Sequence[Result]) -> str:
 
 def _name(entry: Quarantine | Xfail) -> str:
     kind = "quarantine" if isinstance(entry, Quarantine) else "xfail"
-    selectors = ", ".join(f"{key} = {_toml(value)}" for key, value in entry.selectors.items())
+    selectors = ", ".join(f"{key} = {toml_string(value)}" for key, value in entry.selectors.items())
     return f"The {kind} entry for {selectors} ({entry.reason})"
 
 
 def _backends(tests: Sequence[Result]) -> str:
     return listed(sorted({test.backend for test in tests}))
-
-
-def _toml(text: str) -> str:
-    """A JSON string is a TOML string, once DEL is escaped too."""
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -3,11 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+import msgspec
+
 from modtests_ci.grouping import Located, group_findings, shared_headline
 from modtests_ci.merge.analysis.regions import Regions
 from modtests_ci.records.finding import Finding
+from modtests_ci.records.operators import missing_operator
+from modtests_ci.records.plan import is_cell
 from modtests_ci.records.summary import Group, Result
-from modtests_ci.wording import first_line, listed, plural
+from modtests_ci.wording import first_line, listed, plural, target_name
 
 DESCRIBED_GROUPS = 200
 """Past the largest so many, a group's title is its cause: each search visits every test."""
@@ -24,9 +28,12 @@ def group_failures(results: Sequence[Result]) -> tuple[Group, ...]:
     groups = []
     for rank, (members, cause) in enumerate(by_fault(results, failed)):
         where = regions.describe(members) if rank < DESCRIBED_GROUPS else None
-        title = f"{plural(len(members), 'failure')}: {where or cause}"
+        operator = missing_operator(_failures(results[members[0]])[0])
+        lack = operator and f"missing operator {operator}"
+        title = ": ".join(filter(None, (plural(len(members), "failure"), lack, where)))
+        title += "" if lack or where else f": {cause}"
         members.sort(key=lambda index: not _is_new(results[index]))
-        groups.append(_group(title, cause, members, results))
+        groups.append(_group(title, cause, members, results, operator=operator))
     return tuple(groups)
 
 
@@ -48,6 +55,7 @@ def by_fault(results: Sequence[Result], chosen: Sequence[int]) -> Iterator[tuple
 def group_omissions(results: Sequence[Result]) -> dict[str, tuple[Group, ...]]:
     """What the verdict does not rest on, by the field of `Summary` that holds it."""
     advisories: list[Owned] = []
+    baselined: defaultdict[str, dict[int, None]] = defaultdict(dict)
     reasons: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, result in enumerate(results):
         if result.outcome == "skipped":
@@ -58,8 +66,40 @@ def group_omissions(results: Sequence[Result]) -> dict[str, tuple[Group, ...]]:
                     advisories.append((index, finding))
                 elif finding.kind in ("unchecked", "excused"):
                     reasons[finding.kind][first_line(finding)].append(index)
+                elif finding.known_from == "baseline":
+                    baselined[finding.reason][index] = None
     found = {name: _largest_first(_by_reason(each, results)) for name, each in reasons.items()}
+    found["baselined"] = _largest_first(
+        _group(f"{plural(len(members), 'test')}: {reason}", reason, list(members), results)
+        for reason, members in baselined.items()
+    )
     return found | {"advisories": _largest_first(_by_advisory(advisories, results))}
+
+
+def with_missing_operators(result: Result) -> Result:
+    """By its last attempt: a pass after a refusal shows that the operator is there."""
+    faults = (f for f in result.attempts[-1].findings if f.kind in ("failure", "known", "advisory"))
+    operators = tuple(dict.fromkeys(filter(None, map(missing_operator, faults))))
+    return msgspec.structs.replace(result, missing_operators=operators) if operators else result
+
+
+def rank_missing_operators(results: Sequence[Result]) -> tuple[Group, ...]:
+    """A cell counts for each that it met. Another may wait behind the first."""
+    blocked: defaultdict[tuple[str, str, str], list[int]] = defaultdict(list)
+    for index, result in enumerate(results):
+        if result.missing_operators and is_cell(result.axes):
+            for operator in result.missing_operators:
+                blocked[operator, result.backend, result.variant].append(index)
+    return _largest_first(
+        _group(
+            f"{operator} blocks {plural(len(members), 'cell')} on {target_name(*target)}",
+            f"missing operator {operator}",
+            members,
+            results,
+            operator=operator,
+        )
+        for (operator, *target), members in sorted(blocked.items())
+    )
 
 
 def _by_advisory(advisories: Sequence[Owned], results: Sequence[Result]) -> Iterator[Group]:
@@ -100,9 +140,10 @@ def _group(
     members: Sequence[int],
     results: Sequence[Result],
     finding: Finding | None = None,
+    operator: str = "",
 ) -> Group:
     tests = tuple(dict.fromkeys([results[index].id for index in members]))
-    return Group(title, tests, cause, tuple(members), finding)
+    return Group(title, tests, cause, tuple(members), finding, operator)
 
 
 def _largest_first(groups: Iterator[Group]) -> tuple[Group, ...]:

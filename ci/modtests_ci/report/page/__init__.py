@@ -13,11 +13,13 @@ from modtests_ci.report import outline
 from modtests_ci.report.digest import Digest
 from modtests_ci.report.page.data import packed_records
 from modtests_ci.report.phrases import tally
+from modtests_ci.report.support import backend_sections
 from modtests_ci.text import inert_command, printable
 from modtests_ci.wording import plural
 
 _ASSETS = Path(__file__).with_name("assets")
 _ENTRIES = 100
+_ROWS = 1_000
 _STYLES = ("theme.css", "layout.css", "topics.css", "heatmap.css", "tests.css", "timeline.css")
 # They share one scope, so each may use what those before it declare.
 _SCRIPTS = (
@@ -53,6 +55,7 @@ def render_page(digest: Digest) -> Iterator[bytes]:
         tally=tally,
         preamble=outline.preamble(digest),
         topics=outline.topics(digest, _ENTRIES),
+        backends=backend_sections(digest.summary, _ROWS),
         shards=outline.shards(digest),
         records=packed_records(digest),
         style=style,

@@ -17,7 +17,7 @@ from modtests_ci.wording import describe, first_line
 
 _SLICE = 2_000
 _HEADLINE_LIMIT = 200
-_OMISSIONS = ("advisories", "skips", "unchecked", "excused")
+_OMISSIONS = ("advisories", "skips", "unchecked", "excused", "baselined", "missing_operators")
 
 
 def packed_records(digest: Digest) -> Iterator[tuple[str, str]]:
@@ -70,6 +70,7 @@ def _brief(test: Result) -> dict[str, object]:
             for a in test.attempts
         ],
         "reason": test.reason,
+        "missing_operators": test.missing_operators,
         "headline": clip(headline, _HEADLINE_LIMIT),
         "history": test.track_record and test.track_record.status,
         "recent": test.track_record and test.track_record.recent,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from modtests_ci.adapters.pytest_internals import error_text
+from modtests_ci.grouping import distinct_errors
 from modtests_ci.plugin.findings import FINDINGS
 from modtests_ci.records.finding import Finding, finding_of
 from modtests_ci.records.journal import Attempt, AttemptOutcome
@@ -106,7 +107,7 @@ def _attempt(execution: _Execution) -> Attempt:
         if any(each.kind == "failure" for each in findings):
             findings = (*findings, *seen[1:])
         else:
-            findings = (*dict.fromkeys(seen), *findings)
+            findings = (*distinct_errors(seen), *findings)
     else:
         outcome, message = _without_failure(own)
     return Attempt(

@@ -49,6 +49,7 @@ def read_case(case: Element, suite: Mapping[str, str]) -> Result | Error:
         attempts=attempts[:-1] if outcome in ("missing", "quarantined") else attempts,
         reason=labels.get("reason", ""),
         command=labels.get("command", ""),
+        missing_operators=tuple(labels.get("missing-operators", "").split()),
     )
 
 

@@ -7,6 +7,7 @@ function facts(test, details) {
     ["shard", test.shard],
     ...Object.entries(test.axes),
     ...propertiesOf((details.attempts ?? test.attempts).at(-1)),
+    ["missing operator", test.missing_operators?.join(", ")],
     ["reason", test.reason],
     ["history", history],
     ["cause", details.cause],

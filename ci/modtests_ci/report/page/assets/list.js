@@ -19,7 +19,11 @@ const headlineOf = (test) =>
   test.headline ?? test.attempts.at(-1)?.message.split("\n", 1)[0].slice(0, 200);
 
 function testRow(test) {
-  const badges = [BADGES.get(test.history), test.advised && "advisory"]
+  const badges = [
+    BADGES.get(test.history),
+    test.advised && "advisory",
+    test.missing_operators?.length && "missing operator",
+  ]
     .filter(Boolean)
     .map((text) => el("span", { class: text === "new" ? "new" : "known" }, text));
   return el(

@@ -1,0 +1,107 @@
+"""What a baseline holds, and which failures that covers."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from modtests_ci.grouping import signature
+from modtests_ci.known import KnownFailure
+from modtests_ci.patterns import matches
+from modtests_ci.records.finding import Finding
+from modtests_ci.records.plan import AXES, Axes
+
+WILDCARD = "<any>"
+"""In an entry's error. Errors and code have too many stars of their own."""
+
+
+class Cell(NamedTuple):
+    suite: str
+    """Its id up to the bracket."""
+    module: str
+    check: str
+    dtype: str
+    mode: str
+    varied: bool = False
+    """Only a variation of the kind `check` showed the error. Another seed may show it elsewhere."""
+
+    @property
+    def variations(self) -> tuple[str, str, str]:
+        return self.suite, self.module, self.check
+
+
+Place = str | Cell
+"""A test's id, unless it is a cell."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    backend: str
+    error: str
+    """As `grouping.signature` gives it."""
+    reason: str
+    places: frozenset[Place]
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """One error in one test."""
+
+    backend: str
+    place: Place
+    error: str
+    finding: Finding
+
+    @property
+    def places(self) -> list[Place]:
+        """Those that an entry gets for it."""
+        place = self.place
+        if isinstance(place, Cell) and self.finding.varies:
+            return [place._replace(check=kind, varied=True) for kind in self.finding.varies]
+        return [place]
+
+    @property
+    def keys(self) -> list[object]:
+        """An entry covers it if one of its places has one of these for its `key_of`."""
+        place = self.place
+        if not isinstance(place, Cell):
+            return [place]
+        kinds = self.finding.varies or (place.check,)
+        return [place, *(place._replace(check=kind).variations for kind in kinds)]
+
+    def fits(self, entry: Entry) -> bool:
+        """By its error alone."""
+        return matches(entry.error, self.error, WILDCARD)
+
+
+class Baseline:
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._entries: defaultdict[object, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            for key in set(map(key_of, entry.places)):
+                self._entries[entry.backend, key].append(entry)
+
+    def known(self, sighting: Sighting) -> Iterator[KnownFailure]:
+        for key in sighting.keys:
+            for entry in filter(sighting.fits, self._entries.get((sighting.backend, key), ())):
+                reason = f"{entry.error} ({entry.reason})" if entry.reason else entry.error
+                yield KnownFailure(reason, source="baseline")
+
+
+def sight(test: str, backend: str, axes: Axes, finding: Finding) -> Sighting:
+    return Sighting(backend, place_of(test, axes), signature(finding, axes, test), finding)
+
+
+def place_of(test: str, axes: Axes) -> Place:
+    """A cell whose id says more than its axes do, or whose check has no plain name, is an id."""
+    if not axes.keys() >= set(AXES):
+        return test
+    suite = test.removesuffix(f"[{'-'.join(axes[axis] for axis in AXES)}]")
+    words = [axes["check"], axes["dtype"], axes["mode"]]
+    if suite == test or " ".join(words).replace(",", " ").lower().split() != words:
+        return test
+    return Cell(suite, axes["module"], axes["check"], axes["dtype"], axes["mode"])
+
+
+def key_of(place: Place) -> object:
+    return place.variations if isinstance(place, Cell) and place.varied else place

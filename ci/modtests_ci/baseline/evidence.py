@@ -1,0 +1,122 @@
+"""What one run shows of the places that a baseline lists."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from modtests_ci.baseline.entries import Cell, Entry, Place, Sighting, key_of, place_of, sight
+from modtests_ci.known import backend_of, can_be_known
+from modtests_ci.records.finding import Finding
+from modtests_ci.records.summary import Result, Summary
+
+State = Literal["fails", "cured", "absent", "unknown"]
+"""An `absent` test does not exist. Of an `unknown` one this run cannot tell."""
+
+_AXIS_FILTERS = ("--module ", "--check ", "--dtype ")
+
+
+class Evidence:
+    def __init__(self, summary: Summary, entries: Sequence[Entry], root: Path) -> None:
+        """`root` is the folder at which the tests' ids start."""
+        self._summary, self._root = summary, root
+        failed = [test for test in summary.tests if test.outcome != "passed" and findings_of(test)]
+        self.sightings = [
+            (test, sight(test.id, backend_of(test.backend, test.axes), test.axes, finding))
+            for test in failed
+            for finding in findings_of(test)
+        ]
+        self._seen: defaultdict[object, list[Sighting]] = defaultdict(list)
+        for _, sighting in self.sightings:
+            for key in sighting.keys:
+                self._seen[sighting.backend, key].append(sighting)
+        places = {place for entry in entries for place in entry.places}
+        modules = {place.module for place in places if isinstance(place, Cell)}
+        modules |= {test.axes.get("module", "") for test in failed}
+        self._results: defaultdict[tuple[str, Place], list[Result]] = defaultdict(list)
+        for test in summary.tests:
+            if test.id in places or test.axes.get("module") in modules:
+                backend = backend_of(test.backend, test.axes)
+                self._results[backend, place_of(test.id, test.axes)].append(test)
+
+    def state(self, entry: Entry, place: Place) -> State:
+        if any(each.fits(entry) for each in self._seen.get((entry.backend, key_of(place)), ())):
+            return "fails"
+        varied = isinstance(place, Cell) and place.varied
+        if isinstance(place, Cell):
+            place = place._replace(varied=False)
+        if not (results := self._results.get((entry.backend, place))):
+            return "absent" if self.lacks(entry.backend, place) else "unknown"
+        # A search ends at its first fault, so another error may only have come first.
+        hidden = varied and any(map(findings_of, results))
+        return "cured" if all(map(_is_conclusive, results)) and not hidden else "unknown"
+
+    def lacks(self, backend: str, place: Place) -> bool:
+        """Whether the run would have had this test, if it existed."""
+        if (backend, place) in self._results or not self._lists_all:
+            return False
+        file = (place.suite if isinstance(place, Cell) else place).partition("::")[0]
+        ran, filters = self._ran.get(backend, set()), self._summary.filters
+        if ("file", file) not in ran:
+            return bool(ran) and not filters and _is_deleted(self._root / file)
+        unfiltered = not any(each.startswith(_AXIS_FILTERS) for each in filters)
+        if not isinstance(place, Cell):
+            return unfiltered
+        # A check may be absent for being slow, and a dtype for being left out.
+        has_axes = ran >= {("check", place.check), ("dtype", place.dtype)}
+        return has_axes if ("module", place.module) in ran else unfiltered
+
+    @functools.cached_property
+    def _lists_all(self) -> bool:
+        """Whether nothing but files and axes chose its tests, and nothing was lost."""
+        summary = self._summary
+        others = (each for each in summary.filters if not each.startswith(_AXIS_FILTERS))
+        picked = any(each.startswith("-") or "::" in each or " " in each for each in others)
+        return not (picked or summary.is_rerun or summary.scope or summary.errors)
+
+    @functools.cached_property
+    def _ran(self) -> dict[str, set[tuple[str, str]]]:
+        """The files and axis values of each backend."""
+        ran: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
+        for test in self._summary.tests:
+            values = ran[backend_of(test.backend, test.axes)]
+            values.update(test.axes.items())
+            if test.outcome != "skipped":  # A whole file may be, and then its tests are not listed.
+                values.add(("file", test.id.partition("::")[0]))
+        return ran
+
+
+def findings_of(test: Result) -> list[Finding]:
+    """The failures that a baseline covers, or could."""
+    return [finding for finding in _failures(test) if can_be_known(finding)]
+
+
+def is_coverable(test: Result) -> bool:
+    """Whether entries can make this failed test xfailed."""
+    last = test.last_failure
+    failures = [each for each in last.findings if each.kind == "failure"]
+    is_plain = last.outcome in ("failed", "error")
+    return is_plain and bool(failures) and all(map(can_be_known, failures))
+
+
+def _failures(test: Result) -> Iterator[Finding]:
+    for attempt in test.attempts:
+        if attempt.outcome not in ("crashed", "timeout"):
+            found = attempt.findings
+            yield from (f for f in found if f.kind == "failure" or f.known_from == "baseline")
+
+
+def _is_conclusive(test: Result) -> bool:
+    """Whether it ran to its end, and we know all that it met."""
+    if test.outcome == "xfailed":
+        return bool(test.attempts and test.attempts[-1].findings)
+    return test.outcome == "passed" or (test.outcome == "failed" and is_coverable(test))
+
+
+def _is_deleted(file: Path) -> bool:
+    """The file of an installed package has no folder here either."""
+    try:
+        return file.parent.is_dir() and not file.exists()
+    except OSError:
+        return False

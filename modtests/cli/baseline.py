@@ -1,0 +1,102 @@
+"""`modtests baseline`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from modtests.cli import options
+from modtests.cli.output import say
+from modtests_ci.baseline.evidence import Evidence, is_coverable
+from modtests_ci.baseline.file import find_baseline, read_baseline, write_baseline
+from modtests_ci.baseline.update import Update, name, update
+from modtests_ci.config import load_config
+from modtests_ci.errors import UsageError
+from modtests_ci.merge import merge
+from modtests_ci.records.formats import decode
+from modtests_ci.records.summary import EXIT_CODES, SUMMARY_FILE, Result, Summary
+from modtests_ci.text import clip, inert, one_line
+from modtests_ci.wording import listed, plural
+
+_LISTED = 10
+
+
+@click.command(short_help="Accept the last run's failures, so that only new ones are red.")
+@click.option("--keep", is_flag=True, help="Only add: drop nothing that no longer fails.")
+@options.source
+@options.out
+def baseline(keep: bool, source: Path | None, out: Path) -> int:
+    """Write the last run's failures to modtests-baseline.toml, which later runs read.
+
+    What it covers is xfailed. Entries that no longer fail are dropped. Those of tests that did not
+    run are kept, and so are your reasons.
+    """
+    path = find_baseline(Path.cwd())
+    old, summary = read_baseline(path), _last_run(source or out)
+    changes = update(old, Evidence(summary, old, path.parent), keep)
+    is_new = changes.entries != old or not path.exists()
+    if is_new:
+        write_baseline(changes.entries, path)
+    for line in _told(changes, f"{'Wrote' if is_new else 'Nothing changes in'} {path}"):
+        click.echo(inert(one_line(line)))
+    left = [test for test in summary.tests if test.outcome == "failed" and not is_coverable(test)]
+    for line in _left_out(summary, left):
+        say(one_line(line))
+    if left or any(error.verdict == "failed" for error in summary.errors):
+        return EXIT_CODES["failed"]
+    return EXIT_CODES["incomplete" if summary.errors or summary.counts.missing else "passed"]
+
+
+def _last_run(folder: Path) -> Summary:
+    """A CI's report has no journals, and its shards have no summary."""
+    file = folder if folder.name == SUMMARY_FILE else folder / SUMMARY_FILE
+    if file.is_file():
+        summary = decode(file.read_bytes(), Summary, file)
+    else:
+        summary = merge([folder], config=load_config(Path.cwd()))
+    if not any(test.attempts for test in summary.tests):
+        cause = "".join(f" {_headline(error.message)}" for error in summary.errors[:1])
+        raise UsageError(
+            f"{folder} holds no results.{cause} Run `modtests run` first, or name the folder of a "
+            "run with --from."
+        )
+    return summary
+
+
+def _told(changes: Update, outcome: str) -> Iterator[str]:
+    for verb, entries in (("Added", changes.added), ("Dropped", changes.dropped)):
+        yield from (f"{verb} {name(entry)}" for entry in entries[:_LISTED])
+        if len(entries) > _LISTED:
+            yield f"{verb} {len(entries) - _LISTED:,} more"
+    counts = {
+        "added": len(changes.added),
+        "dropped": len(changes.dropped),
+        "with more tests": changes.widened,
+        "with fewer tests": changes.narrowed,
+    }
+    details = ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
+    yield f"{outcome}: {plural(len(changes.entries), 'entry')}{details and f' ({details})'}."
+
+
+def _left_out(summary: Summary, uncovered: Sequence[Result]) -> Iterator[str]:
+    def some(tests: Sequence[Result]) -> str:
+        return listed([clip(test.id, 200) for test in tests], 3)
+
+    if uncovered:
+        yield (
+            f"Still red: {plural(len(uncovered), 'failure')} without an exception to know it by, "
+            f"such as a crash or a timeout: {some(uncovered)}. Fix, skip or quarantine those."
+        )
+    for error in summary.errors[:_LISTED]:
+        yield f"No baseline covers an error outside the tests: {_headline(error.message)}"
+    if summary.counts.missing:
+        yield (
+            f"The run has no result for {plural(summary.counts.missing, 'test')}. Their entries "
+            "are kept. Complete the run, and repeat this command."
+        )
+    if flaky := [test for test in summary.tests if test.outcome == "flaky"]:
+        yield f"Not added: {plural(len(flaky), 'flaky test')}, {some(flaky)}. Use the quarantine."
+
+
+def _headline(message: str) -> str:
+    return clip(message.strip().partition("\n")[0], 300)
