@@ -195,3 +195,13 @@ def takes_numbers(operation: str) -> bool:
 
 def unregister_package(package: Any) -> None:
     torch.serialization._package_registry.remove(package)
+
+
+def stall(runtime: Any, cycles: int) -> None:
+    """Keep the current stream of `torch.cuda` busy."""
+    runtime._sleep(cycles)
+
+
+def leave_pool(device: torch.device, pool: tuple[int, int]) -> None:
+    """Tell CUDA's allocator that the capture which takes its memory from that pool is over."""
+    _C._cuda_endAllocateToPool(device.index, pool)

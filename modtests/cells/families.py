@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from modtests.case import OTHER_CHECKS, Case, as_tuple
 from modtests.cells.cell import Family
-from modtests.checks import CHECKS
+from modtests.checks import CHECKS, YIELDING
 from modtests.engine.building.factories import declared_name
 from modtests.engine.building.modules import tensors_of
 from modtests.engine.building.sizing import sized
@@ -40,7 +40,10 @@ def _family(name: str, cases: list[Case]) -> Family:
         Check(run, getattr(run, "__name__", ""), applies=lambda case, run=run: run in case.checks)  # type: ignore[misc]
         for run in dict.fromkeys(run for case in cases for run in case.checks)
     ]
-    taken = {check.name for check in CHECKS}
+    # A check of the user's may be older than ours of that name, and keeps it.
+    yielding = {check.name for check in own} & YIELDING
+    built_in = [check for check in CHECKS if check.name not in yielding]
+    taken = {check.name for check in built_in}
     for check in own:
         if check.name in taken or not check.name.isidentifier():
             raise UsageError(
@@ -48,7 +51,7 @@ def _family(name: str, cases: list[Case]) -> Family:
                 "Define it with def, under a name that no other check has."
             )
         taken.add(check.name)
-    checks = (*CHECKS, *own)
+    checks = (*built_in, *own)
     for case in cases:
         if case.only or case.xfail:
             expected = [each for xfail in case.xfail for each in as_tuple(xfail.check)]

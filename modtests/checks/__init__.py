@@ -1,6 +1,7 @@
 """The checks. A function under `@check` in one of these files is one; docs/checks.md lists them."""
 
 from modtests.checks import (
+    accelerators,
     batches,
     caches,
     construction,
@@ -30,6 +31,10 @@ _FILES = (
     batches,
     variations,
     transforms,
+    accelerators,
 )
 
 CHECKS = tuple(each for file in _FILES for each in vars(file).values() if isinstance(each, Check))
+
+YIELDING = {each.name for each in vars(accelerators).values() if isinstance(each, Check)}
+"""The names that the first release left free for a user's own checks."""

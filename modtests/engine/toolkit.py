@@ -12,6 +12,8 @@ so with `trial.excuse` or `trial.leave_out`.
 | Try it under other conditions | `Search`, `Conditions`, `walk_all`, `require_right_past` |
 | Turn its error into a fault | `blaming`, `as_fault`, and a cause such as `NOT_FINITE` |
 | Find where a fault starts | `experiments`, `tracing`, `lines` |
+| See waits and kept memory; use a stream or a graph | `watching`; `streams` |
+| Give advisories only | `only_advises`, `unless_torchs_own` |
 | Get round a habit of torch | `cudnn`, `meta` |
 
 A check never chooses a tolerance, seeds a generator, looks at a known failure or reads a fault's
@@ -22,7 +24,7 @@ text. The engine does the first three, and `Fault.but` changes a fault by its fi
 from modtests.engine import lines
 from modtests.engine.building import factories, modules, trees, unregistered
 from modtests.engine.building.draws import Inputs, is_inexact, like
-from modtests.engine.diagnosis import experiments, tracing
+from modtests.engine.diagnosis import experiments, tracing, watching
 from modtests.engine.faults import (
     NOT_FINITE,
     NOT_SWAPPED,
@@ -37,7 +39,8 @@ from modtests.engine.faults import (
 from modtests.engine.numbers import differences, digits, oracle, placement
 from modtests.engine.numbers.compare import Comparison
 from modtests.engine.quirks import cudnn, meta
-from modtests.engine.trials import batches, runs
+from modtests.engine.trials import batches, runs, streams
+from modtests.engine.trials.advice import only_advises, unless_torchs_own
 from modtests.engine.trials.checks import (
     Check,
     check,

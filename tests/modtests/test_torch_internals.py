@@ -100,6 +100,11 @@ PROBES = {
     "operations_with": lambda: "aten::add.Tensor" in t.operations_with("CPU"),
     "takes_numbers": lambda: t.takes_numbers("add") and not t.takes_numbers("mm"),
     "unregister_package": unregisters,
+    # A build without CUDA has no more of these two than their names.
+    "stall": lambda: list(inspect.signature(torch.cuda._sleep).parameters) == ["cycles"],
+    "leave_pool": lambda: (
+        "_cuda_endAllocateToPool(device_index, " in inspect.getsource(torch.cuda.memory)
+    ),
 }
 
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from modtests import Case
-from tests.modtests.checks import faulty, planted_variations
+from tests.modtests.checks import faulty, planted_accelerators, planted_variations
 
 ROWS, IMAGES = [(3, 4)], [(2, 3, 4, 5)]
 
@@ -371,6 +371,7 @@ PLANTS = {
         (Case(Averages, inputs=ROWS), "leaves NaN in mean"),
     ],
     **planted_variations.PLANTS,
+    **planted_accelerators.PLANTS,
     "autocast": [
         (pair("autocast"), "Under autocast: RuntimeError"),
         (calling(lambda m, x, h: h + (h.dtype != x.dtype)), "Under autocast, output differs"),

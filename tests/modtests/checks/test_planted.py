@@ -1,5 +1,6 @@
 """Each check catches the faults planted for it, and has its section in the manual."""
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from modtests import Trial, check
 from modtests.checks import CHECKS, moving
 from modtests.devices.access import use
 from modtests_ci.backends import BUILT_IN
+from tests.modtests.checks.cuda_stand_in import as_cuda
 from tests.modtests.checks.planted import PLANTS
+from tests.modtests.checks.planted_accelerators import NEED_CUDA
 
 NAMES = {each.name for each in CHECKS}
 
@@ -24,7 +27,8 @@ NAMES = {each.name for each in CHECKS}
 )
 @pytest.mark.slow
 def test_a_planted_fault_is_caught(name, case, says):
-    report = check(case, checks=name, strict=True)
+    with as_cuda() if name in NEED_CUDA else contextlib.nullcontext():
+        report = check(case, checks=name, strict=True)
     assert any(re.search(says, finding.message) for finding in report.failures), report
 
 
