@@ -115,17 +115,23 @@ def _declared(name: str, table: Mapping[str, Any]) -> Backend:
 
 
 def _lacking(backend: str, given: str | Sequence[str]) -> frozenset[str]:
-    lacks: set[str] = set()
+    lacks = abilities(given, f"Backend {backend!r} lacks")
+    return lacks | {_IMPLIED[name] for name in lacks & _IMPLIED.keys()}
+
+
+def abilities(given: str | Sequence[str], lead: str) -> frozenset[str]:
+    """The dtypes and `FEATURES` that some words name. `lead` starts the message for a wrong one."""
+    found: set[str] = set()
     for each in given.split(",") if isinstance(given, str) else given:
         word = re.sub(r"[_ ]", "-", str(each).strip().casefold().removeprefix("torch."))
         names = {name for name, others in _DTYPES.items() if word in (name, *others.split())}
         if not names and word not in FEATURES:
             raise UsageError(
-                f"Backend {backend!r} lacks {each!r}, which is no dtype or feature. "
+                f"{lead} {each!r}, which is no dtype or feature. "
                 f"{suggest(word, [*FEATURES, *_DTYPES])}"
             )
-        lacks |= names or {word}
-    return frozenset(lacks | {_IMPLIED[name] for name in lacks & _IMPLIED.keys()})
+        found |= names or {word}
+    return frozenset(found)
 
 
 def _out_of_tree(name: str, device: str) -> Backend:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import pytest
 import torch
 from torch import Tensor, nn
 
@@ -126,6 +127,8 @@ def fresh_table(m: State, ids: Tensor) -> Tensor:
 
 def gradient_kind(trial: Trial) -> None:
     """The table's gradient is dense, sparse or absent, as the options ask."""
+    if not trial.has("autograd"):
+        pytest.skip("the backend lacks autograd")
     module, options = trial.build(), trial.case.kwargs
     if (output := trial.call(module)).requires_grad:
         output.sum().backward()

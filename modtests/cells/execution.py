@@ -16,17 +16,19 @@ from modtests.devices.gaps import missing_kernel
 from modtests.devices.predictions import not_borne_out
 from modtests.devices.presence import DeviceAbsent
 from modtests.engine.building.factories import describe
+from modtests.engine.building.modules import identical
 from modtests.engine.building.sizing import sized
 from modtests.engine.diagnosis.experiments import blame_unregistered
-from modtests.engine.faults import Accepted, Advisory, Fault, Remark, Unchecked, as_fault
+from modtests.engine.faults import Accepted, Advisory, Fault, Mismatch, Remark, Unchecked, as_fault
 from modtests.engine.quirks.crashes import avoiding_crashes
 from modtests.engine.trials import runs
-from modtests.engine.trials.randomness import CPU, isolated
+from modtests.engine.trials.randomness import CPU, has_own_stream, isolated
 from modtests.engine.trials.threads import threads_for
 from modtests.engine.trials.trial import Trial
 from modtests.engine.variations.conditions import axes_of
 from modtests.scripts.search import script_for
 from modtests.scripts.source import NoScript
+from modtests_ci.backends import BUILT_IN
 from modtests_ci.known import KnownFailure, cover, unexpected_pass
 from modtests_ci.records.finding import Finding, Kind
 from modtests_ci.wording import first_line
@@ -45,6 +47,7 @@ _NO_CPU_KERNEL = KnownFailure(
     ("RuntimeError",),
     r"not implemented for '|with arguments from the 'CPU' backend",
 )
+_NO_SEED = "the device's noise cannot be repeated. Name a `seed` in [tool.modtests.backends.{}]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +146,8 @@ def _judge(cell: Cell, trial: Trial, known: list[KnownFailure], gaps: list[Known
         fault = fault.but(Advisory, cure=_NO_KERNEL.reason, cause="no kernel")
     elif case.reference is None and _needs_real_device(trial, finding):
         return _result(cell, case, _finding(Unchecked(_NO_CPU_KERNEL.reason, error=fault.error)))
+    elif isinstance(fault, Mismatch) and _cannot_be_seeded(trial):
+        return _result(cell, case, _finding(Unchecked(_NO_SEED.format(cell.backend.name))))
     elif not isinstance(fault, Advisory) and not fault.conditions:
         fault = blame_unregistered(trial, partial(run_check, cell.check), fault) or fault
     # A pair of conditions may shrink to one that is another check's.
@@ -181,3 +186,13 @@ def _needs_real_device(trial: Trial, finding: Finding) -> bool:
     except Exception as error:
         return as_fault(error).finding().line != finding.line
     return True
+
+
+def _cannot_be_seeded(trial: Trial) -> bool:
+    """Whether a random module differs from run to run on a device that offers no generator."""
+    if trial.backend.name in BUILT_IN or trial.backend.seed or trial.device == CPU:
+        return False
+    if has_own_stream(trial.device) or not trial.is_random:
+        return False
+    first, second = runs.run(trial).outputs, runs.run(trial).outputs
+    return not all(identical(value, second[name]) for name, value in first.items())

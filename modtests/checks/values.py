@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from modtests.engine.toolkit import (
     CPU,
     NOT_FINITE,
+    Advisory,
     Comparison,
     Fault,
     Trial,
@@ -25,6 +26,8 @@ from modtests.engine.toolkit import (
     runs,
     trees,
 )
+from modtests_ci.backends import BUILT_IN
+from modtests_ci.records.operators import missing_operator
 
 
 @check()
@@ -105,8 +108,24 @@ def errors(trial: Trial) -> None:
     except Exception as error:
         if isinstance(error, kinds) and re.search(case.match or "", str(error)):
             return
-        raise Fault(f"Expected {wanted}, but it raised", cure, error=error) from error
+        fault = Fault(f"Expected {wanted}, but it raised", cure, error=error)
+        if called and _refuses_in_its_own_words(trial, fault):
+            cure = "The CPU raises that. Do the same, for the sake of code that catches it."
+            fault = fault.but(Advisory, cure=cure)
+        raise fault from error
     raise Fault(f"Expected {wanted}, but the {'call' if called else 'factory'} returned.", cure)
+
+
+def _refuses_in_its_own_words(trial: Trial, fault: Fault) -> bool:
+    """A backend from outside torch need not word its errors as torch does."""
+    in_tree = trial.backend.device in {each.device for each in BUILT_IN.values()}
+    if in_tree or missing_operator(fault.finding()):
+        return False
+    try:
+        errors.run(replace(trial, device=CPU, backend=BUILT_IN["cpu"]))
+    except Fault:
+        return False
+    return True
 
 
 def _against_reference(

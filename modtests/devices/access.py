@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from modtests.devices import sim
-from modtests.devices.activation import switching
+from modtests.devices.activation import clear_errors, switching
 from modtests.devices.presence import count_devices
 from modtests_ci.backends import Backend
 
@@ -21,7 +21,10 @@ def use(backend: Backend) -> Iterator[torch.device]:
             with sim.simulate() as device:
                 yield device
         else:
-            yield torch.empty(0, device=backend.device).device
+            try:
+                yield torch.empty(0, device=backend.device).device
+            finally:
+                clear_errors(backend)
 
 
 def second_device(backend: Backend, first: torch.device) -> torch.device | None:

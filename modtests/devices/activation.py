@@ -4,8 +4,6 @@ A context may capture every call of torch, so references and comparisons have to
 """
 
 import contextlib
-import functools
-import pkgutil
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +11,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from modtests.devices.declared import hook, is_manager
 from modtests.torch_internals import tree_leaves, without_function_modes
 from modtests_ci.backends import Backend
 from modtests_ci.errors import UsageError
@@ -22,28 +21,6 @@ __tracebackhide__ = True
 _thread = threading.local()
 
 
-def hook(backend: Backend, key: str) -> Any:
-    """What the backend's table names under `context`, `step` or `seed`; or None."""
-    name = getattr(backend, key)
-    return name and _resolve(backend.name, key, name)
-
-
-@functools.cache
-def _resolve(backend: str, key: str, name: str) -> Any:
-    try:
-        found = pkgutil.resolve_name(name)
-    except Exception as error:
-        cause = f"loading it raised {type(error).__name__}: {error}"
-    else:
-        if callable(found) or (key == "context" and _is_manager(found)):
-            return found
-        cause = f"it is a {type(found).__name__}, which cannot be called"
-    raise UsageError(
-        f"[tool.modtests.backends.{backend}] has {key} = {name!r}, but {cause}. "
-        'Name a function that Python can import, as in "my_backend:function".'
-    )
-
-
 @contextlib.contextmanager
 def activated(backend: Backend) -> Iterator[None]:
     """The backend's `context`, which need not be reentrant."""
@@ -51,8 +28,8 @@ def activated(backend: Backend) -> Iterator[None]:
     if context is None or getattr(_thread, "is_inside", False):
         yield
         return
-    manager = context if _is_manager(context) else context()
-    if not _is_manager(manager):
+    manager = context if is_manager(context) else context()
+    if not is_manager(manager):
         raise UsageError(
             f"[tool.modtests.backends.{backend.name}] has context = {backend.context!r}, which "
             "returns no context manager. Decorate it with @contextlib.contextmanager."
@@ -69,6 +46,23 @@ def step(backend: Backend) -> None:
     if run := hook(backend, "step"):
         with activated(backend):
             run()
+
+
+@contextlib.contextmanager
+def clearing_errors(backend: Backend) -> Iterator[None]:
+    """A lazy device may raise an error once more in its next work, which is someone else's."""
+    try:
+        yield
+    except BaseException:
+        clear_errors(backend)
+        raise
+
+
+def clear_errors(backend: Backend) -> None:
+    for _ in range(2):  # The first may meet a new error, in work that was never read.
+        with contextlib.suppress(Exception):
+            return step(backend)
+    return None
 
 
 def seed(backend: Backend, number: int) -> None:
@@ -99,7 +93,3 @@ class _Switch(TorchFunctionMode):
         place = value.device if isinstance(value, torch.Tensor) else value
         is_place = isinstance(place, str | torch.device)
         return is_place and str(place).partition(":")[0] == self._backend.device
-
-
-def _is_manager(value: object) -> bool:
-    return isinstance(value, contextlib.AbstractContextManager)

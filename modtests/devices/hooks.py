@@ -13,7 +13,7 @@ import pytest
 from modtests.devices.presence import DeviceAbsent, is_present
 from modtests.devices.selection import backends_for
 from modtests_ci.adapters.pytest_internals import skip_at_test
-from modtests_ci.backends import Backend
+from modtests_ci.backends import Backend, abilities
 from modtests_ci.errors import UsageError
 from modtests_ci.plugin.identity import AXES_MARK, axes_of, seed_of, seed_test
 from modtests_ci.plugin.options import project, requested_backends
@@ -21,6 +21,7 @@ from modtests_ci.plugin.options import project, requested_backends
 MATRIX_MARK = "mt_matrix"
 ONLY_ON_MARK = "mt_only_on"
 NOT_ON_MARK = "mt_not_on"
+NEEDS_MARK = "mt_needs"
 
 _BACKEND = pytest.StashKey[Backend]()
 _IN_USE = pytest.StashKey[contextlib.ExitStack]()
@@ -29,6 +30,7 @@ _IN_USE = pytest.StashKey[contextlib.ExitStack]()
 def pytest_configure(config: pytest.Config) -> None:
     for mark in (MATRIX_MARK, ONLY_ON_MARK, NOT_ON_MARK):
         config.addinivalue_line("markers", f"{mark}: set by modtests.{mark.removeprefix('mt_')}")
+    config.addinivalue_line("markers", f"{NEEDS_MARK}(*names): no cell where a backend lacks one")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -81,6 +83,8 @@ def _place(test: pytest.Function) -> bool:
     from modtests.devices.gaps import has_dtype
 
     backend = test.stash[_BACKEND] = _find(test, str(test.callspec.params["device"]))
+    if backend.lacks & _needs(test):
+        return False
     axes = {**mark.kwargs["axes"], **axes_of(test), "device": backend.name}
     if isinstance(dtype := test.callspec.params.get("dtype"), torch.dtype):
         if not has_dtype(backend, dtype):
@@ -146,6 +150,14 @@ def _runs_on(item: pytest.Item) -> set[Backend]:
 
 def _named(item: pytest.Item, mark: pytest.Mark) -> set[Backend]:
     return {_find(item, name) for name in mark.args}
+
+
+def _needs(item: pytest.Item) -> frozenset[str]:
+    words = [word for mark in item.iter_markers(NEEDS_MARK) for word in mark.args]
+    try:
+        return abilities(words, f"{item.name} needs")
+    except UsageError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
 
 
 def _find(item: pytest.Item, name: str) -> Backend:

@@ -9,6 +9,7 @@ from types import ModuleType
 
 from msgspec import Struct
 
+from modtests.devices import declared
 from modtests_ci.backends import Backend
 from modtests_ci.errors import UsageError
 
@@ -42,6 +43,11 @@ def count_devices(backend: Backend) -> int:
     """How many devices this process sees: at least one, or `DeviceAbsent` is raised."""
     if backend.imports:
         _import(backend, backend.imports, f"Install it, or correct `import` in {_table(backend)}.")
+    try:
+        for key in declared.KEYS:
+            declared.hook(backend, key)
+    except UsageError as error:
+        raise DeviceAbsent(str(error)) from None
     if backend.device == "cpu":
         return _count_cpus(backend)
     torch = _import(backend, "torch", INSTALL_TORCH)

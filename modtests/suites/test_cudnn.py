@@ -33,6 +33,7 @@ def results(module: nn.Module, x: Tensor) -> list[Tensor]:
     return [output, *gradients, *(each for each in module.buffers() if each.is_floating_point())]
 
 
+@pytest.mark.mt_needs("autograd")
 @modtests.only_on("cuda", "rocm")
 @modtests.matrix(dtypes=modtests.FLOATS, check="behaviour")
 @each_module(*SAMPLES)

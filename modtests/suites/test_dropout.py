@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 import modtests
-from modtests.suites._shared import assert_near, each_module, exact, normal
+from modtests.devices.activation import step
+from modtests.suites._shared import assert_near, backend_under_test, each_module, exact, normal
 
 pytestmark = modtests.matrix(dtypes=modtests.FLOATS, check="behaviour")
 
@@ -76,12 +77,14 @@ def test_input_is_written_only_in_place(
     assert torch.equal(x, output if inplace else before)
 
 
+@pytest.mark.mt_needs("autograd")
 @each_module(*ZEROING)
 def test_gradient_has_the_mask_of_the_output(
-    kind: type[nn.Module], device: torch.device, dtype: torch.dtype
+    kind: type[nn.Module], device: torch.device, dtype: torch.dtype, request: pytest.FixtureRequest
 ) -> None:
     x = small_input(kind, device, dtype).requires_grad_()
     output = kind(0.75)(x)
+    step(backend_under_test(request))
     (gradient,) = torch.autograd.grad(output.sum(), x)
     assert_near(gradient, 4 * (exact(output) != 0).double())
 

@@ -32,6 +32,7 @@ def test_forward_hooks_see_input_and_output(layer: nn.Linear, x: Tensor) -> None
         assert_holds(tensor, values, x.device, x.dtype)
 
 
+@pytest.mark.mt_needs("autograd")
 def test_forward_hooks_replace_input_and_output(layer: nn.Linear, x: Tensor) -> None:
     layer.register_forward_pre_hook(lambda _, args: 2 * args[0])
     layer.register_forward_hook(lambda _, args, output: -output)
@@ -49,6 +50,7 @@ def test_hooks_run_in_order_until_removed(layer: nn.Linear, x: Tensor) -> None:
     assert layer(x).tolist() == [-16]
 
 
+@pytest.mark.mt_needs("autograd")
 def test_backward_hooks_see_the_gradients(layer: nn.Linear, x: Tensor) -> None:
     seen: list[Tensor] = []
     layer.register_full_backward_pre_hook(lambda _, outgoing: seen.extend(outgoing))
@@ -59,6 +61,7 @@ def test_backward_hooks_see_the_gradients(layer: nn.Linear, x: Tensor) -> None:
         assert_holds(tensor, values, x.device, x.dtype)
 
 
+@pytest.mark.mt_needs("autograd")
 def test_backward_hooks_replace_the_gradients(layer: nn.Linear, x: Tensor) -> None:
     layer.register_full_backward_pre_hook(lambda _, outer: (2 * outer[0],))
     layer.register_full_backward_hook(lambda _, inner, outer: (inner[0] + 1,))

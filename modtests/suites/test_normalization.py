@@ -1,6 +1,5 @@
 """What the normalisation layers do to statistics, and what they keep of them."""
 
-import copy
 from typing import Any
 
 import pytest
@@ -124,6 +123,7 @@ def forward_and_backward(module: nn.Module, x: Tensor, upstream: Tensor) -> list
     return [output, *torch.autograd.grad(output, [x, *module.parameters()], upstream)]
 
 
+@pytest.mark.mt_needs("autograd")
 @each_module(*BATCH_NORMS)
 @pytest.mark.parametrize("statistics", ["tracked", "untracked"])
 def test_two_passes_in_eval_agree(
@@ -131,7 +131,7 @@ def test_two_passes_in_eval_agree(
 ) -> None:
     module = frozen_batch_norm(kind, statistics == "tracked", device, dtype)
     x, upstream = batch(kind, device, dtype), batch(kind, device, dtype)
-    state = copy.deepcopy(module.state_dict())
+    state = {name: tensor.clone() for name, tensor in module.state_dict().items()}
     first = forward_and_backward(module, x, upstream)
     for again, before in zip(forward_and_backward(module, x, upstream), first, strict=True):
         assert_near(again, exact(before))

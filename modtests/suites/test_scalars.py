@@ -46,6 +46,7 @@ def assert_like_one_element(module: nn.Module, x: Tensor, *others: Tensor) -> No
     assert_near(gradient, exact(torch.autograd.grad(expected, row)[0][0]))
 
 
+@pytest.mark.mt_needs("autograd")
 @each_module(*ACTIVATIONS)
 def test_activation_of_a_0_dim_input(
     kind: type[nn.Module], device: torch.device, dtype: torch.dtype
@@ -55,6 +56,7 @@ def test_activation_of_a_0_dim_input(
         assert_like_one_element(module, torch.tensor(value, device=device, dtype=dtype))
 
 
+@pytest.mark.mt_needs("autograd")
 @each_module(*ELEMENTWISE_LOSSES)
 def test_loss_of_a_0_dim_input(
     kind: type[nn.Module], device: torch.device, dtype: torch.dtype

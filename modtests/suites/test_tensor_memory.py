@@ -63,7 +63,13 @@ def test_factories_inherit_device_and_dtype(device: torch.device, dtype: torch.d
         assert_holds(zeros, [0, 0], device, dtype)
     for ones in (torch.ones_like(x), torch.full_like(x, 1), x.new_ones(2), x.new_tensor([1, 1])):
         assert_holds(ones, [1, 1], device, dtype)
-    assert torch.empty_like(pattern(2, 3, device=device, dtype=dtype).t()).stride() == (1, 3)
+
+
+@pytest.mark.mt_needs("strides")
+def test_strides_are_inherited(device: torch.device, dtype: torch.dtype) -> None:
+    x = pattern(2, 3, device=device, dtype=dtype).t()
+    assert torch.empty_like(x).stride() == x.clone().stride() == (1, 3)
+    assert x.clone(memory_format=torch.contiguous_format).stride() == (2, 1)
 
 
 def test_arange(device: torch.device, dtype: torch.dtype, request: pytest.FixtureRequest) -> None:
@@ -109,8 +115,6 @@ def test_copy_converts_from_every_real_dtype(
 def test_clone_is_equal_and_apart(device: torch.device, dtype: torch.dtype) -> None:
     x = pattern(2, 3, device=device, dtype=dtype).t()
     values, twin = x.tolist(), x.clone()
-    assert twin.stride() == x.stride()
-    assert x.clone(memory_format=torch.contiguous_format).stride() == (2, 1)
     x.zero_()
     assert_holds(twin, values, device, dtype)
 
@@ -138,6 +142,7 @@ ROUND_TRIPS: dict[str, Callable[[Tensor], Any]] = {
 }
 
 
+@pytest.mark.mt_needs("pickle")
 @pytest.mark.parametrize("way", ROUND_TRIPS)
 def test_round_trips(way: str, device: torch.device, dtype: torch.dtype) -> None:
     x = pattern(3, 4, device=device, dtype=dtype)

@@ -45,7 +45,8 @@ class Known:
 class Trial:
     """What a check is given. It builds the same module and inputs however often it is asked.
 
-    A check of your own uses `case`, `device`, `dtype`, `mode`, `build`, `inputs` and `call`.
+    A check of your own uses `case`, `device`, `dtype`, `mode`, `build`, `inputs`, `call`
+    and `has`.
     """
 
     case: Case
@@ -129,7 +130,7 @@ class Trial:
             if not self.is_on_backend:
                 yield
                 return
-            with activation.activated(self.backend):
+            with activation.activated(self.backend), activation.clearing_errors(self.backend):
                 yield
                 activation.step(self.backend)
 
@@ -157,7 +158,9 @@ class Trial:
         """What the factory returns, untouched. Tensors among its arguments lie `on` a device."""
         args, kwargs = self.arguments(on)
         self._seed(_WEIGHTS, variant)
-        module = self.case.factory(*args, **kwargs | more)
+        is_there = on.type == self.backend.device
+        with activation.activated(self.backend) if is_there else contextlib.nullcontext():
+            module = self.case.factory(*args, **kwargs | more)
         if not isinstance(module, nn.Module):
             raise Fault(
                 f"The factory returned a {type(module).__name__}, which is no nn.Module.",
