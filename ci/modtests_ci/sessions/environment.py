@@ -16,10 +16,9 @@ from modtests_ci.errors import UsageError, suggest
 from modtests_ci.project import read_project, table
 from modtests_ci.sessions.interpreter import hide_script_environment, machine_python, python_in
 from modtests_ci.sessions.packages import digest, install
+from modtests_ci.sessions.releases import DEFAULT_TORCH
 from modtests_ci.sessions.torch_build import provide_torch
 from modtests_ci.sessions.wheel_index import also_from, index_for
-
-DEFAULT_TORCH = "2.13.0"
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +51,7 @@ def _prepare_own(
     python = python_in(session.bin)
     if torch is None:
         install(session, python, packages)
-    elif build := provide_torch(session, python.abi, torch, index_for(backend)):
+    elif build := provide_torch(session, python.abi, torch, index_for(backend, torch)):
         # With the pin, a project that wants another torch is an error, not a silent replacement.
         pinned = [f"torch=={torch}", "numpy", *packages]
         # torchvision and the like must come from the same index.

@@ -1,10 +1,10 @@
 """Whether a backend's hardware is here, told without torch, before gigabytes are downloaded."""
 
 import platform
-import subprocess
 import sys
 from pathlib import Path
 
+from modtests_ci import nvidia
 from modtests_ci.backends import Backend
 
 INTEL = "0x8086"
@@ -14,7 +14,7 @@ def what_is_lacking(backend: Backend) -> str | None:
     """None when the hardware is here, or when only torch can tell."""
     linux = sys.platform == "linux"
     match backend.name:
-        case "cuda" if nvidia_driver() is None:
+        case "cuda" if not nvidia.cards():
             return "nvidia-smi is not on PATH, or lists no NVIDIA GPU"
         case "rocm" if linux and not (Path("/dev/kfd").exists() or _under_wsl()):
             return "there is no /dev/kfd, which AMD's GPU driver provides"
@@ -23,16 +23,6 @@ def what_is_lacking(backend: Backend) -> str | None:
         case "mps" if (sys.platform, platform.machine()) != ("darwin", "arm64"):
             return "it is not a Mac with Apple silicon"
     return None
-
-
-def nvidia_driver() -> int | None:
-    """The driver's major version, if it has a GPU."""
-    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-    try:
-        answer = subprocess.run(query, capture_output=True, text=True, timeout=60, check=True)
-        return int(answer.stdout.partition(".")[0])
-    except (OSError, subprocess.SubprocessError, ValueError):
-        return None
 
 
 def _has_gpu_of(vendor: str) -> bool:

@@ -12,7 +12,8 @@ from modtests_ci.backends import Backend, declare
 from modtests_ci.errors import UsageError
 from modtests_ci.project import read_project, table
 from modtests_ci.sessions import github, stages
-from modtests_ci.sessions.environment import DEFAULT_TORCH, Needs
+from modtests_ci.sessions.environment import Needs
+from modtests_ci.sessions.releases import DEFAULT_TORCH
 
 Action = Callable[[nox.Session], None]
 

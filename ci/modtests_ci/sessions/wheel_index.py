@@ -5,23 +5,25 @@ import http.client
 import os
 import queue
 import re
+import sysconfig
 import threading
 import urllib.error
 import urllib.request
 from http import HTTPStatus
 
+from modtests_ci import nvidia
 from modtests_ci.backends import Backend
 from modtests_ci.errors import UsageError
-from modtests_ci.sessions.hardware import nvidia_driver
+from modtests_ci.sessions.releases import DEFAULT_TORCH, cuda_build, release_of
 
 PYTORCH = "https://download.pytorch.org/whl"
 SECONDS_TO_ANSWER = 3.0
-FIRST_DRIVER_FOR_CUDA_13 = 580
+SECONDS_FOR_A_SLOW_INDEX = 60.0
 
 
-def index_for(backend: Backend) -> str | None:
+def index_for(backend: Backend, version: str = DEFAULT_TORCH) -> str | None:
     """The index's URL; None leaves the choice to pip's own configuration."""
-    name = os.environ.get("MODTESTS_TORCH_INDEX") or _default_name(backend)
+    name = os.environ.get("MODTESTS_TORCH_INDEX") or _default_name(backend, version)
     if name is None or name == "pip":
         return None
     if re.match(r"(https?|file)://", name):
@@ -33,16 +35,34 @@ def index_for(backend: Backend) -> str | None:
     return f"{PYTORCH}/{name}"
 
 
-def why_unreachable(index: str) -> str | None:
+def is_named() -> bool:
+    """Whether the user chose the index, which is then never swapped for another."""
+    return bool(os.environ.get("MODTESTS_TORCH_INDEX"))
+
+
+def any_build_serves(index: str) -> bool:
+    """Every build runs on the CPU."""
+    return index == f"{PYTORCH}/cpu" and not is_named()
+
+
+def patience(index: str, version: str) -> float:
+    """Seconds to wait for it: many, if pip's own torch would then come, and be another build."""
+    on_linux = sysconfig.get_platform().startswith("linux")
+    is_on_pypi = on_linux and index == f"{PYTORCH}/{release_of(version).cuda[0].name}"
+    loses_nothing = is_named() or is_on_pypi or any_build_serves(index)
+    return SECONDS_TO_ANSWER if loses_nothing else SECONDS_FOR_A_SLOW_INDEX
+
+
+def why_unreachable(index: str, seconds: float) -> str | None:
     """pip would retry an index that does not answer for minutes."""
     if index.startswith("file:"):
         return None
     answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
     # A socket's timeout does not cover the look-up of its name.
-    threading.Thread(target=lambda: answers.put(_ask(index)), daemon=True).start()
+    threading.Thread(target=lambda: answers.put(_ask(index, seconds)), daemon=True).start()
     with contextlib.suppress(queue.Empty):
-        return answers.get(timeout=SECONDS_TO_ANSWER)
-    return f"no answer in {SECONDS_TO_ANSWER:g} s"
+        return answers.get(timeout=seconds)
+    return f"no answer in {seconds:g} s"
 
 
 def also_from(index: str) -> tuple[list[str], dict[str, str]]:
@@ -57,9 +77,9 @@ def without_login(url: str) -> str:
     return re.sub(r"://[^/]*@", "://", url, count=1)
 
 
-def _ask(index: str) -> str | None:
+def _ask(index: str, seconds: float) -> str | None:
     try:
-        with urllib.request.urlopen(f"{without_login(index)}/torch/", timeout=SECONDS_TO_ANSWER):
+        with urllib.request.urlopen(f"{without_login(index)}/torch/", timeout=seconds):
             return None
     except urllib.error.HTTPError as error:
         # pip has the credentials.
@@ -68,10 +88,15 @@ def _ask(index: str) -> str | None:
         return str(error)
 
 
-def _default_name(backend: Backend) -> str | None:
-    if backend.wheels == "cuda":
-        driver = nvidia_driver()
-        if driver is not None and driver < FIRST_DRIVER_FOR_CUDA_13:
-            return "cu126"
-        return "cu130"
-    return "rocm7.2" if backend.wheels == "rocm" else backend.wheels
+def _default_name(backend: Backend, version: str) -> str | None:
+    if named := re.search(r"\+(cpu|xpu|cu\d+|rocm[\d.]+)$", version):
+        name = named[1]
+    elif backend.wheels == "cuda":
+        name = cuda_build(version, nvidia.cards(), os.environ, sysconfig.get_platform())
+    elif backend.wheels == "rocm":
+        name = release_of(version).rocm
+    elif backend.wheels is None:
+        return None
+    else:
+        name = backend.wheels
+    return f"nightly/{name}" if ".dev" in version else name

@@ -32,17 +32,3 @@ def nox(project):
     made = Nox(project)
     made.configure()
     return made
-
-
-@pytest.fixture
-def nvidia_smi(tmp_path, monkeypatch):
-    """Makes the only nvidia-smi on PATH run a shell command."""
-    if sys.platform == "win32":
-        pytest.skip("needs a shell script on PATH")
-    monkeypatch.setenv("PATH", str(tmp_path))
-
-    def answer(script):
-        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / "nvidia-smi").chmod(0o755)
-
-    return answer

@@ -3,16 +3,21 @@
 import contextlib
 import functools
 import http.server
+import itertools
 import socket
 import threading
 
 
 @contextlib.contextmanager
-def serving(folder=None, status=None):
-    """Serves `folder`, or answers everything with `status`."""
+def serving(folder=None, status=None, stalls=0):
+    """Serves `folder`, or answers everything with `status`. The first `stalls` requests hang."""
+    requests, over = itertools.count(), threading.Event()
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def do_GET(self):
+            if next(requests) < stalls:
+                over.wait()
+                return
             self.send_error(status) if status else super().do_GET()
 
         def log_message(self, *args):
@@ -24,6 +29,7 @@ def serving(folder=None, status=None):
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
+            over.set()
             server.shutdown()
 
 

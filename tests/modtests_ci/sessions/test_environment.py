@@ -7,13 +7,19 @@ import venv
 
 import pytest
 
-from tests.modtests_ci.sessions.servers import serving
+from tests.modtests_ci.sessions.servers import dead, serving
 from tests.wheels import ROOT, SCRIPTS, THIS_PYTHON_FIRST, offline, stand_in, wheelhouse
 
 PROBE = """
+    import os
+
     import nox
+    from modtests_ci.sessions import wheel_index
     from modtests_ci.sessions.environment import Needs, prepare
     from modtests_ci.sessions.register import register
+
+    wheel_index.PYTORCH = os.environ.get("IN_PLACE_OF_PYTORCH")
+    wheel_index.SECONDS_TO_ANSWER = float(os.environ.get("SECONDS_TO_ANSWER", 60))
 
     @register
     def probe(session):
@@ -38,7 +44,7 @@ def wheels(nox, tmp_path, tmp_path_factory):
 def test_an_environment_is_reused_until_what_it_needs_changes(nox, wheels, tmp_path):
     index = tmp_path / "index" / "cpu"
     with serving(index.parent) as url:
-        env = {"MODTESTS_TORCH_INDEX": f"{url}/cpu", "no_proxy": "*"}
+        env = {"MODTESTS_TORCH_INDEX": "", "IN_PLACE_OF_PYTORCH": url, "no_proxy": "*"}
         first, again = nox("-s", "probe", env=env), nox("-s", "probe", env=env)
         assert "cannot be reached" in first
         assert "have 2.13.0 1" in first
@@ -56,6 +62,25 @@ def test_an_environment_is_reused_until_what_it_needs_changes(nox, wheels, tmp_p
         assert "have 2.13.0+cpu 2" in nox("-s", "probe", env=env)
     assert "have 2.13.0+cpu 2" in nox("-s", "probe", env=env)
     assert len(list(nox.project.path.glob(".nox/.cache/torch-*-cpu-*"))) == 1
+
+
+def test_a_named_index_is_never_swapped_for_another(nox, wheels, tmp_path):
+    """pip's own configuration has the version all along, and would even prefer its own."""
+    stand_in(wheels, "torch", "2.13.0+zzz")
+    env = {"no_proxy": "*", "PIP_NO_INDEX": "0", "SECONDS_TO_ANSWER": "0.2"}
+    with dead(listening=False) as url:
+        named = {"MODTESTS_TORCH_INDEX": url.replace("://", "://user:secret@")}
+        output = nox("-s", "probe", env=env | named, exit=1)
+    assert f"torch==2.13.0 could not be had from {url}: it cannot be reached" in output
+    assert "secret" not in output
+    assert not list((nox.project.path / ".nox/.cache").iterdir())
+
+    stand_in(tmp_path / "index" / "torch", "torch", "2.13.0+cu126")
+    with serving(tmp_path / "index", stalls=1) as url:
+        env |= {"MODTESTS_TORCH_INDEX": url, "PIP_INDEX_URL": url, "PIP_EXTRA_INDEX_URL": ""}
+        output = nox("-s", "probe", env=env)
+    assert "has not answered" in output
+    assert "have 2.13.0+cu126 1" in output
 
 
 def test_a_torch_that_cannot_be_installed_leaves_nothing_behind(nox, wheels):

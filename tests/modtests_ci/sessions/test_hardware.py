@@ -38,3 +38,18 @@ def test_a_session_without_its_hardware_fails_before_it_installs(nox, nvidia_smi
     assert "This machine cannot run cuda: nvidia-smi" in output
     assert "nox -s sim" in output
     assert "pip install" not in output
+
+
+def test_a_session_for_which_no_build_fits_fails_before_it_installs(nox, nvidia_smi):
+    nvidia_smi("echo 580.65.06, 7.0")
+    nox.project.write(
+        "noxfile.py",
+        """
+        from modtests_ci.sessions import add_sessions, wheel_index
+        wheel_index.PYTORCH = "file:///nowhere"
+        add_sessions()
+        """,
+    )
+    output = nox("-s", "cuda", env={"MODTESTS_TORCH": "2.15.0", "MODTESTS_TORCH_INDEX": ""}, exit=1)
+    assert "No build of torch 2.15.0" in output
+    assert "pip" not in output
