@@ -211,7 +211,7 @@ workers = click.option(
     cls=Bounded,
     type=click.IntRange(1, 1024),
     metavar="N",
-    help="Processes in a shard (default: one a device, or one a core).",
+    help="Processes in a shard (default: one a core, or one a GPU; several for cells).",
 )
 devices = click.option(
     "--devices",

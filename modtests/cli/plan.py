@@ -108,7 +108,8 @@ def plan_run(
         else:
             spread = _spread(given, each.backend)
             known = _durations(given, name)
-            workloads.append(Workload(name, found, known, each.worker_count(), *spread))
+            sized = each.sized_for(len(found.tests), small=all(test.small for test in found.tests))
+            workloads.append(Workload(name, found, known, sized.worker_count(), *spread))
     return make_plan(
         workloads,
         given.selection,

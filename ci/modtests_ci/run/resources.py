@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
@@ -15,6 +15,11 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 
 # HIP obeys CUDA's variable until its own is set, so ours must stay within that mask.
 _OUTRANKS = {"HIP_VISIBLE_DEVICES": "CUDA_VISIBLE_DEVICES"}
+
+WORKER_MEMORY = 2 * 2**30
+"""Bytes for a worker of small tests, on its device and again on the host: mostly libraries."""
+
+MOST_WORKERS_A_DEVICE = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,16 +33,31 @@ class Resources:
     """How many devices the runner sees, before `devices` narrows them."""
     cold: bool = False
     """Start each worker as a new interpreter, rather than fork it."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """The entries of the devices that do not work, each with a note that says why."""
+    spare_memory: int | None = None
+    """Free bytes on the fullest device; `None` if one cannot say, or none has been asked."""
+
+    def sized_for(self, tests: int, *, small: bool) -> "Resources":
+        """With several workers a device if all the tests are small, unless `workers` is given."""
+        spare = self.spare_memory
+        if self.workers is not None or not small or spare is None:
+            return self
+        workers = shared_workers(self.worker_count(), spare, usable_cores(), usable_memory(), tests)
+        return replace(self, workers=workers)
 
     def worker_count(self) -> int:
         if self.workers is not None:
             return self.workers
         if self.backend.visible_devices is not None:
-            return len(set(self.devices)) or len(self._seen(os.environ))
+            return len(set(self.devices) or self._seen(os.environ)) - len(self.left_out)
         return 1 if self.backend.needs_hardware else usable_cores()
 
     def mask_entries(self, environ: Mapping[str, str]) -> tuple[str, ...]:
         """For each device to use, the value of the visibility variable that shows it alone."""
+        return tuple(entry for entry in self._asked(environ) if entry not in self.left_out)
+
+    def _asked(self, environ: Mapping[str, str]) -> tuple[str, ...]:
         name, variable = self.backend.name, self.backend.visible_devices
         if variable is None:
             if self.devices:
@@ -87,6 +107,27 @@ class Resources:
         if not mask:
             return [str(ordinal) for ordinal in range(count)]
         return mask if self._simulated else mask[:count]  # An invalid entry ends the list.
+
+
+def shared_workers(devices: int, spare_memory: int, cores: int, memory: int, tests: int) -> int:
+    """Small tests are bound by Python: one worker a core, as far as device and host have room.
+
+    `spare_memory` is that of the fullest device, since workers are spread evenly.
+    """
+    each = min(spare_memory // WORKER_MEMORY, MOST_WORKERS_A_DEVICE)
+    return max(devices, min(devices * each, cores, memory // WORKER_MEMORY, tests))
+
+
+def usable_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The host's free bytes, within a container's limit."""
+    free = int(psutil.virtual_memory().available)
+    try:
+        limit = int((cgroup / "memory.max").read_bytes())
+        used = dict(map(bytes.split, (cgroup / "memory.stat").read_bytes().splitlines()))
+        # The rest of what it uses is mostly cached files, which give way.
+        return max(0, min(free, limit - int(used[b"anon"]) - int(used.get(b"shmem", 0))))
+    except (OSError, ValueError, KeyError):  # There is no cgroup, or its limit is `max`.
+        return free
 
 
 def usable_cores(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:

@@ -53,6 +53,7 @@ def run_shard(
     lacks its device.
     """
     shard = plan.shard(shard_id)
+    resources = resources.sized_for(len(shard.tests), small=shard.small)
     workers, devices = resources.worker_count(), resources.mask_entries(os.environ)
     host = environment.host or socket.gethostname()
     log = folder / LOG_FILE
@@ -71,6 +72,8 @@ def run_shard(
             ) as journal,
         ):
             results = Results(job, journal, sys.stderr if progress else None)
+            for note in resources.left_out.values():
+                results.note(note)
             cut_short = True
             try:
                 _supervise(job, results, resources, signals)
