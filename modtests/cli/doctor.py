@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from modtests.devices.presence import Presence, has_torch
+from modtests.devices.presence import Presence, Tried, has_torch
 from modtests.devices.probe import probe_all
 from modtests_ci.config import load_config
 from modtests_ci.run.resources import usable_cores
@@ -32,7 +32,17 @@ def doctor() -> None:
 
 def _details(presence: Presence) -> str:
     if not presence.present:
-        return presence.absence.removeprefix(f"The backend {presence.backend} is absent: ")
-    devices = [f"{count} × {name}" for name, count in collections.Counter(presence.devices).items()]
-    toolkits = [f"{name} {number}" for name, number in presence.versions.items() if name != "torch"]
-    return ", ".join(devices + toolkits)
+        return presence.reason
+    counts = collections.Counter(presence.devices).items()
+    devices = [*map(_device, presence.tried)] or [f"{count} × {name}" for name, count in counts]
+    libraries = ", ".join(map(" ".join, presence.libraries.items()))
+    return "\n".join(filter(None, [*devices, libraries]))
+
+
+def _device(tried: Tried) -> str:
+    if tried.fault:
+        return f"{tried.label} does not work: {tried.fault}"
+    driver, memory = tried.device.driver, tried.device.memory
+    label = tried.label if tried.device.id else tried.details
+    facts = label, driver and f"driver {driver}", f"{memory / 2**30:.0f} GiB" * bool(memory)
+    return ", ".join(filter(None, facts))

@@ -2,14 +2,16 @@
 
 import os
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from modtests.devices.presence import DeviceAbsent
+from modtests.cli.output import say
+from modtests.devices.presence import DeviceAbsent, Tried
 from modtests.devices.probe import probe
 from modtests_ci.backends import Backend
 from modtests_ci.records.journal import Environment
 from modtests_ci.records.plan import Revision
-from modtests_ci.run.resources import Resources
+from modtests_ci.run.resources import Resources, usable_memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,18 +24,39 @@ def examine_machine(
     backend: Backend, revision: Revision, workers: int | None, devices: tuple[str, ...], cold: bool
 ) -> Machine:
     """Raises `DeviceAbsent`: an absent backend is never a skip."""
-    presence = probe(backend)
+    presence = probe(backend, devices)
     if not presence.present:
         raise DeviceAbsent(presence.absence)
-    resources = Resources(backend, workers, devices, presence.count, cold)
+    good = [each for each in presence.tried if not each.fault]
+    left_out = {each.device.id: _note(backend, each) for each in presence.tried if each.fault}
+    spare = _spare_memory(backend, good)
+    resources = Resources(backend, workers, devices, presence.count, cold, left_out, spare)
     resources.mask_entries(os.environ)  # Refuses wrong --devices before an older run is deleted.
+    for note in left_out.values():
+        say(note)
     return Machine(
         resources,
         Environment(
             host=platform.node(),
             python=platform.python_version(),
             torch=presence.versions.get("torch", ""),
-            devices=presence.devices,
+            devices=tuple(each.device.name for each in good) or presence.devices,
             revision=revision,
+            accelerators=tuple(each.device for each in good),
+            libraries=presence.libraries,
         ),
     )
+
+
+def _note(backend: Backend, bad: Tried) -> str:
+    if backend.visible_devices:
+        return f"The {backend.name} {bad.label} is left out: {bad.fault}"
+    return f"The {backend.name} {bad.label} does not work, and no variable hides it: {bad.fault}"
+
+
+def _spare_memory(backend: Backend, good: Sequence[Tried]) -> int | None:
+    """The devices of a backend that is declared on the CPU have the host's."""
+    told = [each.spare_memory for each in good if each.spare_memory is not None]
+    if told and len(told) == len(good):
+        return min(told)
+    return usable_memory() if backend.device == "cpu" and backend.needs_hardware else None

@@ -1,17 +1,18 @@
 """Whether this process can use a backend, and if not, the cause and the cure."""
 
+import functools
 import importlib
-import importlib.metadata
 import importlib.util
 import os
-import platform
+from collections.abc import Callable
 from types import ModuleType
 
 from msgspec import Struct
 
-from modtests.devices import declared
-from modtests_ci.backends import Backend
+from modtests.devices import declared, facts
+from modtests_ci.backends import BUILT_IN, Backend
 from modtests_ci.errors import UsageError
+from modtests_ci.records.journal import Device
 
 SIM_DEVICES = 2
 INSTALL_TORCH = "Install it with `pip install torch numpy`, or choose a build at pytorch.org."
@@ -21,36 +22,80 @@ class DeviceAbsent(UsageError):
     """The backend cannot be used here. The message gives cause and cure."""
 
 
-class Presence(Struct, frozen=True):
+class _Absent(DeviceAbsent):
+    reason: str
+    is_installed: bool
+
+
+class Tried(Struct, frozen=True, tag=True):
+    """A device that was given a kernel to run."""
+
+    device: Device
+    fault: str = ""
+    """Cause and cure; empty if it works."""
+    spare_memory: int | None = None
+    """The bytes that further processes may take, if the device says."""
+
+    @property
+    def details(self) -> str:
+        device = self.device
+        return ", ".join(filter(None, (device.name, device.architecture, device.uuid)))
+
+    @property
+    def label(self) -> str:
+        which = f"device {self.device.id}" if self.device.id else "the device"
+        return which + (self.details and f" ({self.details})")
+
+
+class Presence(Struct, frozen=True, tag=True):
     backend: str
     devices: tuple[str, ...] = ()
     """The name of each visible device."""
     versions: dict[str, str] = {}
     """Of torch and of the backend's own libraries, as far as they are installed."""
-    absence: str = ""
-    """Cause and cure; empty when the backend is present."""
+    reason: str = ""
+    """Cause and cure of its absence; empty when the backend is present."""
+    is_installed: bool = True
+    """False where it is absent for lack of software, whatever the devices."""
+    tried: tuple[Tried, ...] = ()
+    """The devices that were asked for. The probe fills it in, except on cpu and sim."""
 
     @property
     def present(self) -> bool:
-        return not self.absence
+        return not self.reason
+
+    @property
+    def absence(self) -> str:
+        return self.reason and _absence(self.backend, self.reason)
+
+    @property
+    def libraries(self) -> dict[str, str]:
+        return {name: version for name, version in self.versions.items() if name != "torch"}
 
     @property
     def count(self) -> int:
         return len(self.devices)
 
 
-def count_devices(backend: Backend) -> int:
-    """How many devices this process sees: at least one, or `DeviceAbsent` is raised."""
+def load(backend: Backend) -> None:
+    """Import all that the backend needs, which may be slow, or raise `DeviceAbsent`."""
     if backend.imports:
         _import(backend, backend.imports, f"Install it, or correct `import` in {_table(backend)}.")
     try:
         for key in declared.KEYS:
             declared.hook(backend, key)
     except UsageError as error:
-        raise DeviceAbsent(str(error)) from None
+        raise _absent(backend, str(error), is_installed=False) from None
+    if backend.device != "cpu":
+        _import(backend, "torch", INSTALL_TORCH)
+
+
+def count_devices(backend: Backend) -> int:
+    """How many devices this process sees: at least one, or `DeviceAbsent` is raised."""
+    load(backend)
     if backend.device == "cpu":
         return _count_cpus(backend)
-    torch = _import(backend, "torch", INSTALL_TORCH)
+    torch = importlib.import_module("torch")
     if backend.device == "sim":
         return SIM_DEVICES
     _require_build(backend, torch)
@@ -60,6 +105,8 @@ def count_devices(backend: Backend) -> int:
     assert runtime is not None
     if not runtime.is_available():
         raise _absent(backend, f"torch {torch.__version__} sees no device", _look_at(backend))
+    if backend.device == "mps" and (fault := _why_mps_is_unusable()):
+        raise _absent(backend, fault)
     return int(runtime.device_count()) if hasattr(runtime, "device_count") else 1
 
 
@@ -71,13 +118,15 @@ def is_present(backend: Backend) -> bool:
     return True
 
 
-def examine(backend: Backend) -> Presence:
-    """All the facts. This initialises the device, after which a process must not fork."""
+def examine(backend: Backend, on_loaded: Callable[[], object] = lambda: None) -> Presence:
+    """This initialises the driver, after which a process must not fork. It tries no kernel."""
     try:
-        names = tuple(_device_name(backend, index) for index in range(count_devices(backend)))
-    except DeviceAbsent as absence:
-        return Presence(backend.name, versions=_versions(backend), absence=str(absence))
-    return Presence(backend.name, names, _versions(backend))
+        load(backend)
+        on_loaded()
+        names = tuple(facts.name_of(backend, index) for index in range(count_devices(backend)))
+    except _Absent as absent:
+        return Presence(backend.name, reason=absent.reason, is_installed=absent.is_installed)
+    return Presence(backend.name, names, facts.versions(backend))
 
 
 def has_torch() -> bool:
@@ -89,7 +138,16 @@ def _import(backend: Backend, module: str, cure: str) -> ModuleType:
         return importlib.import_module(module)
     except Exception as error:  # A vendor's package raises what it likes without its driver.
         cause = f"importing {module} raised {type(error).__name__}: {error}"
-        raise _absent(backend, cause, cure) from error
+        is_installed = not isinstance(error, ModuleNotFoundError)
+        raise _absent(backend, cause, cure, is_installed=is_installed) from error
+
+
+@functools.cache
+def _why_mps_is_unusable() -> str:
+    """A virtual Mac has an MPS that is available and computes nothing, under plain pytest too."""
+    from modtests.devices.kernel import why_unusable
+
+    return why_unusable(BUILT_IN["mps"], 0)
 
 
 def _count_cpus(backend: Backend) -> int:
@@ -107,7 +165,7 @@ def _require_build(backend: Backend, torch: ModuleType) -> None:
     """ROCm builds answer to `torch.cuda` too, so only `torch.version` tells the two apart."""
     if backend.name == "cuda" and torch.version.hip:
         cause = f"torch {torch.__version__} is a ROCm build"
-        raise _absent(backend, cause, "Ask for the backend rocm instead.")
+        raise _absent(backend, cause, "Ask for the backend rocm instead.", is_installed=False)
     built = {
         "cuda": torch.version.cuda,
         "rocm": torch.version.hip,
@@ -120,13 +178,19 @@ def _require_build(backend: Backend, torch: ModuleType) -> None:
             f"torch {torch.__version__} was built without it",
             f"On a machine with that hardware, `nox -s {backend.name}` installs the right build. "
             "Without it, the backend sim finds device mistakes on the CPU.",
+            is_installed=False,
         )
 
 
 def _count_by_allocating(backend: Backend, torch: ModuleType) -> int:
     """For a device type that has no `torch.<type>` module to ask."""
+    from modtests.devices.activation import activated
+
     try:
-        torch.empty(1, device=backend.device)
+        with activated(backend):
+            torch.empty(1, device=backend.device)
+    except UsageError as error:
+        raise _absent(backend, str(error)) from error
     except Exception as error:
         first_line = str(error).partition("\n")[0][:200]
         cause = f"torch cannot make a tensor on {backend.device!r} ({first_line})"
@@ -142,29 +206,16 @@ def _look_at(backend: Backend) -> str:
     return "Check the driver and, in a container, that the device is passed in."
 
 
-def _absent(backend: Backend, cause: str, cure: str) -> DeviceAbsent:
-    return DeviceAbsent(f"The backend {backend.name} is absent: {cause}. {cure}")
+def _absent(backend: Backend, cause: str, cure: str = "", is_installed: bool = True) -> _Absent:
+    reason = f"{cause}. {cure}" if cure else cause
+    error = _Absent(_absence(backend.name, reason))
+    error.reason, error.is_installed = reason, is_installed
+    return error
+
+
+def _absence(backend: str, reason: str) -> str:
+    return f"The backend {backend} is absent: {reason}"
 
 
 def _table(backend: Backend) -> str:
     return f"[tool.modtests.backends.{backend.name}]"
-
-
-def _device_name(backend: Backend, index: int) -> str:
-    if backend.device == "cpu":
-        return f"{platform.machine()} CPU"
-    if backend.device == "sim":
-        return "simulated on the CPU"
-    runtime = getattr(importlib.import_module("torch"), backend.device, None)
-    name = getattr(runtime, "get_device_name", None)
-    return str(name(index)) if name else f"{backend.device}:{index}"
-
-
-def _versions(backend: Backend) -> dict[str, str]:
-    found: dict[str, object] = {}
-    if has_torch():
-        found["torch"] = importlib.metadata.version("torch")
-    if has_torch() and backend.name in ("cuda", "rocm", "xpu"):
-        toolkit = "hip" if backend.name == "rocm" else backend.name
-        found[toolkit] = getattr(importlib.import_module("torch.version"), toolkit)
-    return {name: str(version) for name, version in found.items() if version}

@@ -20,6 +20,7 @@ from modtests_ci.report.blocks import (
 from modtests_ci.report.digest import Digest, FailureGroup, Gap
 from modtests_ci.report.phrases import (
     SIMULATED,
+    device_sentences,
     explanation_phrase,
     flake_rate,
     on_target,
@@ -105,6 +106,7 @@ def shards(digest: Digest) -> Iterator[Section]:
         if names := [target_label(run.id, run.variant) for run in runs if run.state == state]:
             label = Span(f"{state.capitalize()}:", "incomplete")
             entries.append([_line(label, Span(f" {', '.join(names)}."))])
+    entries += [[_line(Span(sentence))] for sentence in device_sentences(runs)[:_SHARD_LINES]]
     header = ["Shard", "State", "Tests", "Planned", "Took", "Workers", "Ran on"]
     entries.append([Folded("Each shard", [Table(header, [*map(_shard_row, runs)])])])
     if rows := [*dict.fromkeys(row for run in runs for row in _device_rows(run))]:

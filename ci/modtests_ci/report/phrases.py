@@ -1,10 +1,10 @@
 """The phrases that the outputs share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from modtests_ci.records.journal import Explanation
-from modtests_ci.records.summary import FlakyTest, Outcome, Result, TrackRecord
-from modtests_ci.wording import plural, target_name
+from modtests_ci.records.summary import FlakyTest, Outcome, Result, ShardRun, TrackRecord
+from modtests_ci.wording import listed, plural, target_name
 
 OUTCOMES: tuple[Outcome, ...] = (
     "failed",
@@ -72,3 +72,17 @@ def explanation_phrase(explanation: Explanation) -> str:
         "deterministic": "fails every time",
         "not-reproduced": "did not fail again",
     }.get(explanation.cause, f"cause: {explanation.cause}")
+
+
+def device_sentences(runs: Iterable[ShardRun]) -> list[str]:
+    """One for the accelerators that are alike in model, driver and libraries."""
+    alike: dict[str, dict[str, None]] = {}
+    for run in runs:
+        libraries = [*map(" ".join, run.environment.libraries.items())]
+        for each in run.environment.accelerators:
+            facts = [each.architecture, each.driver and f"driver {each.driver}", *libraries]
+            if any(facts) or each.uuid:
+                kind = ", ".join(filter(None, [each.name, *facts]))
+                alike.setdefault(f"{run.backend} ran on {kind}", {})[each.uuid] = None
+    uuids = {kind: listed([*filter(None, found)]) for kind, found in alike.items()}
+    return [kind + (named and f" ({named})") + "." for kind, named in uuids.items()]
