@@ -1,0 +1,39 @@
+"""A sample of the matrix on a real second backend, torch's lazy device, from its table alone."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+SOUND = ("Dropout", "BatchNorm1d", "Linear", "LayerNorm")
+CHECKS = ("forward", "cpu_gpu_parity", "errors", "save_load", "meta_init", "behaviour")
+
+
+@pytest.fixture
+def lazy(project):
+    shutil.copytree(Path(__file__).parent / "lazy", project.path, dirs_exist_ok=True)
+    return project
+
+
+def red(project, *modules, checks=CHECKS):
+    filters = [f"--module={name}" for name in modules] + [f"--check={name}" for name in checks]
+    project.modtests("run", *filters, "--dtype=float32", "--workers=1", "--retries=0", exit=1)
+    return [test for test in project.summary()["tests"] if test["outcome"] == "failed"]
+
+
+def test_its_real_faults_are_red_and_nothing_else(lazy):
+    failed = red(lazy, *SOUND, "PixelShuffle", "GRUCell")
+    assert {test["axes"]["module"] for test in failed} == {"PixelShuffle", "GRUCell", "LayerNorm"}
+    for test in failed:
+        module, lacking = test["axes"]["module"], test.get("missing_operators", [])
+        assert lacking == (["aten::as_strided"] if module == "GRUCell" else [])
+        # Its layer_norm checks no shape before a value is read, and this test reads none.
+        assert module != "LayerNorm" or "shape_that_does_not_fit" in test["id"]
+    assert lazy.summary()["counts"]["passed"] > 40
+
+
+def test_without_its_step_sound_modules_are_red(lazy):
+    table = lazy.path / "pyproject.toml"
+    table.write_text(table.read_text().replace("step =", "# step ="))
+    failed = red(lazy, "Dropout", "BatchNorm1d", checks=["forward", "behaviour"])
+    assert "Dropout" in {test["axes"]["module"] for test in failed}
