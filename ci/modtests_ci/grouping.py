@@ -7,6 +7,8 @@ import functools
 import re
 from collections.abc import Hashable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from modtests_ci.records.finding import Finding
 from modtests_ci.records.operators import missing_operator
 from modtests_ci.records.plan import Axes
@@ -19,6 +21,7 @@ WRONG_DTYPE = "dtype"
 _MAX_LENGTH = 600
 _COMPARED_LENGTH = 200
 """Far shorter, so that long lines agree wherever the width of their numbers had them cut."""
+_SIGNED_LENGTH = 300
 _ERROR_START = 40
 """Within one module, errors that begin alike are one: their ends name dtypes and shapes."""
 _NAMED_AXES = ("module", "dtype", "device", "mode")
@@ -36,6 +39,8 @@ _NUMBER = re.compile(
 _SEVERAL = re.compile(r"(?<=[(\[]) *N(?:(?:, *|x)N)*,?(?=[)\]])|\bN(?:x\d+)+")
 _WRAPPING = re.compile(r"^.*: (?=[\w.]*(?:Error|Exception): \S)")
 """What a wrapper says before it quotes the error that it met."""
+_QUOTED = re.compile(r"[\w.]*(?:Error|Exception): \S")
+"""The last line of a traceback that a message holds, as those of TorchScript and DataLoader do."""
 _CALL = re.compile(r"(?<=<module>) on [^:]*(?=: )")
 """The inputs of a cell, in a journal that has no findings."""
 _BARE_ASSERTION = re.compile(r"AssertionError(: assert .*)?")
@@ -111,16 +116,22 @@ def signature(finding: Finding, axes: Axes, test: str) -> str:
     if not finding.raised:
         return f"a failed check: {finding.cause}" if finding.cause else "a failed check"
     raised, code = finding.raised[0], finding.line.partition(": ")[2]
-    error = _FOLDERS.sub("<folder>/", _without_axes(finding, axes))
     is_assertion = not {"AssertionError", "Failed"}.isdisjoint(raised.types)
+    if not is_assertion:
+        finding = replace(finding, raised=(replace(raised, text=_gist(raised.text)),))
+    error = _FOLDERS.sub("<folder>/", _without_axes(finding, axes))
     if _BARE_ASSERTION.fullmatch(error) or (is_assertion and code.startswith("self.assert")):
         error = raised.name
     if names := _SCALAR_TYPES.get(axes.get("dtype", "")):
-        error = re.sub(rf"\b(?:c10::)?(?:{names})(?=\b|Tensor|Type)", "<dtype>", error)
+        error = re.sub(
+            rf"(?:\bc10::|\b|(?=[A-Z]))(?<!Complex)(?:{names})(?=\b|Tensor|Type)", "<dtype>", error
+        )
     if not finding.check:
         error = _without_params(error, test)
     error = _SEVERAL.sub("N", _NOT_FINITE.sub("N", _NUMBER.sub("N", error)))
-    error = _NESTED.sub("N", error)[:_COMPARED_LENGTH].strip()
+    error = _NESTED.sub("N", error).strip()
+    if len(error) > _SIGNED_LENGTH:
+        error = f"{error[:_SIGNED_LENGTH].rstrip()}..."
     return f"{error} at `{code}`" if code and (is_assertion or error == raised.name) else error
 
 
@@ -194,6 +205,14 @@ def _sources(located: Sequence[Located], ranked: Sequence[int]) -> dict[int, int
 
 def _first_line(text: str) -> str:
     return text.strip().partition("\n")[0].strip()[:_MAX_LENGTH]
+
+
+def _gist(text: str) -> str:
+    """What went wrong, where the first line only announces it."""
+    first, *rest = [line.strip() for line in text.splitlines() if line.strip()] or [""]
+    if quoted := [line for line in rest if _QUOTED.match(line)]:
+        return quoted[-1]
+    return f"{first} {rest[0]}" if rest and first.endswith(":") else first
 
 
 def _without_axes(finding: Finding, axes: Axes) -> str:

@@ -9,7 +9,7 @@ from modtests.cli import options
 from modtests.cli.output import say
 from modtests_ci.baseline.evidence import Evidence, is_coverable
 from modtests_ci.baseline.file import find_baseline, read_baseline, write_baseline
-from modtests_ci.baseline.update import Update, name, update
+from modtests_ci.baseline.update import Update, name, unsought, update
 from modtests_ci.config import load_config
 from modtests_ci.errors import UsageError
 from modtests_ci.merge import merge
@@ -33,14 +33,15 @@ def baseline(keep: bool, source: Path | None, out: Path) -> int:
     """
     path = find_baseline(Path.cwd())
     old, summary = read_baseline(path), _last_run(source or out)
-    changes = update(old, Evidence(summary, old, path.parent), keep)
+    evidence = Evidence(summary, old, path.parent)
+    changes = update(old, evidence, keep)
     is_new = changes.entries != old or not path.exists()
     if is_new:
         write_baseline(changes.entries, path)
     for line in _told(changes, f"{'Wrote' if is_new else 'Nothing changes in'} {path}"):
         click.echo(inert(one_line(line)))
     left = [test for test in summary.tests if test.outcome == "failed" and not is_coverable(test)]
-    for line in _left_out(summary, left):
+    for line in (*(() if keep else unsought(old, evidence)), *_left_out(summary, left)):
         say(one_line(line))
     if left or any(error.verdict == "failed" for error in summary.errors):
         return EXIT_CODES["failed"]

@@ -164,7 +164,26 @@ def test_a_signature_holds_on_other_numbers_and_machines(one, other):
 def test_a_signature_leaves_out_the_tests_own_dtype_and_parameters():
     half = signed(TypeError("Float but found Half"), dtype="float16")
     assert half == signed(TypeError("Float but found Double"), dtype="float64")
+    assert signed(TypeError("[CUDAHalfType [2]]"), dtype="float16") == signed(
+        TypeError("[CUDAFloatType [2]]"), dtype="float32"
+    )
     assert signed(KeyError("a"), test="t[a]") == signed(KeyError("b"), test="t[1-b]")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("It failed.\nTraceback:\n  File x.py\nKeyError: {}\n", "KeyError: {}"),
+        (
+            "Error(s) in loading:\n\n\t{} is missing\nmore",
+            "OSError: Error(s) in loading: {} is missing",
+        ),
+        ("no {}\nHint: try again", "OSError: no {}"),
+    ],
+)
+def test_a_signature_looks_past_a_line_that_only_announces_the_error(text, expected):
+    for name in ("weight", "bias"):
+        assert signed(OSError(text.format(name))) == expected.format(name)
 
 
 def test_a_signature_tells_errors_apart_and_assertions_by_their_code():

@@ -15,6 +15,27 @@ WILDCARD = "<any>"
 """In an entry's error. Errors and code have too many stars of their own."""
 
 
+class Search(NamedTuple):
+    """What decides which variations a run tries."""
+
+    seed: int
+    slow: bool = False
+
+    @property
+    def options(self) -> str:
+        return f"--seed {self.seed}{' --slow' * self.slow}"
+
+    def repeats(self, other: "Search") -> bool:
+        return self.seed == other.seed and self.slow >= other.slow
+
+
+class Varied(NamedTuple):
+    """Only a variation showed the error. Another search may show it elsewhere, or miss it."""
+
+    kinds: tuple[str, ...]
+    search: Search
+
+
 class Cell(NamedTuple):
     suite: str
     """Its id up to the bracket."""
@@ -22,12 +43,10 @@ class Cell(NamedTuple):
     check: str
     dtype: str
     mode: str
-    varied: bool = False
-    """Only a variation of the kind `check` showed the error. Another seed may show it elsewhere."""
+    varied: Varied | None = None
 
-    @property
-    def variations(self) -> tuple[str, str, str]:
-        return self.suite, self.module, self.check
+    def variations(self, kinds: Iterable[str]) -> list[object]:
+        return [(self.suite, self.module, kind) for kind in kinds]
 
 
 Place = str | Cell
@@ -52,22 +71,19 @@ class Sighting:
     error: str
     finding: Finding
 
-    @property
-    def places(self) -> list[Place]:
-        """Those that an entry gets for it."""
-        place = self.place
-        if isinstance(place, Cell) and self.finding.varies:
-            return [place._replace(check=kind, varied=True) for kind in self.finding.varies]
-        return [place]
+    def listed(self, search: Search) -> Place:
+        """The place that an entry gets for it."""
+        if isinstance(self.place, Cell) and self.finding.varies:
+            return self.place._replace(varied=Varied(self.finding.varies, search))
+        return self.place
 
     @property
     def keys(self) -> list[object]:
-        """An entry covers it if one of its places has one of these for its `key_of`."""
+        """An entry covers it if one of its places has one of these among its `keys_of`."""
         place = self.place
         if not isinstance(place, Cell):
             return [place]
-        kinds = self.finding.varies or (place.check,)
-        return [place, *(place._replace(check=kind).variations for kind in kinds)]
+        return [place, *place.variations(self.finding.varies or (place.check,))]
 
     def fits(self, entry: Entry) -> bool:
         """By its error alone."""
@@ -78,7 +94,7 @@ class Baseline:
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._entries: defaultdict[object, list[Entry]] = defaultdict(list)
         for entry in entries:
-            for key in set(map(key_of, entry.places)):
+            for key in {key for place in entry.places for key in keys_of(place)}:
                 self._entries[entry.backend, key].append(entry)
 
     def known(self, sighting: Sighting) -> Iterator[KnownFailure]:
@@ -103,5 +119,7 @@ def place_of(test: str, axes: Axes) -> Place:
     return Cell(suite, axes["module"], axes["check"], axes["dtype"], axes["mode"])
 
 
-def key_of(place: Place) -> object:
-    return place.variations if isinstance(place, Cell) and place.varied else place
+def keys_of(place: Place) -> list[object]:
+    if isinstance(place, Cell) and place.varied:
+        return place.variations(place.varied.kinds)
+    return [place]

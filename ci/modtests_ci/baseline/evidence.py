@@ -6,13 +6,23 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from modtests_ci.baseline.entries import Cell, Entry, Place, Sighting, key_of, place_of, sight
+from modtests_ci.baseline.entries import (
+    Cell,
+    Entry,
+    Place,
+    Search,
+    Sighting,
+    keys_of,
+    place_of,
+    sight,
+)
 from modtests_ci.known import backend_of, can_be_known
 from modtests_ci.records.finding import Finding
 from modtests_ci.records.summary import Result, Summary
 
-State = Literal["fails", "cured", "absent", "unknown"]
-"""An `absent` test does not exist. Of an `unknown` one this run cannot tell."""
+State = Literal["fails", "cured", "absent", "unsought", "unknown"]
+"""An `absent` test does not exist. An `unsought` one passed, but with other variations than those
+that showed its error. Of an `unknown` one this run cannot tell."""
 
 _AXIS_FILTERS = ("--module ", "--check ", "--dtype ")
 
@@ -21,6 +31,7 @@ class Evidence:
     def __init__(self, summary: Summary, entries: Sequence[Entry], root: Path) -> None:
         """`root` is the folder at which the tests' ids start."""
         self._summary, self._root = summary, root
+        self.search = Search(summary.seed or 0, summary.slow)
         failed = [test for test in summary.tests if test.outcome != "passed" and findings_of(test)]
         self.sightings = [
             (test, sight(test.id, backend_of(test.backend, test.axes), test.axes, finding))
@@ -41,16 +52,19 @@ class Evidence:
                 self._results[backend, place_of(test.id, test.axes)].append(test)
 
     def state(self, entry: Entry, place: Place) -> State:
-        if any(each.fits(entry) for each in self._seen.get((entry.backend, key_of(place)), ())):
+        seen = (each for key in keys_of(place) for each in self._seen.get((entry.backend, key), ()))
+        if any(each.fits(entry) for each in seen):
             return "fails"
-        varied = isinstance(place, Cell) and place.varied
+        varied = None
         if isinstance(place, Cell):
-            place = place._replace(varied=False)
+            varied, place = place.varied, place._replace(varied=None)
         if not (results := self._results.get((entry.backend, place))):
             return "absent" if self.lacks(entry.backend, place) else "unknown"
         # A search ends at its first fault, so another error may only have come first.
         hidden = varied and any(map(findings_of, results))
-        return "cured" if all(map(_is_conclusive, results)) and not hidden else "unknown"
+        if hidden or not all(map(_is_conclusive, results)):
+            return "unknown"
+        return "unsought" if varied and not self.search.repeats(varied.search) else "cured"
 
     def lacks(self, backend: str, place: Place) -> bool:
         """Whether the run would have had this test, if it existed."""

@@ -10,7 +10,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from modtests_ci.baseline.entries import Cell, Entry, Place
+from modtests_ci.baseline.entries import Cell, Entry, Place, Search, Varied
 from modtests_ci.errors import UsageError, suggest
 from modtests_ci.project import read_project
 from modtests_ci.records.formats import FORMAT, NewerFormat
@@ -41,7 +41,9 @@ class _Row(_Table, frozen=True):
     checks: _Text
     dtypes: _Text
     modes: _Text
-    varied: bool = False
+    varied: str = ""
+    seed: int = 0
+    slow: bool = False
 
 
 class _Failure(_Table, frozen=True):
@@ -116,8 +118,10 @@ def _places(failure: _Failure) -> Iterator[Place]:
     for suite, rows in failure.cells.items():
         for row in rows:
             axes = itertools.product(_words(row.checks), _words(row.dtypes), _words(row.modes))
+            kinds = tuple(sorted(_words(row.varied)))
+            varied = Varied(kinds, Search(row.seed, row.slow)) if kinds else None
             for check, dtype, mode in axes:
-                yield Cell(suite, row.module, check, dtype, mode, row.varied)
+                yield Cell(suite, row.module, check, dtype, mode, varied)
 
 
 def _listed(places: Iterable[Place]) -> Iterator[str]:
@@ -144,20 +148,27 @@ def _are_params(start: str, ids: Sequence[str]) -> bool:
 
 def _rows(cells: Iterable[Cell]) -> Iterator[str]:
     """Exactly these cells: dtypes with equal modes are joined, and then checks with equal both."""
-    modes: defaultdict[tuple[str, bool, str, str], set[str]] = defaultdict(set)
+    modes: defaultdict[tuple[str, str, str, str], set[str]] = defaultdict(set)
     for cell in cells:
-        modes[cell.module, cell.varied, cell.check, cell.dtype].add(cell.mode)
-    dtypes: defaultdict[tuple[str, bool, str, str], set[str]] = defaultdict(set)
+        modes[cell.module, _varied(cell.varied), cell.check, cell.dtype].add(cell.mode)
+    dtypes: defaultdict[tuple[str, str, str, str], set[str]] = defaultdict(set)
     for (module, varied, check, dtype), names in modes.items():
         dtypes[module, varied, check, _joined(names)].add(dtype)
-    checks: defaultdict[tuple[str, bool, str, str], set[str]] = defaultdict(set)
+    checks: defaultdict[tuple[str, str, str, str], set[str]] = defaultdict(set)
     for (module, varied, check, its_modes), names in dtypes.items():
         checks[module, varied, _joined(names), its_modes].add(check)
     for (module, varied, its_dtypes, its_modes), names in checks.items():
         yield (
             f"{{ module = {toml_string(module)}, checks = {_joined(names)}, "
-            f"dtypes = {its_dtypes}, modes = {its_modes}{', varied = true' * varied} }}"
+            f"dtypes = {its_dtypes}, modes = {its_modes}{varied} }}"
         )
+
+
+def _varied(varied: Varied | None) -> str:
+    if varied is None:
+        return ""
+    seed, slow = varied.search
+    return f", varied = {_joined(varied.kinds)}, seed = {seed}{', slow = true' * slow}"
 
 
 def _joined(words: Iterable[str]) -> str:

@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from modtests_ci.baseline.entries import Baseline, Cell, Entry, Place, Sighting
+from modtests_ci.baseline.entries import Baseline, Cell, Entry, Place, Search, Sighting
 from modtests_ci.baseline.evidence import Evidence, is_coverable
-from modtests_ci.grouping import without_numbers
 from modtests_ci.records.summary import Note
 from modtests_ci.text import clip
 from modtests_ci.wording import first_line, listed, plural
@@ -43,7 +42,7 @@ def update(old: Sequence[Entry], evidence: Evidence, keep: bool = False) -> Upda
             at = homes.setdefault((sighting.backend, sighting.error, module), len(entries))
             if at == len(entries):
                 entries.append(_entry(sighting))
-            new[at].update(sighting.places)
+            new[at].add(sighting.listed(evidence.search))
     for at, places in new.items():
         entries[at] = _changed(entries[at], entries[at].places | places, places, evidence)
     pairs = list(zip(old, left, strict=True))
@@ -71,6 +70,23 @@ def review(entries: Sequence[Entry], evidence: Evidence) -> Iterator[Note]:
             f"Some tests no longer fail under {plural(len(narrowed), 'entry')} of the baseline, "
             f"such as {name(narrowed[0])}. Run `modtests baseline` to drop those tests."
         )
+    yield from map(Note, unsought(entries, evidence))
+
+
+def unsought(entries: Sequence[Entry], evidence: Evidence) -> Iterator[str]:
+    """Names what did not fail and is kept all the same, with the run that would drop it."""
+    missed: defaultdict[Search, dict[Entry, None]] = defaultdict(dict)
+    for entry in entries:
+        for place in entry.places:
+            varied = isinstance(place, Cell) and place.varied
+            if varied and evidence.state(entry, place) == "unsought":
+                missed[varied.search][entry] = None
+    for search, its_entries in sorted(missed.items()):
+        yield (
+            f"This run tried other variations than those that showed "
+            f"{listed([*map(name, its_entries)], 2)}, and met no such error. To learn whether the "
+            f"baseline still needs that, run with `{search.options}`."
+        )
 
 
 def name(entry: Entry) -> str:
@@ -82,7 +98,7 @@ def name(entry: Entry) -> str:
 
 def _entry(sighting: Sighting) -> Entry:
     finding = sighting.finding
-    seen = without_numbers(first_line(finding)).partition(". ")[0].rstrip(".")
+    seen = clip(first_line(finding).partition(". ")[0].rstrip("."), 200)
     reason = _NO_REASON if finding.raised else f"first seen as: {seen}"
     return Entry(sighting.backend, sighting.error, reason, frozenset())
 
@@ -90,7 +106,7 @@ def _entry(sighting: Sighting) -> Entry:
 def _without_cured(entry: Entry, evidence: Evidence) -> Entry:
     """A row may span cells that do not exist. Alone they change nothing, and hold up nothing."""
     states = {place: evidence.state(entry, place) for place in entry.places}
-    left = {place for place, state in states.items() if state in ("fails", "unknown")}
+    left = {place for place, state in states.items() if state not in ("cured", "absent")}
     living = {_family(place) for place in left}
     cured = {p for p, state in states.items() if state == "cured" or _family(p) not in living}
     touched = set(map(_family, cured))

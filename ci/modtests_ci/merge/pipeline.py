@@ -124,6 +124,7 @@ def merge(
         filters=tuple(dict.fromkeys(each for plan in plans for each in plan.filters)),
         untested_backends=tuple(sorted(untested - {backend for backend, _ in targets})),
         missing_operators=rank_missing_operators(results),
+        slow=bool(plans) and all(plan.selection.slow for plan in plans),
         is_rerun=any(plan.origin != plan.id for plan in plans),
         **group_omissions(results),
     )

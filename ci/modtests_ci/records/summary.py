@@ -162,6 +162,8 @@ class Summary(Struct, frozen=True):
     """The xfailed tests that the baseline covers, by entry."""
     missing_operators: tuple[Group, ...] = ()
     """The cells that each blocks on one backend and variant, be they failed or not. Most first."""
+    slow: bool = False
+    """It was run with `--slow`."""
     is_rerun: bool = False
     """It replays some of the tests of another run."""
 

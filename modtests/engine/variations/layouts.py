@@ -82,7 +82,8 @@ class Guards:
             rest.as_strided(*place).fill_(guard)
             if not bool((rest == 1 if guard == 1 else rest.isnan()).all()):
                 cure = "Mind the strides and the storage offset, or call contiguous() first."
-                raise Fault(f"{when}, it wrote outside the elements of {name}.", cure, subject=name)
+                symptom = f"{when}, it wrote outside the elements of {name}."
+                raise Fault(symptom, cure, "writes outside a tensor", subject=name)
 
 
 def _first_along(tensor: Tensor, dims: list[int]) -> Tensor:

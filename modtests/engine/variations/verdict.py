@@ -353,6 +353,7 @@ class Verdict:
                     f"{self._when}, {name} loses a NaN in {int(lost.sum())} of {lost.numel()} "
                     f"elements. At {index}: expected nan, actual {actual[lost][0].item():.12g}.",
                     "Every comparison with NaN is false. Test for it, so that it is passed on.",
+                    "loses a NaN",
                 )
 
     def _require_rank_kept(self, actual: Run) -> None:
@@ -369,6 +370,7 @@ class Verdict:
                     f"{self._when}, {name} loses a dimension: its shape is {tuple(output.shape)}, "
                     f"and {tuple(usual.shape)} in a plain call.",
                     "Give squeeze() the dimension to remove.",
+                    "loses a dimension",
                 )
 
     def _advise_of_nan(self, trial: Trial, exact: Run) -> None:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modtests_ci.baseline.entries import Cell, Entry
+from modtests_ci.baseline.entries import Cell, Entry, Search, Varied
 from modtests_ci.baseline.file import (
     BASELINE_FILE,
     find_baseline,
@@ -37,7 +37,9 @@ cells = st.builds(
     st.sampled_from(["forward", "grad", "sizes"]),
     st.sampled_from(["float16", "float32"]),
     st.sampled_from(["train", "eval"]),
-    st.booleans(),
+    st.sampled_from(
+        [None, Varied(("sizes",), Search(0)), Varied(("calls", "sizes"), Search(7, slow=True))]
+    ),
 )
 ids = texts | st.builds("f[{}]".format, texts)
 entries = st.builds(

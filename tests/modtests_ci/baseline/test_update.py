@@ -130,6 +130,19 @@ def test_a_variation_is_covered_wherever_another_seed_finds_it_and_no_further():
     assert written([cell("A", "sizes")], both) == []
 
 
+def test_only_the_cell_and_the_search_that_found_a_variation_can_drop_it():
+    at_a_size = Finding("failure", check="x", wrong_values=True, varies=("sizes",))
+    entries = written([cell("A", "values", found=at_a_size)], seed=7, slow=True)
+    assert 'varied = "sizes", seed = 7, slow = true' in render(entries)
+    passing = [cell("A", "sizes"), cell("A", "values")]
+    for run in ({"seed": 0, "slow": True}, {"seed": 7}):
+        assert written(passing, entries, **run) == entries
+        (note,) = notes(entries, passing, **run)
+        assert note.endswith("run with `--seed 7 --slow`.")
+    assert written(passing[:1], entries, seed=7, slow=True, filters=("--check sizes",)) == entries
+    assert written(passing, entries, seed=7, slow=True) == []
+
+
 def test_what_no_longer_fails_is_a_note_and_is_dropped_unless_kept():
     old = written([*module("A", WRONG), *module("B", lacking("mm")), *module("C", lacking("mm"))])
     old = [replace(entry, reason="mine") for entry in old]

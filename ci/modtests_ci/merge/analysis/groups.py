@@ -55,7 +55,7 @@ def by_fault(results: Sequence[Result], chosen: Sequence[int]) -> Iterator[tuple
 def group_omissions(results: Sequence[Result]) -> dict[str, tuple[Group, ...]]:
     """What the verdict does not rest on, by the field of `Summary` that holds it."""
     advisories: list[Owned] = []
-    baselined: defaultdict[str, dict[int, None]] = defaultdict(dict)
+    baselined: defaultdict[tuple[str, str], dict[int, None]] = defaultdict(dict)
     reasons: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, result in enumerate(results):
         if result.outcome == "skipped":
@@ -67,11 +67,11 @@ def group_omissions(results: Sequence[Result]) -> dict[str, tuple[Group, ...]]:
                 elif finding.kind in ("unchecked", "excused"):
                     reasons[finding.kind][first_line(finding)].append(index)
                 elif finding.known_from == "baseline":
-                    baselined[finding.reason][index] = None
+                    module = "" if finding.raised else result.axes.get("module", "")
+                    baselined[finding.reason, module][index] = None
     found = {name: _largest_first(_by_reason(each, results)) for name, each in reasons.items()}
     found["baselined"] = _largest_first(
-        _group(f"{plural(len(members), 'test')}: {reason}", reason, list(members), results)
-        for reason, members in baselined.items()
+        _covered(reason, list(members), results) for (reason, _), members in baselined.items()
     )
     return found | {"advisories": _largest_first(_by_advisory(advisories, results))}
 
@@ -100,6 +100,12 @@ def rank_missing_operators(results: Sequence[Result]) -> tuple[Group, ...]:
         )
         for (operator, *target), members in sorted(blocked.items())
     )
+
+
+def _covered(reason: str, members: Sequence[int], results: Sequence[Result]) -> Group:
+    modules = sorted({results[index].axes.get("module", "") for index in members} - {""})
+    cause = f"{listed(modules)}: {reason}" if modules else reason
+    return _group(f"{plural(len(members), 'test')}: {cause}", cause, members, results)
 
 
 def _by_advisory(advisories: Sequence[Owned], results: Sequence[Result]) -> Iterator[Group]:
