@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from modtests_ci.records.finding import Finding
+from modtests_ci.records.finding import Finding, Raised
 from modtests_ci.records.operators import missing_operator
 from modtests_ci.records.plan import Axes
 
@@ -115,24 +115,15 @@ def signature(finding: Finding, axes: Axes, test: str) -> str:
         return "wrong values"
     if not finding.raised:
         return f"a failed check: {finding.cause}" if finding.cause else "a failed check"
-    raised, code = finding.raised[0], finding.line.partition(": ")[2]
-    is_assertion = not {"AssertionError", "Failed"}.isdisjoint(raised.types)
-    if not is_assertion:
-        finding = replace(finding, raised=(replace(raised, text=_gist(raised.text)),))
-    error = _FOLDERS.sub("<folder>/", _without_axes(finding, axes))
-    if _BARE_ASSERTION.fullmatch(error) or (is_assertion and code.startswith("self.assert")):
-        error = raised.name
-    if names := _SCALAR_TYPES.get(axes.get("dtype", "")):
-        error = re.sub(
-            rf"(?:\bc10::|\b|(?=[A-Z]))(?<!Complex)(?:{names})(?=\b|Tensor|Type)", "<dtype>", error
-        )
-    if not finding.check:
-        error = _without_params(error, test)
-    error = _SEVERAL.sub("N", _NOT_FINITE.sub("N", _NUMBER.sub("N", error)))
-    error = _NESTED.sub("N", error).strip()
-    if len(error) > _SIGNED_LENGTH:
-        error = f"{error[:_SIGNED_LENGTH].rstrip()}..."
-    return f"{error} at `{code}`" if code and (is_assertion or error == raised.name) else error
+    first, last, code = finding.raised[0], finding.raised[-1], finding.line.partition(": ")[2]
+    error = _lasting_words(first, finding, axes, test)
+    if _is_assertion(first) and code.startswith("self.assert"):
+        error = first.name
+    if code and (_is_assertion(first) or error == first.name):
+        error += f" at `{code}`" + (finding.caller and f" in `{finding.caller}`")
+    if last is not first and (root := _lasting_words(last, finding, axes, test)) not in error:
+        error += f", from {root}"
+    return error
 
 
 def distinct_errors(findings: Sequence[Finding]) -> list[Finding]:
@@ -205,6 +196,26 @@ def _sources(located: Sequence[Located], ranked: Sequence[int]) -> dict[int, int
 
 def _first_line(text: str) -> str:
     return text.strip().partition("\n")[0].strip()[:_MAX_LENGTH]
+
+
+def _lasting_words(raised: Raised, finding: Finding, axes: Axes, test: str) -> str:
+    if not _is_assertion(raised):
+        raised = replace(raised, text=_gist(raised.text))
+    error = _FOLDERS.sub("<folder>/", _without_axes(replace(finding, raised=(raised,)), axes))
+    if _BARE_ASSERTION.fullmatch(error):
+        return raised.name
+    if names := _SCALAR_TYPES.get(axes.get("dtype", "")):
+        named = rf"(?:\bc10::|\b|(?=[A-Z]))(?<!Complex)(?:{names})(?=\b|Tensor|Type)"
+        error = re.sub(named, "<dtype>", error)
+    if not finding.check:
+        error = _without_params(error, test)
+    error = _SEVERAL.sub("N", _NOT_FINITE.sub("N", _NUMBER.sub("N", error)))
+    error = _NESTED.sub(lambda m: "N" + "]" * (m[0].count("]") - m[0].count("[")), error).strip()
+    return error if len(error) <= _SIGNED_LENGTH else f"{error[:_SIGNED_LENGTH].rstrip()}..."
+
+
+def _is_assertion(raised: Raised) -> bool:
+    return not {"AssertionError", "Failed"}.isdisjoint(raised.types)
 
 
 def _gist(text: str) -> str:

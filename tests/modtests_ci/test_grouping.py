@@ -1,7 +1,7 @@
 import pytest
 
 from modtests_ci.grouping import group_findings, shared_headline, signature, without_numbers
-from modtests_ci.records.finding import Finding, raised_from
+from modtests_ci.records.finding import Finding, finding_of, raised_from
 from modtests_ci.wording import describe
 
 KERNEL = RuntimeError("\"conv\" not implemented for 'BFloat16'")
@@ -184,6 +184,25 @@ def test_a_signature_leaves_out_the_tests_own_dtype_and_parameters():
 def test_a_signature_looks_past_a_line_that_only_announces_the_error(text, expected):
     for name in ("weight", "bias"):
         assert signed(OSError(text.format(name))) == expected.format(name)
+
+
+def test_a_signature_names_what_a_wrapper_or_a_group_holds():
+    wrapper = RuntimeError("step 3 failed")
+    wrapper.__cause__ = OSError(2, "no file")
+    assert signed(wrapper).endswith("step N failed, from FileNotFoundError: [Errno N] no file")
+    assert signed(ExceptionGroup("many", [KeyError("a")])).endswith(", from KeyError: 'a'")
+
+
+def test_an_assertion_in_a_helper_is_known_by_the_line_of_the_test_too():
+    def near(a, b):
+        assert a == b
+
+    for first, caller in enumerate(("near(first, 1)", "near(2, 3)")):
+        with pytest.raises(AssertionError) as caught:
+            near(first, 1)
+            near(2, 3)
+        words = signature(finding_of(caught.value), {}, "t")
+        assert words == f"AssertionError at `assert a == b` in `{caller}`"
 
 
 def test_a_signature_tells_errors_apart_and_assertions_by_their_code():

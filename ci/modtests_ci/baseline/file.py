@@ -136,7 +136,7 @@ def _listed(places: Iterable[Place]) -> Iterator[str]:
     if tests := sorted(t for start, ids in functions.items() if start not in many for t in ids):
         yield _array("tests", [*map(toml_string, tests)])
     for start, ids in sorted(many.items()):
-        params = [toml_string(each[len(start) : -1]) for each in sorted(ids)]
+        params = [*map(toml_string, sorted(each[len(start) : -1] for each in ids))]
         yield _array(f"params.{toml_string(start[:-1])}", _packed(params))
     for suite, its_cells in sorted(cells.items()):
         yield _array(f"cells.{toml_string(suite)}", sorted(_rows(its_cells)))

@@ -56,6 +56,8 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     varies: tuple[str, ...] = ()
     """If only a variation shows it, the checks that its conditions belong to, such as `sizes`."""
     known_from: Source = ""
+    caller: str = ""
+    """The code in a test's own function that led to `line`, if that lies elsewhere."""
 
 
 def type_name(kind: type) -> str:
@@ -63,7 +65,7 @@ def type_name(kind: type) -> str:
 
 
 def raised_from(error: BaseException | None) -> tuple[Raised, ...]:
-    """An exception and its causes."""
+    """An exception and its causes. That of a group is its first member."""
     chain: list[Raised] = []
     while error is not None and len(chain) < _MAX_CHAIN:
         try:
@@ -72,19 +74,21 @@ def raised_from(error: BaseException | None) -> tuple[Raised, ...]:
             text = "(its str() fails)"
         types = tuple(map(type_name, type(error).__mro__[:-1]))
         chain.append(Raised(types, text.encode(errors="backslashreplace").decode()))
-        error = error.__cause__
+        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
     return tuple(chain)
 
 
 def finding_of(error: BaseException) -> Finding:
     """With the line that raised, or that called a helper which hides itself, as `pytest.fail`."""
-    line = ""
-    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
-        names = frame.f_locals.keys() | frame.f_globals.keys()
-        if names.isdisjoint(("__tracebackhide__", "__unittest")):
-            line = source_line(frame.f_code.co_filename, number or 0)
-            break
-    return Finding("failure", raised=raised_from(error), line=line)
+    shown = [
+        (frame.f_code, number or 0)
+        for frame, number in traceback.walk_tb(error.__traceback__)
+        if not any(key in frame.f_locals or key in frame.f_globals for key in _HIDING)
+    ]
+    line = "".join(source_line(code.co_filename, number) for code, number in shown[-1:])
+    tests = (source_line(c.co_filename, n) for c, n in shown[:-1] if c.co_name.startswith("test"))
+    caller = next(tests, "").partition(": ")[2]
+    return Finding("failure", raised=raised_from(error), line=line, caller=caller)
 
 
 def source_line(file: str, number: int) -> str:
@@ -93,5 +97,6 @@ def source_line(file: str, number: int) -> str:
     return escaped(f"{path.as_posix()}:{number}: {linecache.getline(file, number).strip()[:200]}")
 
 
+_HIDING = ("__tracebackhide__", "__unittest")
 _MAX_CHAIN, _MAX_TEXT = 8, 4000
 _FIRST_FOLDER = Path.cwd()
