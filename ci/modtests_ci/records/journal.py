@@ -137,6 +137,8 @@ class Problem(_Event, frozen=True):
     """A failure outside the tests: collection, a session hook, a coverage threshold."""
 
     message: str
+    source: str = ""
+    """Names it for a `Note` that may withdraw it."""
 
 
 class Note(_Event, frozen=True):
@@ -145,6 +147,10 @@ class Note(_Event, frozen=True):
     message: str
     victim: str | None = None
     """A test whose failed attempts so far were other tests' doing. Readers leave them out."""
+    withdrawn: tuple[tuple[str, str], ...] = ()
+    """Tests and workers whose attempts so far were a sick device's doing, but for passes."""
+    withdrawn_problems: tuple[str, ...] = ()
+    """The sources of such problems. Readers leave out both."""
 
 
 class Explained(_Event, frozen=True):
@@ -185,8 +191,17 @@ def encode(event: Event) -> bytes:
     return _ENCODER.encode(event) + b"\n"
 
 
-def _is_failure_of(test: str, event: Event) -> bool:
-    return isinstance(event, Ran) and event.test == test and event.attempt.failed
+def _standing(events: list[Event], note: Note) -> list[Event]:
+    attempts, problems = set(note.withdrawn), set(note.withdrawn_problems)
+
+    def is_void(event: Event) -> bool:
+        if not isinstance(event, Ran):
+            return isinstance(event, Problem) and event.source in problems
+        if event.test == note.victim:
+            return event.attempt.failed
+        return (event.test, event.attempt.worker) in attempts and event.attempt.outcome != "passed"
+
+    return [event for event in events if not is_void(event)]
 
 
 def read_journal(path: Path) -> Journal:
@@ -202,8 +217,8 @@ def read_journal(path: Path) -> Journal:
                 except (msgspec.DecodeError, UnicodeError, RecursionError):
                     damaged += 1
                     continue
-                if type(event) is Note and event.victim is not None:
-                    events = [each for each in events if not _is_failure_of(event.victim, each)]
+                if type(event) is Note and event != Note(event.message):
+                    events = _standing(events, event)
                 events.append(event)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Copy the shard again.") from None

@@ -50,7 +50,7 @@ def run_shard(
 
     With `replays`, they run instead of the shard's tests. Progress goes to standard error.
     Raises `UsageError`, after ending the journal, if pytest refuses its arguments or a worker
-    lacks its device.
+    lacks a device that cannot be taken out.
     """
     shard = plan.shard(shard_id)
     resources = resources.sized_for(len(shard.tests), small=shard.small)

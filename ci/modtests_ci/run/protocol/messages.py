@@ -179,6 +179,8 @@ class Refused(_Message, frozen=True):
     """pytest's usage error."""
 
     message: str
+    no_device: bool = False
+    """It came as the session started, which is when a worker looks for its device."""
 
 
 class Ended(_Message, frozen=True):

@@ -1,5 +1,6 @@
 """The controller process: the suite's one session, as its hooks and plugins know it."""
 
+import os
 import threading
 from pathlib import Path
 from types import ModuleType
@@ -16,7 +17,7 @@ from modtests_ci.run.pytest_side.session import Session
 
 class Controlling:
     def __init__(self, session: Session, scratch: Path) -> None:
-        self._ours, self._listener = session, Listener(scratch / "xdist")
+        self._ours, self._listener = session, Listener(scratch / f"xdist{os.getpid()}")
         self._scratch = scratch
         self._threshold: float | None = None
         self._last_failed: tuple[str, ...] | None = None

@@ -41,7 +41,7 @@ class Session:
         self.ignored_options: list[str] = []
         self.coverage: Coverage | None = None
         self._failures_of_tests: int | None = None
-        self._failed_by_hook = False
+        self._failed_by_hook = self._starting = False
         self._session: pytest.Session | None = None
         self.last_failed_only = False
         self.dist = "no"
@@ -109,7 +109,9 @@ class Session:
     def pytest_sessionstart(self, session: pytest.Session) -> Generator[None]:
         self._session = session
         reclaim_fault_handler()
-        return (yield)
+        self._starting = True
+        yield
+        self._starting = False
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.complain("pytest failed outside the tests", excinfo.value)
@@ -135,7 +137,7 @@ class Session:
         message = escaped("\n".join(map(str, error.args)))
         # After a collection error, pytest also objects to each argument that names that file.
         broken = self._session is not None and self._session.testsfailed
-        self.link.send(SessionError(message) if broken else Refused(message))
+        self.link.send(SessionError(message) if broken else Refused(message, self._starting))
 
 
 def headline_of(error: BaseException) -> str:

@@ -103,6 +103,12 @@ class Failures:
             self._symptoms.add(signature(self.of[test][0].attempt))
             self._charged = {each for each in self._charged if not self._is_excused(each)}
 
+    def forget(self, test: str) -> None:
+        for tests in (self.standing, self._lacking, self._charged):
+            tests.discard(test)
+        self.of.pop(test, None)
+        self._unproven = [each for each in self._unproven if each != test]
+
     def points_to_worker(self, test: str, failure: Failure) -> bool:
         """Whether it looks like poison: as one that went away, or unlike the test's last."""
         seen, earlier = signature(failure.attempt), self.of.get(test, [])

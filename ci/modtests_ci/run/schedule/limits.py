@@ -11,8 +11,12 @@ SHARE = 0.1
 
 DEATHS_BEFORE_SAMPLING = 3
 SAMPLES = 5
+HANGS_BEFORE_SAMPLING, HUNG_SAMPLES = 1, 3
+"""The same on a device, for tests that each take the whole timeout."""
 WORTH_STOPPING = 20
 """Tests left. Fewer are run, however surely they will die."""
+PATIENCE = 30.0
+"""On a device, only if that would take no more seconds than these."""
 
 
 class Allowance:
@@ -32,22 +36,36 @@ class Allowance:
 
 
 class Deaths:
-    """Tests in a row that took their workers with them, all in one way."""
+    """Tests in a row that took their workers with them, all in one way.
 
-    def __init__(self) -> None:
+    On a device the way may differ, since a broken one kills each test at a line of its own.
+    """
+
+    def __init__(self, *, on_devices: bool) -> None:
         self.count = 0
+        self._on_devices = on_devices
         self._signature: Signature | None = None
         self._samples: set[str] = set()
+        self._enough: int | None = None
 
     def are_endless(self, test: str, attempt: Attempt, died: bool, pool: Pool) -> bool:
         """Neighbours may share a fault, so tests from all over the pool have to die too."""
         self._samples.discard(test)
         if attempt.outcome == "skipped":
             return False
-        seen = signature(attempt) if died else None
+        seen = None if not died else () if self._on_devices else signature(attempt)
         if seen != self._signature:
-            self._signature, self.count = seen, 0
+            self._signature, self.count, self._enough = seen, 0, None
         self.count += died
-        if self.count == DEATHS_BEFORE_SAMPLING:
-            self._samples |= {task.tests[0] for task in pool.sample(SAMPLES)}
-        return self.count >= DEATHS_BEFORE_SAMPLING + SAMPLES and not self._samples
+        before, samples = DEATHS_BEFORE_SAMPLING, SAMPLES
+        if self._on_devices and attempt.outcome == "timeout":
+            before, samples = HANGS_BEFORE_SAMPLING, HUNG_SAMPLES
+        if self._enough is None and self.count >= before:
+            self._enough = self.count + samples
+            self._samples |= {task.tests[0] for task in pool.sample(samples)}
+        return self._enough is not None and self.count >= self._enough and not self._samples
+
+    def are_worth_stopping(self, left: int, seconds_a_test: float) -> bool:
+        """Those that have died are still to be retried."""
+        slow = self._on_devices and (left + self.count) * seconds_a_test > PATIENCE
+        return left > WORTH_STOPPING or slow

@@ -1,11 +1,10 @@
-"""Workers as the scheduler sees them, and where a new one may sit."""
+"""Workers as the scheduler sees them."""
 
-import math
-from collections import Counter, deque
-from collections.abc import Collection, Sequence
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Literal
 
+from modtests_ci.run.schedule.examination import Examination
 from modtests_ci.run.schedule.groups import Step
 
 
@@ -13,8 +12,9 @@ from modtests_ci.run.schedule.groups import Step
 class Batch:
     """Tests that get a fresh worker of their own."""
 
-    purpose: Literal["devices", "retry", "proof", "replay"]
-    """`devices`: they need several. `proof`: to see whether suspects are victims."""
+    purpose: Literal["first", "retry", "proof", "check", "replay"]
+    """`first`: they have no attempt yet, and need several devices or are the rest of a group.
+    `proof`: to see whether suspects are victims. `check`: to see whether a device is sick."""
     tests: tuple[str, ...]
     seed: int
     replay: int | None = None
@@ -22,6 +22,10 @@ class Batch:
     """No other worker shares its device."""
     avoid: tuple[str, ...] = ()
     """Devices to stay off, if there are others."""
+    among: tuple[str, ...] = ()
+    """The only devices for a check."""
+    examination: Examination | None = None
+    """`None` also for a check that only tries to start a worker."""
 
 
 @dataclass(slots=True)
@@ -57,34 +61,14 @@ class Slot:
         return self.batch.purpose if self.batch else "pool"
 
     @property
+    def examination(self) -> Examination | None:
+        return self.batch.examination if self.batch else None
+
+    @property
     def repeats(self) -> bool:
         """Whether its tests have all run before."""
-        return self.purpose not in ("pool", "devices")
+        return self.purpose not in ("pool", "first")
 
     @property
     def shares_retries(self) -> bool:
         return self.batch is not None and self.purpose == "retry" and len(self.batch.tests) > 1
-
-
-def place(
-    devices: Sequence[str],
-    workers: int,
-    slots: Collection[Slot],
-    *,
-    width: int = 1,
-    exclusive: bool = False,
-    avoid: Collection[str] = (),
-) -> tuple[str, ...] | None:
-    """The least loaded devices that have room, or `None` until a worker leaves.
-
-    So a replacement gets the device that its predecessor left.
-    """
-    if len(slots) >= workers:
-        return None
-    load = Counter(device for slot in slots for device in slot.devices)
-    reserved = {device for slot in slots if slot.exclusive for device in slot.devices}
-    room = 1 if exclusive else math.ceil(workers / len(devices))
-    others = [device for device in devices if device not in avoid]
-    wanted = others if len(others) >= width else devices
-    free = [device for device in wanted if load[device] < room and device not in reserved]
-    return tuple(sorted(free, key=load.__getitem__)[:width]) if len(free) >= width else None

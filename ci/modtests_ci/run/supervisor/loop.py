@@ -30,12 +30,14 @@ class Supervisor:
         self._unstarted: list[Slot] = []
         self._controller_address: str | None = None
         self._fatal_files: list[str] = []
+        self._controller_devices = list(job.devices)
+        """The one that its mask shows, and then those to try if it cannot start there."""
         self._hook_failed = False
         self._next_check, self._clock = 0.0, Clock()
 
     def run(self, signals: Sequence[int]) -> None:
         """Returns when the shard is over or a signal has come. The caller ends what still runs."""
-        self._start(CONTROLLER, self._hub.address, self._job.devices[:1])
+        self._start(CONTROLLER, self._hub.address, self._controller_devices[:1])
         try:
             while CONTROLLER in self._watches and not signals:
                 self._start_workers()
@@ -58,6 +60,7 @@ class Supervisor:
         for slot in self._scheduler.fill_slots():
             self._spawner.prepare(",".join(slot.devices))
             self._unstarted.append(slot)
+        self._results.record_removals()
         if self._controller_address is None:
             return
         while self._unstarted:
@@ -66,7 +69,7 @@ class Supervisor:
         if not self._scheduler.slots and self._watches[CONTROLLER].doing is None:
             self._dismiss(CONTROLLER, self._results.last_failed())
 
-    def _start(self, name: str, address: str, devices: tuple[str, ...]) -> None:
+    def _start(self, name: str, address: str, devices: Sequence[str]) -> None:
         watch = self._watches[name] = Watchdog(
             self._clock, self._scratch / name, self._job.plan.timeout
         )
@@ -105,6 +108,8 @@ class Supervisor:
                 watch.so_far = so_far
             case messages.Failing(headline):
                 watch.failing = headline
+            case messages.Found() if self._suspects_device(name, watch.broken_files):
+                watch.turned_away = True
             case messages.Found():
                 watch.ready, watch.start_up = True, watch.lap()
                 watch.keep_output(message.capture_files)
@@ -116,9 +121,14 @@ class Supervisor:
                 self._results.controller_is_ready(message)
             case messages.SessionError(text, fatal, file):
                 watch.complained = True
-                self._results.problem(text, file)
+                if self._results.is_news(file):
+                    self._problem(name, text)
+                    watch.broken_files += [] if file is None else [file]
                 if fatal:
                     self._scheduler.halt()
+            case messages.Refused(text, no_device=True) if self._can_lose(name):
+                watch.complained = True
+                self._problem(name, text)
             case messages.Refused(text):
                 raise UsageError(text)
             case messages.Ended(failed_by_hook, coverage):
@@ -128,7 +138,7 @@ class Supervisor:
                 self._results.coverage = coverage or self._results.coverage
 
     def _assign(self, worker: str) -> None:
-        assignment = self._scheduler.assign(worker)
+        assignment = self._scheduler.assign(worker) if self._watches[worker].ready else None
         if assignment is None:
             self._dismiss(worker)
             return
@@ -153,24 +163,51 @@ class Supervisor:
         outside = watch.doing not in (None, EXITING)
         if watch.test is not None and (watch.so_far is not None or not outside):
             if outside:  # No retry of the test may clear the fixture.
-                self._results.problem(watch.blame_work(status))
+                self._problem(name, watch.blame_work(status))
             attempts = (outside and watch.so_far) or [watch.blame_test(status)]
             self._note(name, messages.Executed(attempts, lost=True))
         elif watch.ended and watch.timed_out:
             self._results.note(watch.blame_work(status))  # As when a failed test has left a child.
         elif not clean:
-            self._results.problem(watch.blame_work(status))
+            self._problem(name, watch.blame_work(status))
         elif not (watch.ready or watch.complained):
             raise UsageError("pytest ended before any test. Leave out options such as --help.")
         self._watches.pop(name).close()
         if name != CONTROLLER:
-            hopeless = not (watch.ready or self._leave_out(watch.file))
+            if watch.turned_away:
+                hopeless = self._suspects_device(name, watch.broken_files)
+            else:
+                hopeless = not (watch.ready or self._leave_out(name, watch.file))
             self._scheduler.leave(name, failed_to_start=hopeless)
+        elif not watch.ready and self._controller_devices[1:]:  # conftest.py may use the device.
+            device = self._controller_devices.pop(0)
+            self._scheduler.devices.failed_to_start(f"{CONTROLLER}:{device}", [device])
+            self._start(CONTROLLER, self._hub.address, self._controller_devices[:1])
 
-    def _leave_out(self, file: str | None) -> bool:
+    def _problem(self, name: str, message: str) -> None:
+        source = ""
+        if name != CONTROLLER:
+            source = self._scheduler.devices.source_of_problem(self._scheduler.slots[name])
+        elif self._controller_address is None and self._controller_devices[1:]:
+            source = f"{CONTROLLER}:{self._controller_devices[0]}"
+        self._results.problem(message, source)
+
+    def _can_lose(self, name: str) -> bool:
+        """Whether the shard goes on, or ends in order, without this process's device."""
+        return name != CONTROLLER and bool(self._job.devices) and not self._job.replays
+
+    def _suspects_device(self, worker: str, files: Sequence[str]) -> bool:
+        """Whether another device may import the files that this worker could not."""
+        devices = self._scheduler.devices
+        if not devices.break_everywhere(self._scheduler.slots[worker], files):
+            return True
+        devices.blame(files)
+        return False
+
+    def _leave_out(self, worker: str, file: str | None) -> bool:
         """Whether the next worker will be spared the file that was fatal to this one."""
         if file and file not in self._fatal_files and len(self._fatal_files) < MOST_FATAL_FILES:
-            self._fatal_files.append(file)
+            self._fatal_files += [] if self._suspects_device(worker, [file]) else [file]
         return file in self._fatal_files
 
     def _check_deadlines(self) -> bool:

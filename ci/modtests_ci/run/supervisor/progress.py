@@ -47,11 +47,13 @@ class Progress:
                 news = f"{attempt.outcome}: {clip(test, 200)}: {clip(attempt.headline, 200)}"
                 self._show(f"{self._shard}: {news}", keep=True)
 
-    def clear(self, test: str) -> None:
-        """Its failures were other tests' doing."""
-        self._counts[self._states[test]] -= 1
-        self._states[test] = "passed"
-        self._counts["passed"] += 1
+    def correct(self, test: str, state: str | None) -> None:
+        """Failures of it were other tests' doing, or a device's. `None`: it has yet to run."""
+        if before := self._states.pop(test, None):
+            self._counts[before] -= 1
+        if state:
+            self._states[test] = state
+            self._counts[state] += 1
 
     def tick(self, under_way: Mapping[str, float]) -> None:
         """`under_way` holds what each process is doing, and for how many seconds."""

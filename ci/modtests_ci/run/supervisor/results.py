@@ -9,10 +9,12 @@ from typing import TextIO
 import msgspec
 
 from modtests_ci.records.journal import Collected, Coverage, Finished, Note, Problem, Ran
+from modtests_ci.records.outcome import decide
 from modtests_ci.records.plan import Axes
 from modtests_ci.run.protocol.messages import LONGEST_MESSAGE, Executed, Found, Listening
 from modtests_ci.run.schedule.failures import Victim
 from modtests_ci.run.schedule.scheduler import Scheduler
+from modtests_ci.run.supervisor import removals
 from modtests_ci.run.supervisor.job import Job
 from modtests_ci.run.supervisor.journal_writer import JournalWriter
 from modtests_ci.run.supervisor.progress import Progress
@@ -35,6 +37,8 @@ class Results:
         self.coverage: Coverage | None = None
         self._last_failed: dict[str, bool] = {}
         self._nodeids: dict[str, str] = {}
+        self._problems: dict[str, str] = {}
+        """The first of each source."""
         left = sum(test not in journal.attempts for test in job.shard.tests)
         replayed = {test for replay in job.replays for test in replay.tests}
         self.progress = Progress(job.shard.id, len(replayed) or left, stream)
@@ -90,6 +94,15 @@ class Results:
         while self.scheduler.victims:
             self._clear(self.scheduler.victims.pop())
 
+    def record_removals(self) -> None:
+        while self.scheduler.removals:
+            removal, withdrawals = self.scheduler.removals.pop(0)
+            self._journal.write(removals.note(removal, withdrawals, self._problems, self._job.host))
+            for each in withdrawals:
+                self.progress.correct(each.test, decide(each.rest) if each.rest else None)
+                if not each.rest:
+                    self._nodeids.pop(each.test, None)
+
     def controller_is_ready(self, listening: Listening) -> None:
         self._last_failed = dict.fromkeys(listening.last_failed, True)
         if options := listening.ignored_options:
@@ -113,6 +126,8 @@ class Results:
     def end(self, *, interrupted: bool) -> None:
         """Says what the failures have changed about the shard, and ends its journal."""
         scheduler, plan, stopped = self.scheduler, self._job.plan, ""
+        scheduler.take_out_devices()
+        self.record_removals()
         if scheduler.failures.over_budget:
             changes = "Retries stopped, and workers" if plan.retries else "Workers"
             self.note(
@@ -128,8 +143,13 @@ class Results:
         if death := scheduler.endless_death:
             where = "".join(f" at {each.line}" for each in death.findings[:1] if each.line)
             stopped = f"Stopped, since every test died of one cause: {death.headline}{where}"
+            if self._job.devices and not scheduler.devices.vouched:
+                stopped = removals.all_died(scheduler.devices.live, f"{death.headline}{where}")
+                self.note(stopped)
         elif scheduler.at_maxfail:
             stopped = f"Stopped after {plural(plan.maxfail, 'failure')} (--maxfail)."
+        elif self._job.devices and scheduler.has_tests_left and not interrupted:
+            stopped = removals.too_few(scheduler.devices.names, scheduler.devices.live)
         self._journal.write(Finished(time.time(), interrupted, stopped, self.coverage))
 
     def hook_failed(self) -> None:
@@ -139,10 +159,14 @@ class Results:
         headline = errors[-1] if errors else "A plugin or a session hook failed the run"
         self.problem(f"{headline}\n\n{tail}")
 
-    def problem(self, message: str, file: str | None = None) -> None:
+    def is_news(self, file: str | None) -> bool:
         """Each worker meets the planner's collection errors again; the plan has them already."""
-        if file is None or file not in self._uncollectable:
-            self._journal.say(Problem(excerpt(message, LONGEST_MESSAGE)))
+        return file is None or file not in self._uncollectable
+
+    def problem(self, message: str, source: str = "") -> None:
+        problem = Problem(excerpt(message, LONGEST_MESSAGE), source)
+        self._problems.setdefault(source, problem.message)
+        self._journal.say(problem)
 
     def note(self, message: str) -> None:
         self._journal.say(Note(message))
@@ -156,7 +180,7 @@ class Results:
             "failed before it. Look for state that such a failure leaves broken."
         )
         self._journal.write(Note(message, victim.test))
-        self.progress.clear(victim.test)
+        self.progress.correct(victim.test, "passed")
 
     def _unplanned(self, found: Found) -> dict[str, Axes]:
         """The tests that neither the planner nor an earlier worker had."""

@@ -60,6 +60,10 @@ class Watchdog:
     ready: bool = False
     """It has got through its start: a worker has collected, the controller listens."""
     complained: bool = False
+    broken_files: list[str] = field(default_factory=list)
+    """Those that the planner could collect, and it could not."""
+    turned_away: bool = False
+    """It gets no test, since its device may be to blame for those."""
     timed_out: bool = False
     ended: bool = False
     """pytest has returned."""

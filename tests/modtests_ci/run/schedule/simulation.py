@@ -22,7 +22,20 @@ FINDINGS = {
     "poisoned": (Finding("failure", raised=raised_from(OSError())),),
     "lacks": (Finding("failure", raised=raised_from(NotImplementedError(NO_OPERATOR))),),
     "crashed": (Finding("failure", "Worker crashed"),),
+    "timeout": (Finding("failure", "Timeout"),),
+    "sticky": (Finding("failure", raised=raised_from(RuntimeError("CUDA error"))),),
+    "garbled": (Finding("failure", raised=raised_from(ArithmeticError())),),
 }
+FATAL = ("crashed", "timeout", "sticky")
+
+
+@dataclass
+class Sickness:
+    fate: str
+    """Of the tests on the device; or `unstartable`: they crash, and no worker starts."""
+    after: int = 0
+    """How many tests it runs before that."""
+    spares: frozenset = frozenset()
 
 
 @dataclass
@@ -42,6 +55,10 @@ class World:
     """The tests that fail in a worker in which one has failed with the fate `poisons`."""
     maxfail: int | None = None
     budget: int = FAILURE_BUDGET
+    sick: dict = field(default_factory=dict)
+    """The `Sickness` of some devices."""
+    leaky: bool = False
+    """A session fixture fails as each worker ends."""
     seed: int | None = None
     """With one, every step takes a random time, and workers also die between tests."""
 
@@ -67,13 +84,16 @@ class Step:
     began: float
     ended: float
     kept: bool = True
+    purpose: str = "pool"
+    by_device: bool = False
+    """Its fate is not the test's own."""
 
     @property
     def attempt(self):
-        outcome = self.fate if self.fate in ("passed", "crashed") else "failed"
+        outcome = self.fate if self.fate in ("passed", "crashed", "timeout") else "failed"
         device = ",".join(self.worker.devices)
         return Attempt(
-            outcome, 0.0, "", self.worker.name, device=device, findings=FINDINGS[self.fate]
+            outcome, 0.0, "", self.worker.name, "", device, self.began, FINDINGS[self.fate]
         )
 
 
@@ -85,7 +105,7 @@ class Simulation:
         self._chance = None if world.seed is None else random.Random(world.seed)
         self._tried = Counter(step.test for step in earlier if step.kept)
         self._due = [] if world.replays else [t for t in world.fates if t not in self._tried]
-        self._learnt = False
+        self._learnt, self.removed, self._load = False, set(), Counter()
         self.scheduler = Scheduler(
             workers=world.workers,
             devices=world.devices,
@@ -109,6 +129,9 @@ class Simulation:
             for slot in self.scheduler.fill_slots():
                 self.workers.append(Worker(slot.name, slot.devices, self.now))
                 heapq.heappush(lives, (self.now, next(order), self._live(self.workers[-1])))
+            assert len(self.workers) < 20_000, "The shard does not end."
+            while self.scheduler.removals:
+                self._withdraw(*self.scheduler.removals.pop())
             if not lives:
                 assert not self.scheduler.slots
                 return
@@ -120,6 +143,10 @@ class Simulation:
     def _live(self, worker):
         world, scheduler = self.world, self.scheduler
         yield self._pause(0.0)
+        if any(sickness.fate == "unstartable" for sickness in self._sicknesses(worker)):
+            worker.died = self.now
+            scheduler.leave(worker.name, failed_to_start=True)
+            return
         if not self._learnt:
             self._learnt = True
             scheduler.learn(self._due, world.seconds, world.groups, world.needs)
@@ -131,17 +158,38 @@ class Simulation:
                 fate = "poisoned"
             pause = self._pause(world.seconds.get(run.test, 1.0))
             step = Step(run.test, fate, worker, run, self.now, self.now + pause)
+            step.purpose = scheduler.slots[worker.name].purpose
+            for sickness in self._sicknesses(worker):
+                if run.test not in sickness.spares:
+                    fate = step.fate = sickness.fate.replace("unstartable", "crashed")
+                    step.by_device = True
             yield pause
+            self._load.update(worker.devices)
             self.steps.append(step)
             worker.steps.append(step)
-            lost = fate == "crashed"
+            lost = fate in FATAL
             step.kept = scheduler.finish(worker.name, [step.attempt], lost=lost, cost=world.cost)
-            self._tried[run.test] += step.kept and fate != "poisoned"
-            if fate == "crashed":
+            self._tried[run.test] += step.kept and fate != "poisoned" and not step.by_device
+            if lost:
                 break
         yield self._pause(0.0)
         worker.died = self.now
+        if world.leaky:
+            scheduler.devices.source_of_problem(scheduler.slots[worker.name])
         scheduler.leave(worker.name)
+
+    def _sicknesses(self, worker):
+        sick = self.world.sick
+        return [sick[d] for d in worker.devices if d in sick and self._load[d] >= sick[d].after]
+
+    def _withdraw(self, removal, withdrawals):
+        """As a reader of the journal does."""
+        self.removed.add(removal.device)
+        for each in withdrawals:
+            for step in self.of(each.test):
+                if step.worker.name in each.workers and step.fate != "passed":
+                    step.kept = False
+                    self._tried[step.test] -= not step.by_device
 
     def _pause(self, usual):
         return self._chance.lognormvariate(0, 2) if self._chance else usual

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from modtests_ci.records.plan import FAILURE_BUDGET
 from modtests_ci.run.replay import Replay
-from modtests_ci.run.schedule.scheduler import MOST_FAILED_STARTS, Scheduler
+from modtests_ci.run.schedule.device import MOST_FAILED_STARTS
+from modtests_ci.run.schedule.scheduler import Scheduler
 from tests.modtests_ci.run.schedule.simulation import Simulation, World
 
 FAULTS = ("failed", "hungry", "crashed")
@@ -76,8 +77,8 @@ def test_a_resume_at_any_point_ends_with_the_same_attempts(world, part):
 @given(worlds(costs=[0.0]))
 def test_where_workers_cost_nothing_a_failure_is_its_workers_last_and_a_retry_its_only_test(world):
     run = Simulation(replace(world, groups={}))
-    assert all(step.fate == "passed" for each in run.workers for step in each.steps[:-1])
-    assert all(step.run.following for each in run.workers for step in each.steps[:-1])
+    earlier = [step for each in run.workers for step in each.steps[:-1] if step.purpose != "check"]
+    assert all(step.fate == "passed" and step.run.following for step in earlier)
     for before, retry in retries(run):
         assert retry.worker.steps == [retry]
         assert retry.run.seed == before.run.seed

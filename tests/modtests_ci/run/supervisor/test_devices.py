@@ -138,24 +138,3 @@ def test_an_asynchronous_error_lands_on_its_own_test_and_poisons_no_other(projec
     for name in ("test_queues_an_error", "test_in_teardown"):
         assert tests[name]["attempts"][0]["message"].startswith("RuntimeError: the kernel's error")
     assert not messages(project, "errors")
-
-
-def test_a_worker_that_cannot_see_its_device_is_a_usage_error(project, run):
-    project.write(
-        "conftest.py",
-        """
-        import os
-        from modtests_ci.errors import UsageError
-
-        def pytest_modtests_require():
-            assert "PYTEST_XDIST_WORKER" in os.environ, "only a worker may touch the device"
-            if os.environ["FAKE_DEVICES"] == "1":
-                raise UsageError("Device 1 has fallen off the bus. Reslot it.")
-        """,
-    )
-    suite(project, "def test_a(): pass\ndef test_b(): pass")
-    output = run(mask="0,1", exit=2)
-    assert "fallen off the bus" in output
-    assert "Traceback" not in output
-    project.modtests("merge", exit=3)
-    assert "fallen off the bus" in messages(project, "notes")
