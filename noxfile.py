@@ -1,5 +1,6 @@
 """`nox -s cpu` runs the module matrix. Arguments after `--` go to modtests, or to pytest."""
 
+import argparse
 import os
 import shutil
 import sys
@@ -9,6 +10,7 @@ import nox
 
 sys.path.insert(0, str(Path(__file__).parent / "ci"))
 
+from modtests_ci.backends import BUILT_IN
 from modtests_ci.sessions import add_sessions
 from modtests_ci.sessions.environment import Needs, prepare
 from modtests_ci.sessions.process import run_python
@@ -64,6 +66,18 @@ def bench(session: nox.Session) -> None:
     """Measure speed beside the peers."""
     python = prepare(session, Needs(groups=["bench"]))
     run_python(session, python, "-m", "tests.benchmarks", *session.posargs)
+
+
+def gpu_trial(session: nox.Session) -> None:
+    """Provoke two faults of a GPU, run the matrix on it, and save everything in --out."""
+    options = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    options.add_argument("--backend", default="cuda", type=str.casefold)
+    backend = options.parse_known_args(session.posargs)[0].backend
+    python = prepare(session, Needs(), BUILT_IN.get(backend, BUILT_IN["cpu"]))
+    run_python(session, python, "-m", "gpu_trial", *session.posargs)
+
+
+register(gpu_trial, name="gpu-trial")
 
 
 @register
