@@ -124,6 +124,8 @@ def pytest_modtests_seed(seed: int) -> None:
     if not (torch := sys.modules.get("torch")):
         return
     torch.default_generator.manual_seed(seed)
+    if simulated := sys.modules.get("modtests.devices.sim.generators"):
+        simulated.manual_seed_all(seed)
     try:
         kind = getattr(torch.accelerator.current_accelerator(), "type", None)
     except (AttributeError, RuntimeError):  # A suite of the user's own may be on an older torch.

@@ -24,6 +24,10 @@ BatchNorm = _BatchNorm
 Generator = torch._C.Generator
 scoped_library: Any = torch.library._scoped_library
 AUTOCAST_AVAILABLE = (torch._C, "_is_autocast_available")
+SEED_OTHER_DEVICES = (torch.random, "_seed_custom_device")
+"""`torch.manual_seed` and `torch.seed` call it."""
+DEVICE_IS_IN_USE = "_initialized"
+"""The attribute of `torch.<type>` without which a checkpoint saves no random state of a device."""
 RNN_WEIGHT_LIST = "_flat_weights"
 """The attribute in which an RNN lists its parameters a second time."""
 
@@ -187,6 +191,11 @@ def has_fallback(key: DispatchKey) -> bool:
 
 def operations_with(key: str) -> list[str]:
     return list(_C._dispatch_get_registrations_for_dispatch_key(key))
+
+
+def composite_kernel(op: Any) -> Callable[..., Any]:
+    """The one in C++. `op.decompose` prefers the compiler's, which forgets an RNN's dropout."""
+    return functools.partial(op._op_dk, DispatchKey.CompositeImplicitAutograd)
 
 
 def takes_numbers(operation: str) -> bool:

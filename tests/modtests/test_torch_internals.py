@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.utils.checkpoint
 from torch import nn
 
 import modtests
@@ -66,6 +67,12 @@ def lifts_a_mode():
 
 PROBES = {
     "AUTOCAST_AVAILABLE": lambda: getattr(*t.AUTOCAST_AVAILABLE)("cpu"),
+    "SEED_OTHER_DEVICES": lambda: all(
+        t.SEED_OTHER_DEVICES[1] in inspect.getsource(each) for each in (torch.seed, torch.random)
+    ),
+    "DEVICE_IS_IN_USE": lambda: (
+        f'device_module, "{t.DEVICE_IS_IN_USE}"' in inspect.getsource(torch.utils.checkpoint)
+    ),
     "RNN_WEIGHT_LIST": lambda: len(vars(nn.RNN(1, 1))[t.RNN_WEIGHT_LIST]) == 4,
     "DispatchMode": sees_operations,
     "onednn_lacks_bfloat16": lambda: t.onednn_lacks_bfloat16() in (True, False),
@@ -98,6 +105,7 @@ PROBES = {
     "registrations": lambda: {"impl", "fallback", "reset"} <= set(dir(t.registrations("aten"))),
     "has_fallback": lambda: t.has_fallback(t.DispatchKey.Conjugate) and not t.has_fallback(KEY),
     "operations_with": lambda: "aten::add.Tensor" in t.operations_with("CPU"),
+    "composite_kernel": lambda: t.composite_kernel(torch.ops.aten.square.default)(-torch.ones(())),
     "takes_numbers": lambda: t.takes_numbers("add") and not t.takes_numbers("mm"),
     "unregister_package": unregisters,
     # A build without CUDA has no more of these two than their names.

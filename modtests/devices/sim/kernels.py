@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from modtests import torch_internals
-from modtests.devices.sim import memory, runtime
+from modtests.devices.sim import generators, memory
 from modtests.devices.sim.memory import CPU, CPU_KERNEL, DEVICE_TYPE
 from modtests.devices.sim.rules import Operand, common_device
 from modtests.torch_internals import DispatchKey, DispatchKeySet, OpOverload, address, schema
@@ -109,7 +109,8 @@ def run(op: OpOverload[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     kwargs = {name: call.lower(name, value) for name, value in kwargs.items()}
     device = call.choose_device()
     with torch_internals.without_keys(_CPU_AUTOCAST):
-        result = op(*call.box_numbers(args), **kwargs)
+        kernel = functools.partial(op, *call.box_numbers(args), **kwargs)
+        result = call.with_stream(device, kernel) if call.signature.is_random else kernel()
     call.write_back()
     return call.lift(result, device)
 
@@ -120,6 +121,7 @@ class _Signature(NamedTuple):
     written: frozenset[str]
     strict_tensors: tuple[int, ...]
     """The positions that take a tensor, but no Python number in its place."""
+    is_random: bool
 
 
 @functools.cache
@@ -132,6 +134,7 @@ def _signature(op: OpOverload[..., Any]) -> _Signature:
         tuple(each.name for each in arguments),
         frozenset(each.name for each in arguments if each.alias_info and each.alias_info.is_write),
         () if torch_internals.takes_numbers(operation) else tensors,
+        torch.Tag.nondeterministic_seeded in op.tags,
     )
 
 
@@ -166,8 +169,15 @@ class _Call:
     def choose_device(self) -> torch.device:
         device = self._asked_for or common_device(self.signature.operation, self._operands)
         if self._generator is not None:
-            runtime.check_generator(self._generator)
+            generators.check_generator(self._generator)
         return device
+
+    def with_stream(self, device: torch.device, kernel: Callable[..., Any]) -> Any:
+        if self._generator is not None or device.type != DEVICE_TYPE:
+            return kernel()
+        if "generator" in self.signature.names:
+            return kernel(generator=generators.default_generator(device))
+        return generators.draw(device, kernel)
 
     def box_numbers(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """The dispatcher hands over a wrapped number as a bare one, and may not take it back."""

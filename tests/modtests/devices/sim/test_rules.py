@@ -37,7 +37,7 @@ def assign(x, device):
 
 def seeded(x, device):
     generator = torch.Generator(device).manual_seed(0)
-    return x + torch.rand(3, 4, generator=generator, device=x.device)
+    return x + torch.rand(3, 4, generator=generator, device=x.device).floor()
 
 
 def ids(device):
