@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from modtests import Case, State
+from modtests import Case, State, Xfail
 from modtests.catalogue._chance import margin
 from modtests.inputs import Maker
 
@@ -66,7 +66,7 @@ def _repeated(shape: Any) -> Maker:
     )
 
 
-def dropout_cases(case: Case) -> Iterator[Case]:
+def dropout_cases(case: Case, *of_all_dropped: Xfail) -> Iterator[Case]:
     """Cases for the `dropout` option, from one whose inputs are shapes (steps, batch, features)."""
     assert case.reference is not None
     noisy = replace(case, kwargs={**case.kwargs, "dropout": RATE}, modes_differ=True)
@@ -82,4 +82,4 @@ def dropout_cases(case: Case) -> Iterator[Case]:
     yield replace(noisy, modes=["train"], only=["grad", "if_train_and_eval_modes_differ"])
     # With everything dropped, nothing is left to chance, in any dtype.
     certain = {**case.kwargs, "dropout": 1.0}
-    yield replace(noisy, kwargs=certain, modes=["train"], only=["forward"])
+    yield replace(noisy, kwargs=certain, modes=["train"], only=["forward"], xfail=of_all_dropped)

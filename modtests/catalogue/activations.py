@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from modtests import FLOATS, Case, Dim, State, Xfail
 from modtests.catalogue._chance import assert_uniform
 from modtests.catalogue._formulas import positive_part
+from modtests.catalogue._gpus import GPUS, expecting
 from modtests.catalogue._variants import VALUE_CHECKS, WITH_COMPLEX, edge, refusal, varied
 from modtests.catalogue._weights import parameter, starting_at
 from modtests.inputs import Maker, constant, uniform
@@ -160,24 +161,29 @@ PIECEWISE: list[tuple[type[nn.Module], Formula, dict[str, Any]]] = [
 ]
 COMPLEX = (nn.Sigmoid, nn.Softsign, nn.Tanh, nn.Tanhshrink)
 
-KNOWN_FAULTS: dict[type[nn.Module], Xfail] = {
-    nn.Hardsigmoid: Xfail(
-        "forward",
-        "on the CPU, torch's slope of 1/6 is a float32 constant in float64 too",
-        dtype=torch.float64,
-        backend=("cpu", "sim"),
-        match="the gradient of",
-    )
-}
+ROUGH_SLOPE = Xfail(
+    "forward",
+    "on the CPU, torch's slope of 1/6 is a float32 constant in float64 too",
+    dtype=torch.float64,
+    backend=("cpu", "sim"),
+    match="the gradient of",
+)
+ROUGH_SIXTH = Xfail(
+    ("forward", "*"),
+    "on a GPU, Hardsigmoid and Hardswish multiply by 1/6 as a float32 constant in float64 too",
+    dtype=torch.float64,
+    backend=GPUS,
+    match=r"differs.*expected (\S{6}|\S{1,5}(?=,)).* actual \1",  # Only the last digits differ.
+)
 
 
 def cases() -> Iterator[Case]:
     main = {cls: _main_case(cls, formula, options) for cls, formula, options in SMOOTH + PIECEWISE}
     for cls, case in main.items():
-        faults = [KNOWN_FAULTS[cls]] if cls in KNOWN_FAULTS else []
-        yield replace(case, xfail=faults)
-        yield replace(edge(case, uniform((), 1.1, 1.4)), xfail=faults)
-        yield edge(case, (0, 3))
+        faults = [ROUGH_SLOPE] * (cls is nn.Hardsigmoid)
+        yield expecting(case, *faults)
+        yield expecting(edge(case, uniform((), 1.1, 1.4)), *faults)
+        yield replace(edge(case, (0, 3)), xfail=[])
         yield replace(edge(case, HUGE), dtypes=FLOATS)
         if case.kwargs and cls is not nn.Threshold:
             default = replace(case, kwargs={}, only=VALUE_CHECKS)
@@ -229,4 +235,5 @@ def _main_case(cls: type[nn.Module], formula: Formula, options: dict[str, Any]) 
         modes_differ=cls is nn.RReLU,
         keeps_channels_last=None if cls in (nn.LogSigmoid, nn.RReLU) else True,
         derivatives=1 if cls is nn.Hardsigmoid else 2,
+        xfail=[ROUGH_SIXTH] * (cls in (nn.Hardsigmoid, nn.Hardswish)),
     )

@@ -49,6 +49,14 @@ DROPS_NAN = Xfail(
     backend="cpu",
     match="loses a NaN",
 )
+KEEPS_NOTHING = Xfail(
+    ("forward", "*"),
+    "with dropout=1, CUDA's fused attention raises, or multiplies by 1 / (1 - p) and gives NaN",
+    dtype=(torch.float32, torch.float16, torch.bfloat16),
+    backend="cuda",
+    mode="train",
+    match=r"p_dropout < 1|actual nan",
+)
 
 
 def causal(queries: int, keys: int | None = None) -> Maker:
@@ -191,8 +199,10 @@ def _across(layer: Case) -> Iterator[Case]:
     yield unbatched(one, (QUERIES, WIDTH), (KEYS, WIDTH), (KEYS, WIDTH))
 
     short = [(1, BATCH, WIDTH), (2, BATCH, WIDTH), (2, BATCH, WIDTH)]
-    for need_weights in (True, False):
-        yield from dropout_cases(given(called(layer, need_weights=need_weights), *short))
+    yield from dropout_cases(given(called(layer, need_weights=True), *short))
+    # In float32, no fused kernel takes heads of this width.
+    in_halves = replace(KEEPS_NOTHING, dtype=(torch.float16, torch.bfloat16))
+    yield from dropout_cases(given(called(layer, need_weights=False), *short), in_halves)
 
     yield refusal(layer, AssertionError, "divisible by num_heads", num_heads=4)
     yield refusal(layer, AssertionError, "does not match", query, key, query)

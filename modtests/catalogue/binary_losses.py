@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from modtests import Case, Dim, State, Xfail
+from modtests.catalogue._gpus import GPUS
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced, reduction_of
 from modtests.catalogue._variants import edge, given, known_fault, refusal, unbatched, varied
 from modtests.catalogue.activations import log1p_exp
@@ -39,6 +40,13 @@ INFINITIES_CANCEL = Xfail(
     "BCEWithLogitsLoss subtracts inf from inf on a logit of -inf",
     when={"values": "-inf"},
     match="expected inf, actual nan",
+)
+BANNED = Xfail(
+    ("autocast", "*"),
+    "as documented, a GPU's autocast refuses BCELoss",
+    backend=("sim", *GPUS),
+    raises=RuntimeError,
+    match="unsafe to autocast",
 )
 
 
@@ -86,7 +94,7 @@ def cases() -> Iterator[Case]:
 def _bce() -> Iterator[Case]:
     loss = loss_case(nn.BCELoss, bce)
     certain = [constant(torch.tensor(row)) for row in ([0.0, 0, 1, 1], [0.0, 1, 0, 1])]
-    yield from each_reduction(given(loss, SHARES, SHARES, weight=positive((CLASSES,))))
+    yield from each_reduction(given(loss, SHARES, SHARES, weight=positive((CLASSES,))), BANNED)
     yield edge(loss, SHARES, SHARES)
     yield edge(loss, EMPTY, EMPTY, reduction="sum")
     yield unbatched(loss, *certain, reduction="none")

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._formulas import along_channels, project
+from modtests.catalogue._gpus import CPU_AND_GPUS, GPUS
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced
 from modtests.catalogue._variants import KERNEL_CHECKS, edge, given, refusal, unbatched, varied
 from modtests.catalogue._weights import parameter
@@ -47,7 +48,7 @@ WEIGHT = positive((CLASSES,))
 NEEDS_CONTIGUOUS = Xfail(
     ("non_contiguous_tensors", "memory_format"),
     "the backward pass of NLLLoss raises on a permuted or channels-last 4-D input",
-    backend=("cpu", "sim", "cuda", "rocm"),
+    backend=CPU_AND_GPUS,
     raises=RuntimeError,
     match="grad_input must be contiguous",
 )
@@ -68,10 +69,25 @@ SUMS_IN_HALF = Xfail(
     match=r"(output|the gradient of \S+) differs",
 )
 SUMS_PIXELS_IN_HALF = replace(SUMS_IN_HALF, when={"height": 128, "width": 64})
+SUMS_IMAGES_IN_HALF = replace(
+    SUMS_IN_HALF,
+    reason="on a GPU, NLLLoss adds the losses of images to one total in half precision",
+    when={"batch": 2**13},
+    backend=GPUS,
+)
+WEIGHT_OVERFLOWS = Xfail(
+    "sizes",
+    "on a GPU, backward divides by a total weight that was rounded to float16",
+    when={"batch": 2**18},
+    dtype=torch.float16,
+    backend=GPUS,
+    match=r"the gradient of \S+ differs.*actual -?0,",
+)
+OF_MEAN = (SUMS_IN_HALF, WEIGHT_OVERFLOWS)
 CHUNKS_SUM_IN_HALF = replace(
     SUMS_IN_HALF,
     reason="as documented, chunks are added up in float32 only on the CPU and with CUDA",
-    backend="sim",
+    backend=("sim", "mps", "xpu"),
 )
 SMOOTHING_OVERFLOWS = Xfail(
     "sizes",
@@ -183,19 +199,21 @@ def _nll() -> Iterator[Case]:
     loss = loss_case(nn.NLLLoss, nll)
     options = {"weight": WEIGHT, "ignore_index": 1}
     image = [log_probabilities(IMAGE_SCORES, 1), IMAGE_LABELS]
-    yield from each_reduction(
-        given(loss, log_probabilities(SCORES), LABELS, **options), SUMS_IN_HALF
-    )
+    yield from each_reduction(given(loss, log_probabilities(SCORES), LABELS, **options), *OF_MEAN)
     yield from _on_labels(loss)
     yield edge(loss, (2, CLASSES, WIDTH), _labels((2, WIDTH), CLASSES), reduction="none", **options)
     yield replace(
-        given(loss, *image), only=KERNEL_CHECKS, xfail=[NEEDS_CONTIGUOUS, TOTALS_OVERFLOW]
+        given(loss, *image),
+        only=KERNEL_CHECKS,
+        xfail=[NEEDS_CONTIGUOUS, TOTALS_OVERFLOW, SUMS_IMAGES_IN_HALF],
     )
     yield refusal(loss, RuntimeError, "weight", SCORES, LABELS, weight=positive((3,)))
     if hasattr(nn, "NLLLoss2d"):
         spatial = loss_case(nn.NLLLoss2d, nll, xfail=[NEEDS_CONTIGUOUS])
         yield from each_reduction(
-            given(spatial, image[0], MASKED_IMAGE_LABELS, **options), SUMS_PIXELS_IN_HALF
+            given(spatial, image[0], MASKED_IMAGE_LABELS, **options),
+            SUMS_PIXELS_IN_HALF,
+            SUMS_IMAGES_IN_HALF,
         )
 
 
@@ -204,15 +222,15 @@ def _cross_entropy() -> Iterator[Case]:
     options = {"weight": WEIGHT, "label_smoothing": 0.25}
     soft = [IMAGE_SCORES, probabilities(IMAGE_SCORES, 1)]
     smoothed = replace(loss, xfail=[SMOOTHING_OVERFLOWS])
-    yield from each_reduction(
-        given(smoothed, SCORES, LABELS, ignore_index=1, **options), SUMS_IN_HALF
-    )
+    yield from each_reduction(given(smoothed, SCORES, LABELS, ignore_index=1, **options), *OF_MEAN)
     yield from _on_labels(loss)
     yield replace(given(loss, *soft, **options), xfail=[replace(TOTALS_OVERFLOW, backend=())])
     yield edge(loss, *soft, reduction="none")
     yield edge(loss, SCORES, probabilities(SCORES, 1), weight=WEIGHT, reduction="sum")
     image = edge(loss, IMAGE_SCORES, MASKED_IMAGE_LABELS, label_smoothing=0.25, ignore_index=1)
-    yield replace(varied(image), xfail=[SMOOTHING_OVERFLOWS, SUMS_PIXELS_IN_HALF])
+    yield replace(
+        varied(image), xfail=[SMOOTHING_OVERFLOWS, SUMS_PIXELS_IN_HALF, SUMS_IMAGES_IN_HALF]
+    )
     yield unbatched(loss, (CLASSES,), probabilities((CLASSES,), 0))
     yield refusal(loss, RuntimeError, "between 0", SCORES, LABELS, label_smoothing=1.5)
     yield refusal(loss, RuntimeError, "ignore_index", *soft, ignore_index=1)
@@ -225,7 +243,7 @@ def _linear_cross_entropy() -> Iterator[Case]:
     smoothed = replace(
         given(loss, *inputs, label_smoothing=0.25, **options), xfail=[SMOOTHING_OVERFLOWS]
     )
-    yield from each_reduction(smoothed, SUMS_IN_HALF)
+    yield from each_reduction(smoothed, *OF_MEAN)
     yield edge(loss, normal((5, 3), std=30), PADDED)
     yield edge(loss, (2, 3), IMAGE_LABELS, out_features=(2, 3), bias=True, reduction="none")
     yield edge(loss, (5, 3), probabilities(SCORES, 1))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from modtests import Case, Dim, State, Xfail
+from modtests.catalogue._gpus import CPU_AND_GPUS
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced, reduction_of
 from modtests.catalogue._variants import edge, given, known_fault, refusal, unbatched, varied
 from modtests.catalogue._weights import starting_at
@@ -29,9 +30,9 @@ ASSUMES_LOG_SOFTMAX = Xfail(
 )
 IGNORES_STRIDE = Xfail(
     "layouts",
-    "on the CPU, CTCLoss ignores the stride of joined targets in finding where each starts",
+    "CTCLoss ignores the stride of joined targets in finding where each starts",
     dtype=(torch.float32, torch.float64),
-    backend=("cpu", "sim"),
+    backend=CPU_AND_GPUS,
     match=r"(output|the gradient of inputs.0.) differs",
     when={"inputs[1]": "stepped"},
 )

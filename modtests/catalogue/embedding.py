@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from modtests import Case, Dim, State, Trial, Xfail
 from modtests.catalogue._chance import assert_uniform
+from modtests.catalogue._gpus import GPUS
 from modtests.catalogue._variants import called, edge, known_fault, refusal, variant, varied
 from modtests.catalogue._weights import parameter, starting_at
 from modtests.inputs import Maker, distinct, normal
@@ -38,6 +39,11 @@ def _half_sums(**when: int) -> Xfail:
         match="the gradient of weight differs",
         when={"rows": 2, "features": 16, **when},
     )
+
+
+def _half_sums_on(backend: str | tuple[str, ...], **when: int) -> Xfail:
+    reason = "a GPU adds to the gradient of a repeated row in half precision, time after time"
+    return replace(_half_sums(**when), reason=reason, backend=backend)
 
 
 def _half_mean(**when: int) -> Xfail:
@@ -150,7 +156,9 @@ def cases() -> Iterator[Case]:
         modes_differ=False,
         perturb=False,
     )
-    yield from _table_cases(table)
+    # With more than 3,072 indices, another kernel adds up in float32.
+    repeated = _half_sums_on("cuda", batch=768, rows=1, features=2)
+    yield from _table_cases(replace(table, xfail=[repeated]))
     yield from (edge(table, ids) for ids in (IDS[0, 1], IDS[:0], IDS.int()))
     yield edge(table, IDS, scale_grad_by_freq=True, padding_idx=4)
     scaled = varied(edge(table, ANY_IDS, scale_grad_by_freq=True, padding_idx=0))
@@ -164,7 +172,7 @@ def cases() -> Iterator[Case]:
 
 
 def _table_cases(case: Case, *faults: Xfail) -> Iterator[Case]:
-    case = replace(case, xfail=[_half_sums(batch=2048), *faults])
+    case = replace(case, xfail=[*case.xfail, _half_sums(batch=2048), *faults])
     yield replace(case, checks=[gradient_kind])
     yield replace(variant(case, sparse=True), checks=[gradient_kind], xfail=faults)
     yield edge(case, IDS, padding_idx=2)
@@ -185,6 +193,7 @@ def _bag_cases(bag: Case) -> Iterator[Case]:
     free = replace(free, xfail=[_half_sums(indices=8192, bags=2048)])
     for mode in "sum", "mean", "max":
         faults = [*free.xfail, *[_half_mean(bags=1, indices=66_000)] * (mode == "mean")]
+        faults += [_half_sums_on(GPUS, indices=8192, bags=2048)] * (mode == "max")
         yield variant(replace(free, xfail=faults), mode=mode, _weight=distinct((ROWS, FEATURES)))
         yield edge(ragged, ids, mode=mode, padding_idx=2, _weight=distinct((ROWS, FEATURES)))
     yield variant(called(free, per_sample_weights=(INDICES,)), mode="sum")

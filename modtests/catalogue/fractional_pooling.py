@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._chance import margin
+from modtests.catalogue._gpus import expecting, grid_limit
 from modtests.catalogue._variants import edge, given, refusal, variant
 from modtests.catalogue._windows import free_axes, per_axis
 from modtests.devices.gaps import HALVES
@@ -121,6 +122,7 @@ def _cases_of(dims: int) -> Iterator[Case]:
         reference=partial(fractional_max_pool, dims),
         modes_differ=False,
         random_in_eval=True,
+        xfail=[grid_limit("batch", channels=1)],
     )
     yield case
     ratio = (0.45, 0.55, 0.45)[:dims]
@@ -143,7 +145,8 @@ def _cases_of(dims: int) -> Iterator[Case]:
 def _long_axes(drawn: Case, sizes: tuple[int, ...]) -> Case:
     axes = free_axes(sizes, [width + 3 for width in drawn.kwargs["kernel_size"]])
     wide = {axis.name: axis.min for axis in axes} | {"width": 6566}
-    return _for_sizes(replace(given(drawn, distinct((1, 2, *axes))), batch_dim=None), wide)
+    single = replace(given(drawn, distinct((1, 2, *axes))), batch_dim=None, xfail=[])
+    return _for_sizes(single, wide)
 
 
 def _many_windows(drawn: Case, dims: int) -> Case:
@@ -163,4 +166,4 @@ def _for_sizes(case: Case, failing: dict[str, int]) -> Case:
         match=r"output\[[01]\] differs|INTERNAL ASSERT FAILED",
         when=failing,
     )
-    return replace(case, only=["sizes"], xfail=[fault])
+    return expecting(replace(case, only=["sizes"]), fault)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._formulas import along_channels, passed_on, positive_part
+from modtests.catalogue._gpus import CPU_AND_GPUS
 from modtests.catalogue._variants import edge, given, refusal
 from modtests.catalogue._windows import free_axes
 from modtests.catalogue.batch_norm import batch_norm
@@ -43,7 +44,7 @@ OFF_CENTRE = Xfail(
     ("values", "*"),
     "BatchNorm's gradient does not add up to 0, and the convolution multiplies that by the offset",
     when={"values": "offset", "out_channels": 64},
-    backend=("cpu", "sim"),
+    backend=CPU_AND_GPUS,
     mode="train",
     match=r"values 'offset'.*the gradient of (bn.)?weight differs",
 )

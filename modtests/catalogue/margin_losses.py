@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from modtests import Case, Dim, State, Trial, Xfail
 from modtests.catalogue._formulas import positive_part
+from modtests.catalogue._gpus import CPU_AND_GPUS
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced
 from modtests.catalogue._variants import (
     WITH_COMPLEX,
@@ -44,13 +45,13 @@ LOSES_NAN = Xfail(
     ("values", "*"),
     "a NaN score counts as one that keeps the margin",
     when={"values": "nan", "batch": 256},
-    backend=("cpu", "sim"),
+    backend=CPU_AND_GPUS,
     match="loses a NaN",
 )
 UNINITIALISED = Xfail(
     "writes_its_output",
     "the sum over an empty batch is uninitialised memory",
-    backend=("cpu", "sim"),
+    backend=CPU_AND_GPUS,
     match="should be 0",
 )
 COUNTS_PADDING = Xfail(
@@ -107,7 +108,7 @@ def writes_its_output(trial: Trial) -> None:
     before = torch.get_deterministic_debug_mode()
     torch.set_deterministic_debug_mode("warn")
     try:
-        total = float(trial.call(module, inputs))
+        total = trial.call(module, inputs).tolist()
     finally:
         torch.set_deterministic_debug_mode(before)
     assert total == 0, f"The sum over an empty batch is {total}, but should be 0."

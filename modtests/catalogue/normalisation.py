@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from modtests import COMPLEX, Case, Dim, State, Xfail
+from modtests.catalogue._gpus import expecting, grid_limit
 from modtests.catalogue._variants import edge, given, known_fault, refusal, unbatched, varied
 from modtests.catalogue._windows import Windows, slide
 from modtests.catalogue.batch_norm import EPS, moments, scale_channels, standardise, without_bias
@@ -133,8 +134,9 @@ def _group() -> Iterator[Case]:
     groups = Dim(2, name="groups")
     channels = groups * Dim(3, name="group size")
     norm = Case(nn.GroupNorm, (groups, channels), reference=group_norm, modes_differ=False)
-    yield replace(given(norm, (2, channels, HEIGHT, WIDTH), eps=EPS), xfail=[VARIANCE_CANCELS])
-    yield given(norm, (3, channels, Dim(2, name="width")), eps=EPS, affine=False)
+    many = expecting(norm, grid_limit("groups", **{"batch": 1, "group size": 1}))
+    yield expecting(given(many, (2, channels, HEIGHT, WIDTH), eps=EPS), VARIANCE_CANCELS)
+    yield given(many, (3, channels, Dim(2, name="width")), eps=EPS, affine=False)
     yield replace(edge(norm, (3, 6), **without_bias(nn.GroupNorm)), args=(1, 6))
     yield replace(edge(norm, normal((2, 6, 2, 1, 3), mean=300, std=300)), args=(6, 6))
     yield edge(norm, (0, 6, 2))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from modtests import Case, Dim, State, Xfail
+from modtests.catalogue._gpus import CPU_AND_GPUS, grid_limit
 from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal
 from modtests.catalogue._windows import Windows, free_axes, per_axis
 
@@ -21,10 +22,10 @@ MODES = {
 
 EDGE_SUM = Xfail(
     "sizes",
-    "on the CPU, torch adds up the gradient of a replicated edge in half precision",
+    "torch adds up the gradient of a replicated edge in half precision",
     when={"padding": 4096, "channels": 32},
     dtype=(torch.float16, torch.bfloat16),
-    backend=("cpu", "sim"),
+    backend=CPU_AND_GPUS,
     match=r"padding (\d\d|[4-9]).*the gradient of inputs.0. differs",
 )
 
@@ -72,7 +73,8 @@ def _cases_of(kind: str, dims: int) -> Iterator[Case]:
         dtypes=WITH_COMPLEX,
         modes_differ=False,
     )
-    yield replace(case, xfail=[EDGE_SUM] if kind == "Replication" else [])
+    faults = {"Replication": [EDGE_SUM], "Reflection": [grid_limit("batch")] * (dims == 1)}
+    yield replace(case, xfail=faults.get(kind, []))
     yield edge(case, (2, *sizes), padding=1)
     yield edge(case, (0, 2, *sizes))
     # A negative amount crops.

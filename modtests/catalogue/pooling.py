@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from modtests import Case, Dim, State, Xfail
+from modtests.catalogue._gpus import CPU_AND_GPUS, GPUS, expecting
 from modtests.catalogue._variants import edge, known_fault, refusal, unvaried, variant
 from modtests.catalogue._windows import Windows, adaptive, fitting, free_axes, per_axis, slide
 from modtests.devices.gaps import HALVES
@@ -44,9 +45,9 @@ LONG_HALF_SUM = Xfail(
 )
 HALF_DIVISOR = Xfail(
     "sizes",
-    "on the CPU, backward rounds the size of a window to float16, where 65,520 is infinite",
+    "backward rounds the size of a window to float16, where 65,520 is infinite",
     dtype=torch.float16,
-    backend=("cpu", "sim"),
+    backend=CPU_AND_GPUS,
     match=r"the gradient of inputs\[0\] differs.*actual -?0,",
     when={"window": 65_520},
 )
@@ -63,6 +64,31 @@ SQUARES_OVERFLOW = Xfail(
     dtype=torch.float16,
     match="'huge'.*output differs.*actual inf",
     when={"values": "huge", "batch": 70_000, "height": 3, "width": 2},
+)
+IGNORES_PADDING = Xfail(
+    "memory_format",
+    "with CUDA, the channels-last backward of average pooling leaves the padding out",
+    backend="cuda",
+    match=r"channels-last.*the gradient of inputs\[0\] differs",
+)
+IGNORES_PADDING_OF_ROWS = replace(
+    IGNORES_PADDING,
+    check="layouts",
+    match=r"the gradient of inputs\[0\] differs",
+    when={"inputs": "transposed"},  # That makes a sequence a channels-last image of one row.
+)
+OUTGROWS_SHARED_MEMORY = Xfail(
+    ("layouts", "*"),
+    "with CUDA, the channels-last backward of adaptive pooling keeps a whole row in shared memory",
+    backend="cuda",
+    raises=RuntimeError,
+    match="Couldn't reduce launch bounds",
+)
+EQUAL_WINDOWS = Xfail(
+    ("forward", "*"),
+    "on mps, adaptive max pooling gives all windows one length, even where the sizes do not divide",
+    backend="mps",
+    match=r"output\[[01]\] (differs|has)|Output size is too small",
 )
 
 
@@ -170,9 +196,9 @@ def _long_window(case: Case, dims: int) -> Case:
     return replace(long, only=["sizes"], batch_dim=None, xfail=known)
 
 
-def _padded_cases(case: Case, dims: int) -> Iterator[Case]:
+def _padded_cases(case: Case, dims: int, *of_main: Xfail) -> Iterator[Case]:
     """What max and average pooling share."""
-    yield case
+    yield expecting(case, *of_main)
     yield variant(case, distinct(_rows(dims, 2)), kernel_size=2)
     yield _long_window(case, dims)
     yield from _unbatched_and_empty(case, dims)
@@ -211,8 +237,10 @@ def _avg_cases(dims: int) -> Iterator[Case]:
         padding=PADDING[:dims],
         ceil_mode=True,
     )
-    yield from _padded_cases(case, dims)
-    yield variant(case, distinct(_rows(dims, 2)), **case.kwargs, count_include_pad=False)
+    faults = {1: [IGNORES_PADDING_OF_ROWS], 2: [IGNORES_PADDING]}.get(dims, [])
+    yield from _padded_cases(case, dims, *faults)
+    uncounted = variant(case, distinct(_rows(dims, 2)), **case.kwargs, count_include_pad=False)
+    yield expecting(uncounted, *faults)
     # The sum of a window overflows float16, and its mean does not.
     yield edge(case, uniform((1, 2, *SIZES[:dims]), 3e4, 6e4))
     if dims > 1:
@@ -231,7 +259,13 @@ def _lp_cases(dims: int) -> Iterator[Case]:
         kernel_size=kernel,
         stride=STRIDE[:dims],
     )
-    yield replace(case, xfail=[SQUARES_OVERFLOW] if dims == 2 else [])
+    # The CPU has no kernel for volumes in float16.
+    on_gpus = replace(
+        SQUARES_OVERFLOW,
+        when={"values": "huge", "batch": 16_384, "depth": 3, "height": 2, "width": 2},
+        backend=(*GPUS, "mps"),
+    )
+    yield replace(case, xfail={2: [SQUARES_OVERFLOW], 3: [on_gpus]}.get(dims, []))
     yield variant(case, positive(_rows(dims, 2)), norm_type=1.5, kernel_size=2)
     yield from _unbatched_and_empty(case, dims)
     yield edge(case, normal(shape, std=20))
@@ -255,18 +289,20 @@ def _adaptive_cases(dims: int) -> Iterator[Case]:
     )
     overlaps = Xfail(
         "sizes",
-        "on the CPU, torch adds up the gradients of overlapping windows in half precision",
+        "torch adds up the gradients of overlapping windows in half precision",
         dtype=HALVES,
-        backend=("cpu", "sim"),
+        backend=CPU_AND_GPUS,
         match=r"the gradient of inputs\[0\] differs",
         when={axis.name: 1 for axis in axes}
         | {"channels": 16, "outputs": 8192 if dims == 1 else 2048},
     )
-    for case in average, maximum:
-        is_volume = case is average and dims == 3
-        yield replace(case, xfail=[overlaps, *[LONG_HALF_SUM] * is_volume])
+    long_row = {"inputs": "transposed" if dims == 1 else "channels-last", axes[-1].name: 8192}
+    of_average = LONG_HALF_SUM if dims == 3 else replace(OUTGROWS_SHARED_MEMORY, when=long_row)
+    for case, faults in (average, [of_average]), (maximum, [EQUAL_WINDOWS] * (dims < 3)):
+        yield expecting(case, overlaps, *faults)
         yield variant(case, distinct(_rows(dims)), output_size=1)
-        yield from _unbatched_and_empty(case, dims)
+        one, empty = _unbatched_and_empty(case, dims)
+        yield from (expecting(one, *faults) if case is maximum else one, empty)
         yield refusal(case, (RuntimeError, ValueError), r"dimension|\dD tensor", SIZES[:dims])
     large = edge(average, uniform((1, 2, *SIZES[:dims]), 3e4, 6e4))
     yield replace(large, xfail=[HALF_SUM] if dims == 3 else [])

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 from modtests import COMPLEX, Case, Dim, State, Xfail
 from modtests.catalogue._formulas import positive_part, project
+from modtests.catalogue._gpus import expecting
 from modtests.catalogue._noise import dropout, dropout_cases
 from modtests.catalogue._variants import VALUE_CHECKS, edge, given, refusal, unbatched
 from modtests.catalogue.activations import logistic
@@ -28,6 +29,21 @@ NO_BFLOAT16_KERNEL = Xfail(
     backend="cpu",
     raises=RuntimeError,
     match="could not create a primitive descriptor",
+)
+NEEDS_CONTIGUOUS_STATE = Xfail(
+    ("non_contiguous_tensors", "*"),
+    "cuDNN refuses a hidden state that is not contiguous",
+    backend=("sim", "cuda"),
+    raises=RuntimeError,
+    match="rnn: [hc]x is not contiguous",
+)
+VIEWS_ITS_WEIGHTS = Xfail(
+    ("layouts", "*"),
+    "for cuDNN, torch calls view() on each weight, which fails for a slice or a transpose",
+    when={"weights": "transposed"},
+    backend="cuda",
+    raises=RuntimeError,
+    match="view size is not compatible",
 )
 
 Memory = tuple[Tensor, ...]
@@ -156,16 +172,18 @@ def _on_complex(case: Case) -> Case:
 
 def _networks(cls: type[nn.Module], step: Step) -> Iterator[Case]:
     net = Case(cls, kwargs=SIZES, reference=partial(network, step), modes_differ=False, batch_dim=1)
+    net = expecting(net, VIEWS_ITS_WEIGHTS)
     x, short = (STEPS, BATCH, FEATURES), (Dim(2, name="steps"), BATCH, FEATURES)
     ragged = Maker(_ragged, "packed sequences")
     # cuDNN and oneDNN have other kernels for inference.
     yield replace(given(net, x, _hx(step, 1, BATCH)), modes=("train", "eval"), only=["forward"])
     faults = [NO_BFLOAT16_KERNEL] if step is lstm and onednn_lacks_bfloat16() else []
-    yield replace(given(net, short, _hx(step, 1, BATCH)), xfail=faults)
+    yield expecting(given(net, short, _hx(step, 1, BATCH)), *faults, NEEDS_CONTIGUOUS_STATE)
     yield replace(given(net, ragged, bias=False, **FIXED), batch_dim=None)
 
     deep = given(net, num_layers=2, bidirectional=True)
     rows = edge(deep, (4, 2, 2), _hx(step, 4, 4), batch_first=True, input_size=2)
+    rows = expecting(rows, NEEDS_CONTIGUOUS_STATE)
     yield replace(rows, batch_dim=None, only=(*VALUE_CHECKS, "sizes", "layouts"))
     yield edge(deep, ragged, _hx(step, 4, BATCH))
     yield unbatched(net, (STEPS, FEATURES), _hx(step, 1), batch_first=True)
@@ -180,7 +198,8 @@ def _networks(cls: type[nn.Module], step: Step) -> Iterator[Case]:
     if step is lstm:
         width = Dim(2)
         hx = (1, BATCH, width), (1, BATCH, width + 1)
-        yield given(net, (2, BATCH, 2), hx, input_size=2, hidden_size=width + 1, proj_size=width)
+        widths = {"input_size": 2, "hidden_size": width + 1, "proj_size": width}
+        yield expecting(given(net, (2, BATCH, 2), hx, **widths), NEEDS_CONTIGUOUS_STATE)
         yield edge(deep, ragged, proj_size=2)
     yield refusal(net, ValueError, "proj_size", proj_size=HIDDEN)
     yield refusal(net, ValueError, "dropout should be", dropout=1.5)

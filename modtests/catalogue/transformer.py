@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from modtests import Dim, State
 from modtests.case import MODES, Case, Xfail
 from modtests.catalogue._formulas import passed_on, positive_part, project
+from modtests.catalogue._gpus import expecting
 from modtests.catalogue._noise import dropout, dropout_cases
 from modtests.catalogue._variants import (
     VARIED_CHECKS,
@@ -21,7 +22,7 @@ from modtests.catalogue._variants import (
     unbatched,
 )
 from modtests.catalogue.activations import gelu
-from modtests.catalogue.attention import attention, causal, padding, scattered
+from modtests.catalogue.attention import KEEPS_NOTHING, attention, causal, padding, scattered
 from modtests.catalogue.normalisation import layer_norm
 from modtests.inputs import constant, normal
 
@@ -37,8 +38,8 @@ WIDTHS = {"d_model": HEADS * HEAD_WIDTH, "nhead": HEADS, "dim_feedforward": HIDD
 OPTIONS = {"activation": "gelu", "layer_norm_eps": 0.25, "norm_first": True}
 NORM = Case(nn.LayerNorm, (WIDTH,), {"eps": 0.5})
 
-FAST_PATH = ("cpu", "cuda", "rocm", "xpu")
-"""The backends on which torch takes its fast path."""
+FAST_PATH = ("cpu", "cuda", "xpu")
+"""The device types on which torch takes its fast path."""
 
 FLOAT_MASK_AS_BOOL = Xfail(
     "forward",
@@ -51,7 +52,15 @@ GELU_ALWAYS_EXACT = Xfail(
     "forward",
     "the fast path ignores GELU's approximate='tanh'",
     match="Under no_grad",
-    backend=FAST_PATH,
+    backend=("cpu", "xpu"),
+    mode="eval",
+)
+GELU_ALWAYS_TANH = Xfail(
+    "forward",
+    "with CUDA, the fast path takes the tanh form of GELU for the exact one",
+    dtype=(torch.float32, torch.float64),
+    match="Under no_grad",
+    backend="cuda",
     mode="eval",
 )
 HALF_SUMS = Xfail(
@@ -228,7 +237,9 @@ def _main(case: Case, batch_dim: int) -> Case:
 def _encoder_layers(layer: Case) -> Iterator[Case]:
     fast = replace(given(layer, batch_first=True), modes=MODES)
     yield _main(given(layer, SRC_ROWS, batch_first=True), 0)
-    yield edge(called(fast, **SRC_MASKS), SRC_ROWS, **OPTIONS)
+    masked = edge(called(fast, **SRC_MASKS), SRC_ROWS, **OPTIONS)
+    yield expecting(masked, GELU_ALWAYS_TANH)
+    yield replace(given(masked, SRC_ROWS, activation="relu"), modes=["eval"])
     # With nothing to differentiate, it takes its fast path in every variation.
     frozen = replace(fast, factory=_frozen_layer, name="TransformerEncoderLayer", modes=["eval"])
     frozen = called(frozen, src_key_padding_mask=padding(BATCH, LENGTH, left=True))
@@ -239,7 +250,7 @@ def _encoder_layers(layer: Case) -> Iterator[Case]:
     yield edge(layer, normal(SRC, std=300), norm_first=True)
     yield edge(fast, (0, SOURCE, WIDTH))
     yield unbatched(layer, (SOURCE, WIDTH))
-    yield from dropout_cases(given(layer, (1, BATCH, WIDTH), norm_first=True))
+    yield from dropout_cases(given(layer, (1, BATCH, WIDTH), norm_first=True), KEEPS_NOTHING)
 
     biased = edge(called(fast, src_mask=constant((SOURCE, SOURCE))), SRC_ROWS)
     yield known_fault(biased, FLOAT_MASK_AS_BOOL)
@@ -257,7 +268,7 @@ def _decoder_layers(layer: Case) -> Iterator[Case]:
     yield edge(layer, normal(TGT, std=300), SRC, norm_first=True)
     yield edge(layer, (TARGET, 0, WIDTH), (SOURCE, 0, WIDTH))
     yield unbatched(layer, (TARGET, WIDTH), (SOURCE, WIDTH))
-    yield from dropout_cases(given(layer, *[(1, BATCH, WIDTH)] * 2, norm_first=True))
+    yield from dropout_cases(given(layer, *[(1, BATCH, WIDTH)] * 2, norm_first=True), KEEPS_NOTHING)
     yield refusal(layer, RuntimeError, "should be relu/gelu", activation="swish")
 
 
@@ -301,10 +312,10 @@ def _models(model: Case, own_encoder: Case, own_decoder: Case) -> Iterator[Case]
     small = given(model, num_encoder_layers=1, num_decoder_layers=1)
     yield _main(given(small, SRC, TGT), 1)
     masked = replace(called(small, **SRC_MASKS, **TGT_MASKS), modes=MODES)
-    yield edge(masked, SRC_ROWS, TGT_ROWS, batch_first=True, **OPTIONS)
+    yield expecting(edge(masked, SRC_ROWS, TGT_ROWS, batch_first=True, **OPTIONS), GELU_ALWAYS_TANH)
     hinted = called(small, src_mask=causal(SOURCE), src_is_causal=True, **HINTS)
     yield unbatched(hinted, (SOURCE, WIDTH), (TARGET, WIDTH), num_encoder_layers=2, bias=False)
     yield edge(small, SRC, TGT, custom_encoder=own_encoder, custom_decoder=own_decoder)
-    yield replace(edge(small, SRC, TGT, dropout=1.0), modes_differ=True)
+    yield replace(edge(small, SRC, TGT, dropout=1.0), modes_differ=True, xfail=[KEEPS_NOTHING])
     yield refusal(small, RuntimeError, "batch number", SRC, (TARGET, 3, WIDTH))
     yield refusal(small, RuntimeError, "feature number", SRC, (TARGET, BATCH, 5))

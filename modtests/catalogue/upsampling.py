@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from modtests import Case, Dim, State, Xfail
+from modtests.catalogue._gpus import CPU_AND_GPUS, GPUS
 from modtests.catalogue._options import pairwise
 from modtests.catalogue._variants import edge, known_fault, refusal, unvaried, variant
 from modtests.catalogue._windows import adaptive, free_axes, per_axis
@@ -117,7 +118,7 @@ def _drifting(case: Case) -> Case:
         "torch computes positions in floating point, so the weights lose digits along a long axis",
         when={first: 1031},
         dtype=torch.float32,
-        backend=("cpu", "sim"),
+        backend=CPU_AND_GPUS,
         match=rf"({AXES}) \d\d.*(output|inputs.0.) differs",
     )
     far = replace(
@@ -129,7 +130,15 @@ def _drifting(case: Case) -> Case:
     # Only the last digits may differ, or a 0 be missed by as little.
     slightly = r"(expected (\S{7})\S* actual \3|actual \S+e-1\d,)"
     wide = replace(far, dtype=torch.float64, match=rf"({AXES}) \d{{3}}.*{slightly}")
-    return replace(case, xfail=[fault, far, wide])
+    sums = Xfail(
+        "sizes",
+        "on a GPU, backward adds up the gradients of the outputs of one input in half precision",
+        when={"size": 8192},
+        dtype=(torch.float16, torch.bfloat16),
+        backend=GPUS,
+        match=r"the gradient of inputs.0. differs",
+    )
+    return replace(case, xfail=[fault, far, wide, *[sums] * ("size" in case.kwargs)])
 
 
 def _off_by_one(case: Case) -> Case:
@@ -138,10 +147,17 @@ def _off_by_one(case: Case) -> Case:
         "sizes",
         "torch rounds the ratio of the sizes to float32, and so takes a neighbour of the nearest",
         when={"size": 41 if is_exact else 82, case.inputs[0][-1].name: 2},
-        backend=("cpu", "sim"),
+        backend=CPU_AND_GPUS,
         match=rf"(size{f'|{AXES}' * is_exact}) (9|\d\d).*(output|inputs.0.) differs",
     )
-    return replace(case, xfail=[fault])
+    backward = Xfail(
+        "sizes",
+        "on a GPU, backward rounds the inverse ratio, and so picks other neighbours than forward",
+        when={"size": 7, case.inputs[0][-1].name: 26 if is_exact else 49},
+        backend=GPUS,
+        match=rf"({AXES}) \d\d.*the gradient of inputs.0. differs",
+    )
+    return replace(case, xfail=[fault, backward])
 
 
 def _targets(dims: int) -> tuple[int, ...]:

@@ -136,8 +136,8 @@ def _judge(cell: Cell, trial: Trial, known: list[KnownFailure], gaps: list[Known
     except Exception as error:
         fault = as_fault(error)
     else:
-        for reason in predictions(cell, trial):
-            trial.excuse(not_borne_out(reason))
+        for predicted in predictions(cell, trial):
+            trial.excuse(not_borne_out(predicted))
         return _result(cell, case, unexpected_pass(known))
     finding = cover([*gaps, *known], fault.finding(check=cell.check.name))
     if finding.kind == "known":

@@ -14,6 +14,7 @@ from modtests.engine.toolkit import (
     Advisory,
     Comparison,
     Fault,
+    Mismatch,
     Trial,
     Unchecked,
     check,
@@ -53,10 +54,28 @@ def cpu_gpu_parity(trial: Trial) -> None:
     runs.plain(trial)
     cure = "Look for a branch on the device, or else for a fault in the device's kernel."
     comparison = Comparison(trial, "Against the CPU", cure)
-    oracle.apart_from_torchs_sums(
-        trial.but(device=CPU),
-        lambda run: oracle.require_same(comparison, runs.plain, partial(_on_cpu, run)),
-    )
+    try:
+        oracle.apart_from_torchs_sums(
+            trial.but(device=CPU),
+            lambda run: oracle.require_same(comparison, runs.plain, partial(_on_cpu, run)),
+        )
+    except Mismatch:
+        is_cpus_fault = trial.is_pinned_to_torch and not _is_right(trial.but(device=CPU))
+        if not (is_cpus_fault and _is_right(trial)):
+            raise
+        trial.excuse("The device agrees with the reference, and torch's CPU kernel does not.")
+
+
+def _is_right(trial: Trial) -> bool:
+    module = trial.build()
+    try:
+        _against_reference(trial, module, oracle.snapshot(module), "")
+    except Mismatch:
+        return False
+    except RuntimeError as error:  # Without a kernel, nothing speaks against it.
+        if "not implemented for" not in str(error):
+            raise
+    return True
 
 
 def _on_cpu(run: Callable[[Trial], runs.Run], trial: Trial) -> runs.Run:

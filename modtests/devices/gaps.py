@@ -30,9 +30,10 @@ class MissingKernel:
     """A regular expression, searched for in the message."""
     modes: tuple[str, ...] = ("train", "eval")
     """For a module that needs the kernel in one mode only."""
+    what: str = "this dtype"
 
     def known_failure(self, backend: Backend) -> KnownFailure:
-        reason = f"{backend.name} has no kernel for this dtype"
+        reason = f"{backend.name} has no kernel for {self.what}"
         cure = f"Remove its row from {__name__}, so that its values are checked."
         return KnownFailure(reason, ("RuntimeError",), self.match, cure)
 
@@ -54,24 +55,45 @@ _NO_MPS_KERNEL = (
     "MultiLabelMarginLoss",
     "MultiMarginLoss",
     "RReLU",
-    "Upsample",  # Only mode="area" in three dimensions, which is adaptive pooling.
 )
+_UNEVEN_ON_MPS = f"Adaptive pool MPS|{_NOT_ON_MPS}"
+_ADAPTIVE = ("AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveMaxPool2d", "Upsample")
+"""Upsample's mode "area" is adaptive pooling."""
+_ATTENDING = (
+    "MultiheadAttention",
+    "Transformer",
+    "TransformerDecoderLayer",
+    "TransformerEncoderLayer",
+)
+_TRANSPOSED_3D = ("ConvTranspose3d", "LazyConvTranspose3d")
+_GATED = ("GRU", "GRUCell", "LSTM", "LSTMCell")
+_NOT_IN_ONEDNN = "not supported in oneDNN|could not create a primitive descriptor"
 
 MISSING_KERNELS = (
     MissingKernel("cpu", ("CTCLoss", "MultiLabelMarginLoss", "MultiMarginLoss"), HALVES),
     MissingKernel("cpu", ("AvgPool3d", "LPPool3d"), HALVES),
     MissingKernel("cpu", ("RReLU",), (torch.float16,), modes=("train",)),
     MissingKernel("cuda", ("CTCLoss",), HALVES),
-    MissingKernel("cuda", ("GRU", "GRUCell", "LSTM", "LSTMCell"), COMPLEX),
-    MissingKernel("mps", _NO_MPS_KERNEL, (*FLOATS, *COMPLEX), _NOT_ON_MPS),
+    MissingKernel("cuda", ("EmbeddingBag",), (torch.bfloat16,), "backward_cuda.* not implemented"),
+    MissingKernel("cuda", _GATED, COMPLEX),
+    MissingKernel("xpu", ("CTCLoss",), HALVES),
+    MissingKernel("xpu", _GATED, COMPLEX),
+    MissingKernel("mps", _NO_MPS_KERNEL, (*FLOATS, *COMPLEX), _NOT_ON_MPS, what="this module"),
+    MissingKernel("mps", _ADAPTIVE, FLOATS, _UNEVEN_ON_MPS, what="uneven windows"),
+    MissingKernel("mps", _ATTENDING, FLOATS, "does not support dropout", ("train",), "dropout"),
+    MissingKernel("mps", _TRANSPOSED_3D, HALVES, "ConvTranspose 3D with BF16 or FP16"),
+    MissingKernel("mps", ("LSTM",), FLOATS, "LSTM with projections", what="proj_size"),
     MissingKernel("*", ("arange",), BOOL if torch.__version__ >= "2.16" else (*BOOL, *COMPLEX)),
     MissingKernel("*", ("linspace",), BOOL),
     MissingKernel("*", ("pdist", "cdist"), (*BOOL, *INTEGERS, *COMPLEX), "only supports floating"),
     MissingKernel("cpu", ("pdist", "cdist"), HALVES),
     MissingKernel("cuda", ("pdist", "cdist"), HALVES),
+    MissingKernel("xpu", ("pdist", "cdist"), HALVES),
     MissingKernel("mps", ("pdist",), FLOATS, _NOT_ON_MPS),
     MissingKernel("cpu", ("matmul",), BOOL),
     MissingKernel("cuda", ("matmul",), (*BOOL, *INTEGERS)),
+    MissingKernel("sim", ("matmul",), INTEGERS),
+    MissingKernel("xpu", ("matmul",), (torch.int16, torch.int32, torch.int64), _NOT_IN_ONEDNN),
 )
 
 

@@ -28,8 +28,12 @@ def running(name, check="forward"):
         for case in CASES[name]
         if case.raises is None
         and (case.only is None or check in [*case.only, *(own.__name__ for own in case.checks)])
-        and not any(check in fault.check and not fault.dtype for fault in case.xfail)
+        and not any(check in fault.check and not fault.dtype for fault in on_cpu(case))
     ]
+
+
+def on_cpu(case):
+    return [fault for fault in case.xfail if not fault.backend or "cpu" in fault.backend]
 
 
 def altered(case, build):

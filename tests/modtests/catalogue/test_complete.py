@@ -74,6 +74,9 @@ def test_the_cases_come_in_the_same_order_each_time():
 
 
 def test_the_manual_lists_every_class_with_a_known_fault():
-    page = (Path(__file__).parents[3] / "docs/torch-faults.md").read_text(encoding="utf-8")
+    pages = (
+        Path(__file__).parents[3] / f"docs/{name}.md" for name in ("torch-faults", "predictions")
+    )
+    page = "".join(each.read_text(encoding="utf-8") for each in pages)
     faulty = [name for name, cases in CASES.items() if any(case.xfail for case in cases)]
     assert [name for name in faulty if re.sub(r"\dd$", "", name) not in page] == []

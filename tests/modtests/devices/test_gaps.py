@@ -14,6 +14,13 @@ def test_rows_hold_for_every_backend_with_those_kernels():
     assert [each.name for each in backends if not has_dtype(each, torch.float64)] == ["mps"]
 
 
+@pytest.mark.parametrize("kind", ["cuda", "mps", "xpu"])
+def test_a_declared_backend_lacks_what_its_device_type_lacks(kind):
+    for backend in BUILT_IN[kind], Backend("mine", kind):
+        assert missing_kernel(backend, "CTCLoss", torch.float16).on == kind
+        assert has_dtype(backend, torch.float64) == (kind != "mps")
+
+
 def test_the_listed_error_is_expected():
     with expecting_gap(CPU, "pdist", torch.float16, pytest.fail):
         torch.pdist(torch.ones(2, 2).half())
