@@ -41,7 +41,8 @@ def test_the_top_answers_what_broke_whether_it_is_new_and_how_to_reproduce_it():
 
 
 def test_the_table_counts_by_backend_and_dtype():
-    header, first, *_ = rendered(matrix_summary()).findall(".//table")[-1].iter("tr")
+    (table,) = rendered(matrix_summary()).xpath(".//table[.//th[1] = 'dtype']")
+    header, first, *_ = table.iter("tr")
     assert [cell.text for cell in header] == ["dtype", "cpu", "sim (simulated)"]
     assert (first[0].text, first[2].text_content()) == ("bfloat16", "12 failed, 48 passed")
 
