@@ -120,11 +120,14 @@ def test_a_fixture_that_fails_by_itself_is_not_excused_with_the_device(project, 
             raise OSError("It leaks on every device.")
 
         def test_leaky(leaky): pass
+
+        @pytest.mark.parametrize("n", range(2))
+        def test_long_enough_to_be_a_control(n): time.sleep(0.3)
     """
     suite(project, text, "test_first.py")
-    output = run("sticky", "--workers", 1, "--retries", 0, ONSET="late", exit=1)
+    output = run("wrong", "--workers", 1, "--retries", 0, ONSET="late", exit=1)
     assert "Took device bad" in output
-    assert counts(project) == {"passed": TOTAL + 1}
+    assert counts(project) == {"passed": TOTAL + 3}
     assert "It leaks on every device" in messages(project, "errors")
 
 
