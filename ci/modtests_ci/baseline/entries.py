@@ -14,6 +14,9 @@ from modtests_ci.records.plan import AXES, Axes
 WILDCARD = "<any>"
 """In an entry's error. Errors and code have too many stars of their own."""
 
+_BY_LUCK = ("not finite", "stale")
+"""Besides wrong values, the causes that checks give to garbage."""
+
 
 class Search(NamedTuple):
     """What decides which variations a run tries."""
@@ -44,6 +47,16 @@ class Cell(NamedTuple):
     dtype: str
     mode: str
     varied: Varied | None = None
+    erratic: bool = False
+    """The module gives garbage here, so luck decides which of its other checks fail."""
+
+    @property
+    def results(self) -> object:
+        return "results", self.suite, self.module, self.dtype
+
+    @property
+    def bare(self) -> "Cell":
+        return self._replace(varied=None, erratic=False)
 
     def variations(self, kinds: Iterable[str]) -> list[object]:
         return [(self.suite, self.module, kind) for kind in kinds]
@@ -85,6 +98,12 @@ class Sighting:
             return [place]
         return [place, *place.variations(self.finding.varies or (place.check,))]
 
+    @property
+    def may_be_luck(self) -> bool:
+        """Whether garbage in the module's results would explain it."""
+        finding = self.finding
+        return not finding.raised and (finding.wrong_values or finding.cause in _BY_LUCK)
+
     def fits(self, entry: Entry) -> bool:
         """By its error alone."""
         return matches(entry.error, self.error, WILDCARD)
@@ -96,12 +115,20 @@ class Baseline:
         for entry in entries:
             for key in {key for place in entry.places for key in keys_of(place)}:
                 self._entries[entry.backend, key].append(entry)
+            for key in {p.results for p in entry.places if isinstance(p, Cell) and p.erratic}:
+                self._entries[entry.backend, key].append(entry)
+
+    def erratic(self, sighting: Sighting) -> list[Entry]:
+        """The entries that put it down to garbage."""
+        if isinstance(sighting.place, Cell) and sighting.may_be_luck:
+            return self._entries.get((sighting.backend, sighting.place.results), [])
+        return []
 
     def known(self, sighting: Sighting) -> Iterator[KnownFailure]:
-        for key in sighting.keys:
-            for entry in filter(sighting.fits, self._entries.get((sighting.backend, key), ())):
-                reason = f"{entry.error} ({entry.reason})" if entry.reason else entry.error
-                yield KnownFailure(reason, source="baseline")
+        near = (e for key in sighting.keys for e in self._entries.get((sighting.backend, key), ()))
+        for entry in (*filter(sighting.fits, near), *self.erratic(sighting)):
+            reason = f"{entry.error} ({entry.reason})" if entry.reason else entry.error
+            yield KnownFailure(reason, source="baseline")
 
 
 def sight(test: str, backend: str, axes: Axes, finding: Finding) -> Sighting:
@@ -120,6 +147,6 @@ def place_of(test: str, axes: Axes) -> Place:
 
 
 def keys_of(place: Place) -> list[object]:
-    if isinstance(place, Cell) and place.varied:
-        return place.variations(place.varied.kinds)
-    return [place]
+    if not isinstance(place, Cell):
+        return [place]
+    return place.variations(place.varied.kinds) if place.varied else [place.bare]

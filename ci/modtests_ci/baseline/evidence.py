@@ -57,7 +57,7 @@ class Evidence:
             return "fails"
         varied = None
         if isinstance(place, Cell):
-            varied, place = place.varied, place._replace(varied=None)
+            varied, place = place.varied, place.bare
         if not (results := self._results.get((entry.backend, place))):
             return "absent" if self.lacks(entry.backend, place) else "unknown"
         # A search ends at its first fault, so another error may only have come first.

@@ -44,6 +44,7 @@ class _Row(_Table, frozen=True):
     varied: str = ""
     seed: int = 0
     slow: bool = False
+    erratic: bool = False
 
 
 class _Failure(_Table, frozen=True):
@@ -121,7 +122,7 @@ def _places(failure: _Failure) -> Iterator[Place]:
             kinds = tuple(sorted(_words(row.varied)))
             varied = Varied(kinds, Search(row.seed, row.slow)) if kinds else None
             for check, dtype, mode in axes:
-                yield Cell(suite, row.module, check, dtype, mode, varied)
+                yield Cell(suite, row.module, check, dtype, mode, varied, row.erratic)
 
 
 def _listed(places: Iterable[Place]) -> Iterator[str]:
@@ -150,25 +151,26 @@ def _rows(cells: Iterable[Cell]) -> Iterator[str]:
     """Exactly these cells: dtypes with equal modes are joined, and then checks with equal both."""
     modes: defaultdict[tuple[str, str, str, str], set[str]] = defaultdict(set)
     for cell in cells:
-        modes[cell.module, _varied(cell.varied), cell.check, cell.dtype].add(cell.mode)
+        modes[cell.module, _extras(cell), cell.check, cell.dtype].add(cell.mode)
     dtypes: defaultdict[tuple[str, str, str, str], set[str]] = defaultdict(set)
-    for (module, varied, check, dtype), names in modes.items():
-        dtypes[module, varied, check, _joined(names)].add(dtype)
+    for (module, extras, check, dtype), names in modes.items():
+        dtypes[module, extras, check, _joined(names)].add(dtype)
     checks: defaultdict[tuple[str, str, str, str], set[str]] = defaultdict(set)
-    for (module, varied, check, its_modes), names in dtypes.items():
-        checks[module, varied, _joined(names), its_modes].add(check)
-    for (module, varied, its_dtypes, its_modes), names in checks.items():
+    for (module, extras, check, its_modes), names in dtypes.items():
+        checks[module, extras, _joined(names), its_modes].add(check)
+    for (module, extras, its_dtypes, its_modes), names in checks.items():
         yield (
             f"{{ module = {toml_string(module)}, checks = {_joined(names)}, "
-            f"dtypes = {its_dtypes}, modes = {its_modes}{varied} }}"
+            f"dtypes = {its_dtypes}, modes = {its_modes}{extras} }}"
         )
 
 
-def _varied(varied: Varied | None) -> str:
-    if varied is None:
-        return ""
-    seed, slow = varied.search
-    return f", varied = {_joined(varied.kinds)}, seed = {seed}{', slow = true' * slow}"
+def _extras(cell: Cell) -> str:
+    extras = ", erratic = true" * cell.erratic
+    if cell.varied:
+        seed, slow = cell.varied.search
+        extras += f", varied = {_joined(cell.varied.kinds)}, seed = {seed}{', slow = true' * slow}"
+    return extras
 
 
 def _joined(words: Iterable[str]) -> str:

@@ -12,6 +12,7 @@ from modtests_ci.text import clip
 from modtests_ci.wording import first_line, listed, plural
 
 _NO_REASON = "not looked into yet"
+_FORWARD = "forward"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,22 +28,20 @@ def update(old: Sequence[Entry], evidence: Evidence, keep: bool = False) -> Upda
     """`keep` takes nothing away."""
     left = [entry if keep else _without_cured(entry, evidence) for entry in old]
     kept = [entry for entry in left if entry.places]
-    entries, baseline = list(kept), Baseline(kept)
+    entries = list(kept)
     homes = {
         (entry.backend, entry.error, module): at
         for at, entry in reversed(list(enumerate(entries)))
         for module in ("", *_modules(entry.places))
     }
     new: defaultdict[int, set[Place]] = defaultdict(set)
-    for test, sighting in sorted(evidence.sightings, key=lambda pair: pair[0].id):
-        fails = test.outcome == "xfailed" or (test.outcome == "failed" and is_coverable(test))
-        if fails and not any(baseline.known(sighting)):
-            # Wrong values in two modules give no sign of being one fault.
-            module = "" if sighting.finding.raised else "".join(_modules([sighting.place]))
-            at = homes.setdefault((sighting.backend, sighting.error, module), len(entries))
-            if at == len(entries):
-                entries.append(_entry(sighting))
-            new[at].add(sighting.listed(evidence.search))
+    for sighting, place in _uncovered(evidence, Baseline(kept)):
+        # Wrong values in two modules give no sign of being one fault.
+        module = "" if sighting.finding.raised else "".join(_modules([place]))
+        at = homes.setdefault((sighting.backend, sighting.error, module), len(entries))
+        if at == len(entries):
+            entries.append(_entry(sighting))
+        new[at].add(place)
     for at, places in new.items():
         entries[at] = _changed(entries[at], entries[at].places | places, places, evidence)
     pairs = list(zip(old, left, strict=True))
@@ -96,6 +95,45 @@ def name(entry: Entry) -> str:
     return f'"{entry.error}" in {where or "no test"} on {entry.backend}'
 
 
+def _uncovered(evidence: Evidence, baseline: Baseline) -> Iterator[tuple[Sighting, Place]]:
+    """Each with the place to list for it. Of garbage only the source is listed."""
+    sightings = [
+        sighting
+        for test, sighting in sorted(evidence.sightings, key=lambda pair: pair[0].id)
+        if test.outcome == "xfailed" or (test.outcome == "failed" and is_coverable(test))
+    ]
+    explained = set()
+    for sighting, cell in _garbage(sightings):
+        explained.add((sighting.backend, cell.results))
+        if not baseline.erratic(sighting):
+            yield sighting, cell._replace(erratic=True)
+    for sighting in sightings:
+        results = isinstance(sighting.place, Cell) and sighting.place.results
+        is_explained = sighting.may_be_luck and (sighting.backend, results) in explained
+        if not is_explained and not any(baseline.known(sighting)):
+            yield sighting, sighting.listed(evidence.search)
+
+
+def _garbage(sightings: Sequence[Sighting]) -> Iterator[tuple[Sighting, Cell]]:
+    """Wrong values in `forward`, in a module that also disagrees with itself for no known cause.
+
+    A check that does not echo `forward` holds a module against itself, so a wrong formula passes.
+    """
+    wrong = [
+        (each, each.place)
+        for each in sightings
+        if isinstance(each.place, Cell) and each.finding.wrong_values and not each.finding.varies
+    ]
+    unsteady = {
+        (each.backend, cell.suite, cell.module)
+        for each, cell in wrong
+        if _FORWARD not in (cell.check, *each.finding.echoes) and not each.finding.cause
+    }
+    for each, cell in wrong:
+        if cell.check == _FORWARD and (each.backend, cell.suite, cell.module) in unsteady:
+            yield each, cell
+
+
 def _entry(sighting: Sighting) -> Entry:
     finding = sighting.finding
     seen = clip(first_line(finding).partition(". ")[0].rstrip("."), 200)
@@ -121,7 +159,7 @@ def _changed(
     filled, touched = set(places), set(map(_family, changes))
     families: defaultdict[object, set[Cell]] = defaultdict(set)
     for place in filled:
-        if isinstance(place, Cell) and not place.varied and _family(place) in touched:
+        if isinstance(place, Cell) and place == place.bare and _family(place) in touched:
             families[_family(place)].add(place)
     for cells in families.values():
         box = list(itertools.product({c.dtype for c in cells}, {c.mode for c in cells}))
@@ -134,7 +172,9 @@ def _changed(
 
 def _family(place: Place) -> object:
     """The places that may share a row."""
-    return (place.suite, place.module, place.varied) if isinstance(place, Cell) else place
+    if isinstance(place, Cell):
+        return place.suite, place.module, place.varied, place.erratic
+    return place
 
 
 def _modules(places: Iterable[Place]) -> list[str]:

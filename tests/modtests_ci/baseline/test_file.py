@@ -40,6 +40,7 @@ cells = st.builds(
     st.sampled_from(
         [None, Varied(("sizes",), Search(0)), Varied(("calls", "sizes"), Search(7, slow=True))]
     ),
+    st.booleans(),
 )
 ids = texts | st.builds("f[{}]".format, texts)
 entries = st.builds(

@@ -18,7 +18,7 @@ from modtests_ci.records.plan import AXES
 from tests.modtests_ci.report.helpers import result, summary_of
 
 NOWHERE = Path("no such folder")
-WRONG = Finding("failure", "It differs in 3 elements.", check="any", wrong_values=True)
+WRONG = Finding("failure", "It differs.", check="any", wrong_values=True, echoes=("forward",))
 
 
 def raising(error, **fields):
@@ -141,6 +141,29 @@ def test_only_the_cell_and_the_search_that_found_a_variation_can_drop_it():
         assert note.endswith("run with `--seed 7 --slow`.")
     assert written(passing[:1], entries, seed=7, slow=True, filters=("--check sizes",)) == entries
     assert written(passing, entries, seed=7, slow=True) == []
+
+
+def test_garbage_covers_what_luck_decides_for_as_long_as_forward_is_wrong():
+    unsteady = Finding("failure", "Called again, it differs.", check="x", wrong_values=True)
+    forward, again = cell("A", found=WRONG), cell("A", "again", found=unsteady)
+    wrong_formula = written([forward, cell("A", "values", found=WRONG)])
+    assert not covers(wrong_formula, again)
+
+    garbage = written([forward, again], wrong_formula)
+    assert render(written([forward, again])).count("module =") == 1
+    assert written([forward, cell("A", "again")], garbage) == garbage
+    other = cell("A", "copies", mode="eval")
+    assert covers(garbage, other, unsteady)
+    assert covers(garbage, other, Finding("failure", check="x", cause="not finite"))
+    assert not covers(garbage, other, Finding("failure", check="x", cause="writes its input"))
+    assert not covers(garbage, other, raising(ValueError("no")))
+    assert not covers(garbage, cell("A", "copies", "float16"), unsteady)
+    assert not covers(garbage, cell("B", "copies"), unsteady)
+
+    cured = written([cell("A"), again], garbage)
+    assert covers(cured, again)
+    assert not covers(cured, forward)
+    assert not covers(cured, other, unsteady)
 
 
 def test_what_no_longer_fails_is_a_note_and_is_dropped_unless_kept():
