@@ -12,6 +12,7 @@ from modtests.case import Case
 from modtests.cells.cell import Cell, Family, cells_of
 from modtests.cells.execution import run_cell
 from modtests.cells.families import families_of
+from modtests.checks import ADVISING
 from modtests.devices.selection import backends_for
 from modtests.engine.lines import ending_in_module
 from modtests.engine.trials.randomness import isolated
@@ -49,8 +50,8 @@ class Suite:
 def suite(*cases: Case, strict: bool = False) -> Suite:
     """Assign it to a name that starts with `test`, in a test file: `test_layers = suite(...)`.
 
-    An advisory is a warning. With `strict` it is a failure, and the slow checks run too, as they
-    do under `--mt-slow`.
+    An advisory is a warning. With `strict` it is a failure, unless it is of a check for
+    accelerators, and the slow checks run too, as they do under `--mt-slow`.
     """
     with isolated():
         return Suite(families_of(cases), strict)
@@ -61,7 +62,7 @@ class CellItem(pytest.Item):
 
     def __init__(self, *, cell: Cell, strict: bool, **node: Any) -> None:
         super().__init__(**node)
-        self.cell, self.strict = cell, strict
+        self.cell, self.strict = cell, strict and cell.check not in ADVISING
         self.add_marker(getattr(pytest.mark, AXES_MARK).with_args(**cell.axes))
         if cell.check.devices > 1:
             self.add_marker(getattr(pytest.mark, DEVICES_MARK)(cell.check.devices))

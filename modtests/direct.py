@@ -12,6 +12,7 @@ from modtests.case import Case, as_tuple
 from modtests.cells.cell import Cell, cells_of
 from modtests.cells.execution import Result, run_cell
 from modtests.cells.families import families_of
+from modtests.checks import ADVISING
 from modtests.devices.access import use
 from modtests.devices.dtypes import dtype_name
 from modtests.devices.presence import count_devices
@@ -35,8 +36,9 @@ def check(
 ) -> Report:
     """Run the checks, and leave generators and torch's settings as they were.
 
-    `strict` makes advisories failures. `slow` adds the checks that cost seconds; by default they
-    run if the run is strict or `checks` names them. `checks` and `dtypes` keep only some cells, by
+    `strict` makes advisories failures; those of a check for accelerators, such as `host_sync`, only
+    if `checks` has its whole name. `slow` adds the checks that cost seconds; by default they run
+    if the run is strict or `checks` names them. `checks` and `dtypes` keep only some cells, by
     whole names in any letter case, with `*` as a wildcard.
     """
     chosen = [_backend(name) for name in dict.fromkeys(as_tuple(backends))]
@@ -63,7 +65,9 @@ def check(
         with use(backend), _older_objects_frozen():
             for cell in (cell for cell in cells if cell.backend == backend):
                 results += run_cell(cell, derive_seed(seed, cell.id))
-    return report_of(results, strict)
+    named = {name.casefold() for name in as_tuple(checks)}
+    heeded = {c.check.name for c in cells if c.check not in ADVISING or c.check.name in named}
+    return report_of(results, heeded if strict else set())
 
 
 @contextlib.contextmanager

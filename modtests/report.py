@@ -53,7 +53,7 @@ class Finding:
 class Report:
     failures: list[Finding]
     advisories: list[Finding]
-    """Empty in a strict run, where they are failures."""
+    """A strict run makes them failures, but for those of the checks for accelerators."""
     skipped: list[Finding]
     """What could not be checked, and why."""
     excused: list[Finding]
@@ -99,7 +99,12 @@ class Report:
         return "\n".join(["EXCUSED", *dict.fromkeys(lines)])
 
 
-def report_of(results: Sequence[Result], strict: bool) -> Report:
+def report_of(results: Sequence[Result], strict: set[str]) -> Report:
+    """`strict` names the checks whose advisories are failures."""
+
+    def fails(finding: Finding) -> bool:
+        return finding.kind == "failure" or not strict.isdisjoint((finding.check, *finding.also))
+
     remarks = [replace(r, finding=each, error=None) for r in results for each in r.remarks]
     findings = [
         _finding(group) for group in _by_cause([*results, *remarks], ("failure", "advisory"))
@@ -107,8 +112,8 @@ def report_of(results: Sequence[Result], strict: bool) -> Report:
     backends = _distinct(r.cell.backend.name for r in results)
     on = " and ".join(f"{name} (simulated)" if name == "sim" else name for name in backends)
     return Report(
-        [each for each in findings if strict or each.kind == "failure"],
-        [each for each in findings if not strict and each.kind == "advisory"],
+        [each for each in findings if fails(each)],
+        [each for each in findings if not fails(each)],
         _by_reason([*results, *remarks], "unchecked"),
         _by_reason(remarks, "excused"),
         any(not r.finding or r.finding.kind != "unchecked" for r in results),
@@ -153,12 +158,13 @@ def _finding(group: list[Result]) -> Finding:
     )
 
 
-def _table(results: Sequence[Result], strict: bool) -> list[list[str]]:
+def _table(results: Sequence[Result], strict: set[str]) -> list[list[str]]:
     seen: dict[tuple[str, str], set[Kind | None]] = {}
     for result in results:
         kind = result.finding.kind if result.finding else None
         place = (result.cell.check.name, dtype_name(result.cell.dtype))
-        seen.setdefault(place, set()).add("failure" if strict and kind == "advisory" else kind)
+        fails = kind == "advisory" and result.cell.check.name in strict
+        seen.setdefault(place, set()).add("failure" if fails else kind)
     dtypes = _distinct(dtype for _, dtype in seen)
 
     def word(check: str, dtype: str) -> str:

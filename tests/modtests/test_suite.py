@@ -15,6 +15,13 @@ LAYERS = """
         def forward(self, x):
             return x + (x.round() - x).detach()
 
+    class Hoards(nn.Module):
+        kept = []
+
+        def forward(self, x):
+            self.kept.append(x.detach().clone())
+            return x
+
     rows = {"inputs": [(3, 4)], "modes": "train"}
     leaky = Case(Leaky, (4, 2), **rows, only="batch_independence")
     wrong = dict(rows, reference=lambda m, x: x, only="forward")
@@ -26,7 +33,7 @@ LAYERS = """
         Case(Rounds, **rows, only="grad"),
         leaky,
     )
-    test_strict = suite(leaky, strict=True)
+    test_strict = suite(leaky, Case(Hoards, **rows, only="memory_growth"), strict=True)
     not_a_test = suite(leaky)
 """
 
@@ -56,8 +63,9 @@ def test_each_cell_is_a_test_and_is_the_same_in_any_order(project):
         "test_layers[Rounds-grad-cpu-float64-train]": ["Skipped"],
         "test_layers[Leaky-batch_independence-cpu-float32-train]": [],
         "test_strict[Leaky-batch_independence-cpu-float32-train]": ["Failure"],
+        "test_strict[Hoards-memory_growth-cpu-float32-train]": [],
     }
-    assert "5 failed, 2 passed, 1 skipped, 1 xfailed, 1 warning" in output
+    assert "5 failed, 3 passed, 1 skipped, 1 xfailed, 2 warnings" in output
     assert "AdvisoryWarning: Leaky(4, 2) on (3, 4)" in output
     assert "Tanh() on (3, 4): Against the reference, output differs" in output
 

@@ -321,3 +321,10 @@ def test_an_own_check_that_had_one_of_these_names_keeps_it():
 
     report = check(then(planted.keeps, 1, checks=[memory_growth]), checks="memory_growth")
     assert ["mine" in each.message for each in report.failures] == [True]
+
+
+@pytest.mark.parametrize(("checks", "fails"), [("host*", False), ("Host_Sync", True)])
+def test_an_advisory_fails_a_strict_run_only_if_that_names_the_check(checks, fails):
+    report = check(then(WAITING["float"], modes="train"), checks=checks, strict=True)
+    assert (len(report.failures), len(report.advisories)) == (fails, not fails), report
+    assert ("FAILED" in repr(report)) == fails
