@@ -18,6 +18,7 @@ from modtests.engine.building import modules, trees
 from modtests.engine.building.draws import Inputs
 from modtests.engine.diagnosis.tracing import nodes_behind
 from modtests.engine.lines import own_line
+from modtests.engine.quirks.cudnn import waits_when_seeded, without_cudnn
 from modtests.engine.trials import runs
 from modtests.engine.trials.trial import Trial
 from modtests.torch_internals import DispatchMode, address, schema, tree_leaves
@@ -80,7 +81,7 @@ def waits_of(trial: Trial) -> dict[Place, str]:
     calls = _HiddenReads(trial)
     inputs, leaves = runs.tracked_inputs(trial)
     try:
-        with _Waits(calls):
+        with without_cudnn(waits_when_seeded(module)), _Waits(calls):
             outputs = trees.flatten(calls.call(module, inputs), "output")
             calls.in_backward = True
             runs.backward(trial, outputs, leaves | modules.trainable(module), Tensor.clone)

@@ -13,6 +13,7 @@ from modtests import torch_internals
 from modtests.engine.building import modules, trees
 from modtests.engine.building.draws import Inputs, is_inexact
 from modtests.engine.building.unregistered import unregistered_in
+from modtests.engine.quirks.cudnn import waits_when_seeded, without_cudnn
 from modtests.engine.trials import runs
 from modtests.engine.trials.runs import Run, Values
 from modtests.engine.trials.trial import Trial
@@ -116,7 +117,8 @@ class Replay:
 
     def _pass(self) -> Run:
         trial, module = self._trial, self._module
-        outputs = trees.flatten(trial.call(module, self._inputs.map(Tensor.clone)), "output")
+        with without_cudnn(waits_when_seeded(module)):
+            outputs = trees.flatten(trial.call(module, self._inputs.map(Tensor.clone)), "output")
         ends = runs.differentiable(outputs)
         for index in ends.keys() - self._seeds.keys():
             self._seeds[index] = trial.output_gradient(index, ends[index])

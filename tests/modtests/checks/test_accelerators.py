@@ -328,3 +328,20 @@ def test_an_advisory_fails_a_strict_run_only_if_that_names_the_check(checks, fai
     report = check(then(WAITING["float"], modes="train"), checks=checks, strict=True)
     assert (len(report.failures), len(report.advisories)) == (fails, not fails), report
     assert ("FAILED" in repr(report)) == fails
+
+
+class AsWithCudnn(nn.GRU):
+    def forward(self, x):
+        if torch.backends.cudnn.enabled and self.training:
+            x.detach().sum().item()  # The seed of its dropout.
+        return super().forward(x)
+
+
+@pytest.mark.parametrize("name", ["host_sync", "cuda_graph"])
+def test_a_wait_that_only_the_checks_own_seeding_causes_is_not_reported(name):
+    def case(dropout):
+        return Case(AsWithCudnn, (2, 2, 2), {"dropout": dropout}, inputs=[(2, 3, 2)], modes="train")
+
+    report = checked(case(0.5), name)
+    assert report.ok and not report.advisories, report
+    assert not checked(case(0.0), "host_sync", strict=True)
