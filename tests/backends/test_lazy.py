@@ -1,6 +1,7 @@
 """A sample of the matrix on a real second backend, torch's lazy device, from its table alone."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,7 +30,11 @@ def test_its_real_faults_are_red_and_nothing_else(lazy):
         assert lacking == (["aten::as_strided"] if module == "GRUCell" else [])
         # Its layer_norm checks no shape before a value is read, and this test reads none.
         assert module != "LayerNorm" or "shape_that_does_not_fit" in test["id"]
-    assert lazy.summary()["counts"]["passed"] > 40
+    summary = lazy.summary()
+    assert summary["counts"]["passed"] > 40
+    # It refuses a bad shape in words of its own, which is no failure.
+    [worded] = [each for each in summary["advisories"] if "divisible" in each["cause"]]
+    assert "PixelShuffle-errors" in worded["tests"][0]
 
 
 def test_without_its_step_sound_modules_are_red(lazy):
@@ -37,3 +42,10 @@ def test_without_its_step_sound_modules_are_red(lazy):
     table.write_text(table.read_text().replace("step =", "# step ="))
     failed = red(lazy, "Dropout", "BatchNorm1d", checks=["forward", "behaviour"])
     assert "Dropout" in {test["axes"]["module"] for test in failed}
+
+
+def test_each_fault_in_the_manual_shows_without_modtests(project):
+    root = Path(__file__).parents[2]
+    output = project.call(sys.executable, "-m", "tests.backends.lazy.faults", cwd=root)
+    assert "differs pixel_shuffle" in output
+    assert "same " not in output

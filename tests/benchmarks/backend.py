@@ -27,5 +27,5 @@ def run(bench):
     counts = json.loads((folder / "test-results/summary.json").read_bytes())["counts"]
     command = [*PYTEST, "--mt-builtin", "--mt-backend=lazy", *options("--mt-"), *WITHOUT_VARIATIONS]
     peer = measure(command, folder, exits=[0, 1]).cpu
-    what = f"{sum(counts.values())} cells on the lazy device, {counts['failed']} of them red, CPU"
+    what = f"{counts['total']} cells on the lazy device, {counts['failed']} of them red, CPU"
     yield Figure(what, "s", ours, peer, "plain pytest", "at most twice", ours <= 2 * peer)

@@ -1,16 +1,11 @@
-"""The faults of torch's lazy device, without modtests: `python faults.py`.
+"""The faults of torch's lazy device: `python -m tests.backends.lazy.faults`."""
 
-Each function is called for the CPU and for the device, and the two outcomes differ.
-"""
-
-import lazy_backend  # noqa: F401
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-
-def ramp(*shape, device):
-    return torch.arange(1.0, torch.Size(shape).numel() + 1).sin().view(shape).to(device)
+from tests.backends.differences import ramp, show
+from tests.backends.lazy import lazy_backend  # noqa: F401
 
 
 def gradient(function, x):
@@ -32,7 +27,8 @@ def graph_taken_for_another(device):
         pair = [ramp(3, 4, device=device), ramp(4, 3, device="cpu").T.contiguous().to(device)]
         return gradient(lambda _: F.cosine_similarity(*pair), pair[place]).cpu()
 
-    return by(0), by(1)
+    by(0)
+    return by(1)
 
 
 def instance_norm_statistics(device):
@@ -63,7 +59,8 @@ def layer_norm_of_a_wrong_shape(device):
 
 def copy_into_a_slice(device):
     target = torch.zeros(2, 6, device=device)
-    return target[:, ::2].copy_(ramp(3, 2, device=device).t()), torch.zeros(2, 6).copy_(target)
+    target[:, ::2].copy_(ramp(3, 2, device=device).t())
+    return torch.zeros(2, 6).copy_(target)
 
 
 def resize(device):
@@ -84,19 +81,5 @@ FAULTS = (
 )
 
 
-def outcome(function, device):
-    torch.manual_seed(0)
-    try:
-        result = function(device)
-        result = result[-1] if isinstance(result, tuple) else result
-        return result.detach().cpu().flatten().double().round(decimals=3).tolist()
-    except RuntimeError as error:
-        return str(error).strip().splitlines()[-1][:100]
-
-
 if __name__ == "__main__":
-    for fault in FAULTS:
-        expected, actual = outcome(fault, "cpu"), outcome(fault, "lazy")
-        verdict = "same" if expected == actual else "differs"
-        print(f"{verdict} {fault.__name__}: {str(expected)[:100]} against {str(actual)[:100]}")
-        outcome(lambda device: torch.ones(1, device=device) + 1, "lazy")  # It raises errors twice.
+    show({fault.__name__: fault for fault in FAULTS}, "lazy")
