@@ -28,7 +28,7 @@ class Plant:
     """Called in place of `owner.name`, with the real thing first."""
     arguments: dict = field(default_factory=dict)
 
-    def run(self, monkeypatch):
+    def run(self, monkeypatch, request):
         module, function = self.test.split(".")
         test = getattr(importlib.import_module(f"modtests.suites.test_{module}"), function)
         layer = nn.Linear(2, 1, bias=False)
@@ -37,6 +37,7 @@ class Plant:
             "device": CPU,
             "dtype": torch.float32,
             "monkeypatch": monkeypatch,
+            "request": request,
             "layer": layer,
             "x": torch.tensor([1.0, 2.0], requires_grad=True),
             **self.arguments,
@@ -267,6 +268,9 @@ PLANTS = [
     Plant(
         "tensor_layout.test_cat", torch, "cat", lambda real, parts, *dim: real(parts[::-1], *dim)
     ),
+    Plant(
+        "tensor_memory.test_strides_are_inherited", torch, "empty_like", changed(Tensor.contiguous)
+    ),
     Plant("tensor_layout.test_unfold", Tensor, "unfold", changed(Tensor.clone)),
     Plant(
         "tensor_layout.test_roll",
@@ -305,12 +309,13 @@ PLANTS = [
 
 
 @pytest.mark.parametrize("plant", PLANTS, ids=lambda plant: plant.test)
-def test_the_fault_is_caught(plant, monkeypatch):
+@pytest.mark.mt_axes(device="cpu")
+def test_the_fault_is_caught(plant, monkeypatch, request):
     monkeypatch.setattr(torch.backends.cudnn, "is_available", lambda: True)
-    plant.run(monkeypatch)
+    plant.run(monkeypatch, request)
     plant.insert(monkeypatch)
     with pytest.raises((AssertionError, pytest.fail.Exception)):
-        plant.run(monkeypatch)
+        plant.run(monkeypatch, request)
 
 
 def test_every_test_has_a_planted_fault():

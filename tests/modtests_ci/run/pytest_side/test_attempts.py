@@ -42,7 +42,8 @@ def test_a_failure_carries_its_finding_as_fields(project):
     (raised,) = got["test_raises"]
     assert [each["types"][0] for each in raised["raised"]] == ["KeyError", "FileNotFoundError"]
     assert raised["line"].startswith("library.py:2: raise KeyError")
-    assert got["test_subtest"] == [raised]
+    assert raised["caller"] == "def test_raises(): library.load()"
+    assert got["test_subtest"] == [raised | {"caller": "library.load()"}]
     assert got["test_fails"][0]["line"].endswith('pytest.fail("by hand")')
     assert "SIGABRT" in got["test_crashes"][0]["symptom"]
     assert got["test_crashes"][0]["line"].endswith("os.abort()")
