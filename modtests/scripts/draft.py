@@ -67,6 +67,8 @@ class Draft:
 
     def start(self, twin: str | None = None) -> Iterator[str]:
         """All that is random, and then the calls that come first. `twin` is the twin's cast."""
+        if self.trial.backend.imports:
+            yield f"import {self.trial.backend.imports}  # It adds the device."
         yield f"torch.manual_seed({self.seed})"
         if self.trial.device.type == "cuda" and self.trial.dtype.to_real() == torch.float32:
             yield "torch.backends.cudnn.allow_tf32 = False"

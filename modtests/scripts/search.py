@@ -61,6 +61,8 @@ def script_for(trial: Trial, check: str, fault: Fault, headline: str) -> str:
     """A script that has been seen to fail by this fault. Else it raises `NoScript`."""
     if check == "errors" or (check not in _VARIATIONS and not fault.error):
         raise NoScript(f"no script is written for what the check {check} finds")
+    if trial.backend.context or (trial.backend.step and not fault.error):
+        raise NoScript("a script would lack the backend's `context` or `step`, and so mislead")
     is_sim = trial.backend.device == "sim"
     if is_sim:
         trial = replace(trial, device=CPU, backend=BUILT_IN["cpu"])

@@ -36,6 +36,10 @@ def test_its_real_faults_are_red_and_nothing_else(lazy):
     [worded] = [each for each in summary["advisories"] if "divisible" in each["cause"]]
     assert "PixelShuffle-errors" in worded["tests"][0]
 
+    script = lazy.modtests("repro", "GRUCell-forward-lazy-float32-train")
+    assert "aten::as_strided" in lazy.call(sys.executable, lazy.write("s.py", script), exit=1)
+    assert "`step`" in lazy.modtests("repro", "PixelShuffle-forward-lazy-float32-train", exit=None)
+
 
 def test_without_its_step_sound_modules_are_red(lazy):
     table = lazy.path / "pyproject.toml"

@@ -53,6 +53,24 @@ def label_smoothing(device):
     return gradient(lambda x: loss(x, labels), ramp(2, 4, device=device))
 
 
+def group_norm_in_float16(device):
+    return F.group_norm((600 * ramp(2, 2, 6, device="cpu")).half().to(device), 2)
+
+
+def second_gradient_of_softsign(device):
+    x = ramp(3, device=device).requires_grad_()
+    (first,) = torch.autograd.grad(F.softsign(x).sum(), x, create_graph=True)
+    return torch.autograd.grad(first.sum(), x)[0]
+
+
+def second_gradient_of_max_pool3d(device):
+    x, sent = ramp(1, 1, 2, 2, 2, device=device), ramp(1, 1, 1, 1, 1, device=device)
+    y = F.max_pool3d(x.requires_grad_(), 2)
+    (first,) = torch.autograd.grad(y, x, sent.requires_grad_(), create_graph=True)
+    torch._lazy.mark_step()
+    return torch.autograd.grad(first, sent, torch.ones_like(first))[0]
+
+
 def layer_norm_of_a_wrong_shape(device):
     return torch.tensor(F.layer_norm(ramp(3, 5, device=device), [6]).shape)
 
@@ -75,6 +93,9 @@ FAULTS = (
     recurrent,
     attention,
     label_smoothing,
+    group_norm_in_float16,
+    second_gradient_of_softsign,
+    second_gradient_of_max_pool3d,
     layer_norm_of_a_wrong_shape,
     copy_into_a_slice,
     resize,
