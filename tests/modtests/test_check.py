@@ -42,6 +42,17 @@ def test_a_reference_sees_weights_options_and_mode():
     assert [f.modes for f in check(in_train, checks="forward").failures] == [("eval",)]
 
 
+def test_a_buffer_that_was_an_argument_is_not_perturbed():
+    """A single drawn weight may round to 1, and a reference reads it among the options."""
+
+    def weighted(m, x, y):
+        return (m.option("weight") * (nn.functional.softplus(x) - x * y)).mean()
+
+    options = {"weight": torch.ones(1)}
+    case = Case(nn.BCEWithLogitsLoss, kwargs=options, inputs=[(3, 1), (3, 1)], reference=weighted)
+    assert check(case, checks="forward", dtypes="float32", backends="cpu").ok
+
+
 def test_constant_weights_are_perturbed_so_that_ignoring_them_shows():
     def reference(m, x):
         return nn.functional.layer_norm(x, (4,))

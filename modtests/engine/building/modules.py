@@ -1,6 +1,6 @@
 """Looking into a module, and changing it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
@@ -111,10 +111,15 @@ def convert(module: nn.Module, device: torch.device, dtype: torch.dtype) -> None
 
 
 @torch.no_grad()
-def perturb(module: nn.Module) -> None:
-    """Move constants off their initial values, keeping signs, so that variances stay positive."""
+def perturb(module: nn.Module, arguments: Collection[object] = ()) -> None:
+    """Move constants off their initial values, keeping signs, so that variances stay positive.
+
+    A buffer that is one of the factory's `arguments` is data, even if it happens to be constant.
+    """
+    given = set(map(id, arguments))
     for owner in module.modules():
-        for tensor in (*own_parameters(owner).values(), *saved_buffers(owner)):
+        buffers = (each for each in saved_buffers(owner) if id(each) not in given)
+        for tensor in (*own_parameters(owner).values(), *buffers):
             if tensor is None or not tensor.is_floating_point() or not _is_constant(tensor):
                 continue
             value = tensor.flatten()[0].item()

@@ -80,7 +80,8 @@ class Trial:
 
     def build(self, variant: int = 0) -> nn.Module:
         """A new module on the device, in the dtype and mode. Another variant has other weights."""
-        module = self.construct(variant)
+        args, kwargs = self.arguments()
+        module = self._construct(args, kwargs, variant)
         if modules.has_lazy_tensors(module):
             dtype = torch.complex64 if self.dtype.is_complex else torch.float32
             start = replace(self, device=CPU, dtype=dtype)
@@ -90,7 +91,7 @@ class Trial:
             with torch.no_grad():
                 self.method_of(start.move(module))(*inputs.args, **inputs.kwargs)
         if self.case.perturb:
-            modules.perturb(module)
+            modules.perturb(module, [*args, *kwargs.values()])
         self.set_mode(module)
         if self.dtype.is_complex:
             self._make_complex(module)
@@ -157,10 +158,15 @@ class Trial:
     def construct(self, variant: int = 0, on: torch.device = CPU, **more: Any) -> nn.Module:
         """What the factory returns, untouched. Tensors among its arguments lie `on` a device."""
         args, kwargs = self.arguments(on)
+        return self._construct(args, kwargs | more, variant, on)
+
+    def _construct(
+        self, args: list[Any], kwargs: dict[str, Any], variant: int, on: torch.device = CPU
+    ) -> nn.Module:
         self._seed(_WEIGHTS, variant)
         is_there = on.type == self.backend.device
         with activation.activated(self.backend) if is_there else contextlib.nullcontext():
-            module = self.case.factory(*args, **kwargs | more)
+            module = self.case.factory(*args, **kwargs)
         if not isinstance(module, nn.Module):
             raise Fault(
                 f"The factory returned a {type(module).__name__}, which is no nn.Module.",
