@@ -1,17 +1,11 @@
 """What the predictions for GPUs share. docs/predictions.md gives the source of each."""
 
-from dataclasses import replace
-
-from modtests import Case, Xfail
+from modtests import Xfail
 
 GPUS = ("cuda", "xpu")
 """As device types, so rocm is among them. Most kernels of xpu are ports of CUDA's."""
 
 CPU_AND_GPUS = ("cpu", "sim", *GPUS)
-
-
-def expecting(case: Case, *faults: Xfail) -> Case:
-    return replace(case, xfail=[*case.xfail, *faults])
 
 
 def grid_limit(size: str, **least: int) -> Xfail:

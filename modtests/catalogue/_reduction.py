@@ -9,7 +9,14 @@ import torch
 from torch import Tensor
 
 from modtests import Case, State, Xfail
-from modtests.catalogue._variants import KERNEL_CHECKS, VARIED_CHECKS, edge, given, refusal
+from modtests.catalogue._variants import (
+    KERNEL_CHECKS,
+    VARIED_CHECKS,
+    edge,
+    expecting,
+    given,
+    refusal,
+)
 
 
 def reduction_of(m: State) -> str:
@@ -44,7 +51,7 @@ def each_reduction(case: Case, *of_mean: Xfail) -> Iterator[Case]:
 
     The faults `of_mean` are those of `case` alone.
     """
-    yield replace(case, xfail=[*case.xfail, *of_mean])
+    yield expecting(case, *of_mean)
     unreduced = given(case, *case.inputs, reduction="none")
     yield replace(unreduced, only=(*KERNEL_CHECKS, "batch_independence"), mixes_batch=False)
     # A sum takes the mean's path, so varying it would find nothing new.

@@ -57,6 +57,11 @@ def unbatched(case: Case, /, *inputs: Any, **options: Any) -> Case:
     return replace(edge(case, *inputs, **options), batch_dim=None)
 
 
+def expecting(case: Case, *faults: Xfail) -> Case:
+    """`case` with further known failures."""
+    return replace(case, xfail=[*case.xfail, *faults])
+
+
 def known_fault(case: Case, fault: Xfail) -> Case:
     """A case that is there to show a fault of torch. One dtype is enough for that."""
     return replace(case, xfail=[fault], only=["forward"], dtypes=(torch.float32,))

@@ -11,8 +11,15 @@ from torch import Tensor, nn
 from modtests import FLOATS, Case, Dim, State, Xfail
 from modtests.catalogue._chance import assert_uniform
 from modtests.catalogue._formulas import positive_part
-from modtests.catalogue._gpus import GPUS, expecting
-from modtests.catalogue._variants import VALUE_CHECKS, WITH_COMPLEX, edge, refusal, varied
+from modtests.catalogue._gpus import GPUS
+from modtests.catalogue._variants import (
+    VALUE_CHECKS,
+    WITH_COMPLEX,
+    edge,
+    expecting,
+    refusal,
+    varied,
+)
 from modtests.catalogue._weights import parameter, starting_at
 from modtests.inputs import Maker, constant, uniform
 

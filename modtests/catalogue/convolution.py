@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from modtests import FLOATS, Case, Dim, State, Xfail
-from modtests.catalogue._variants import WITH_COMPLEX, edge, refusal, unvaried, variant
+from modtests.catalogue._variants import WITH_COMPLEX, edge, expecting, refusal, unvaried, variant
 from modtests.catalogue._weights import add_bias, freshly_drawn, parameter
 from modtests.catalogue._windows import Windows, fitting, free_axes, per_axis, slide
 from modtests.catalogue.padding import source
@@ -78,7 +78,7 @@ def with_batch_sum(case: Case, **channels: int) -> Case:
         backend=("cpu", "sim"),
         match=r"batch \d\d.*the gradient of (weight|bias|bn.weight) differs",
     )
-    return replace(case, xfail=[*case.xfail, fault]) if halves else case
+    return expecting(case, fault) if halves else case
 
 
 def cases() -> Iterator[Case]:

@@ -10,7 +10,15 @@ from torch import Tensor, nn
 from modtests import Case, Dim, State, Trial, Xfail
 from modtests.catalogue._chance import assert_uniform
 from modtests.catalogue._gpus import GPUS
-from modtests.catalogue._variants import called, edge, known_fault, refusal, variant, varied
+from modtests.catalogue._variants import (
+    called,
+    edge,
+    expecting,
+    known_fault,
+    refusal,
+    variant,
+    varied,
+)
 from modtests.catalogue._weights import parameter, starting_at
 from modtests.inputs import Maker, distinct, normal
 from modtests.inputs import ids as random_ids
@@ -172,7 +180,7 @@ def cases() -> Iterator[Case]:
 
 
 def _table_cases(case: Case, *faults: Xfail) -> Iterator[Case]:
-    case = replace(case, xfail=[*case.xfail, _half_sums(batch=2048), *faults])
+    case = expecting(case, _half_sums(batch=2048), *faults)
     yield replace(case, checks=[gradient_kind])
     yield replace(variant(case, sparse=True), checks=[gradient_kind], xfail=faults)
     yield edge(case, IDS, padding_idx=2)

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._chance import margin
-from modtests.catalogue._gpus import expecting, grid_limit
-from modtests.catalogue._variants import edge, given, refusal, variant
+from modtests.catalogue._gpus import grid_limit
+from modtests.catalogue._variants import edge, expecting, given, refusal, variant
 from modtests.catalogue._windows import free_axes, per_axis
 from modtests.devices.gaps import HALVES
 from modtests.inputs import Maker, distinct

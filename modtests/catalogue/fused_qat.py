@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._formulas import along_channels, passed_on, positive_part
 from modtests.catalogue._gpus import CPU_AND_GPUS
-from modtests.catalogue._variants import edge, given, refusal
+from modtests.catalogue._variants import edge, expecting, given, refusal
 from modtests.catalogue._windows import free_axes
 from modtests.catalogue.batch_norm import batch_norm
 from modtests.catalogue.convolution import convolution, with_batch_sum
@@ -105,7 +105,7 @@ def _ignoring_strides(case: Case) -> Case:
         backend=("cpu", "sim"),
         match=r"weights '(stepped|expanded).*the gradient of (inputs.0.|weight|bn.weight) differs",
     )
-    return replace(case, xfail=[*case.xfail, fault])
+    return expecting(case, fault)
 
 
 def _variations(case: Case, x: tuple[int, ...]) -> Iterator[Case]:

@@ -8,8 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from modtests import COMPLEX, Case, Dim, State, Xfail
-from modtests.catalogue._gpus import expecting, grid_limit
-from modtests.catalogue._variants import edge, given, known_fault, refusal, unbatched, varied
+from modtests.catalogue._gpus import grid_limit
+from modtests.catalogue._variants import (
+    edge,
+    expecting,
+    given,
+    known_fault,
+    refusal,
+    unbatched,
+    varied,
+)
 from modtests.catalogue._windows import Windows, slide
 from modtests.catalogue.batch_norm import EPS, moments, scale_channels, standardise, without_bias
 from modtests.inputs import constant, normal

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from modtests import Case, Dim, State, Xfail
-from modtests.catalogue._gpus import CPU_AND_GPUS, GPUS, expecting
-from modtests.catalogue._variants import edge, known_fault, refusal, unvaried, variant
+from modtests.catalogue._gpus import CPU_AND_GPUS, GPUS
+from modtests.catalogue._variants import edge, expecting, known_fault, refusal, unvaried, variant
 from modtests.catalogue._windows import Windows, adaptive, fitting, free_axes, per_axis, slide
 from modtests.devices.gaps import HALVES
 from modtests.inputs import Maker, constant, distinct, normal, positive, uniform

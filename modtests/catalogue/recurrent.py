@@ -11,9 +11,8 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 from modtests import COMPLEX, Case, Dim, State, Xfail
 from modtests.catalogue._formulas import positive_part, project
-from modtests.catalogue._gpus import expecting
 from modtests.catalogue._noise import dropout, dropout_cases
-from modtests.catalogue._variants import VALUE_CHECKS, edge, given, refusal, unbatched
+from modtests.catalogue._variants import VALUE_CHECKS, edge, expecting, given, refusal, unbatched
 from modtests.catalogue.activations import logistic
 from modtests.inputs import Maker, normal
 from modtests.torch_internals import onednn_lacks_bfloat16

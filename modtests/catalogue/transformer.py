@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from modtests import Dim, State
 from modtests.case import MODES, Case, Xfail
 from modtests.catalogue._formulas import passed_on, positive_part, project
-from modtests.catalogue._gpus import expecting
 from modtests.catalogue._noise import dropout, dropout_cases
 from modtests.catalogue._variants import (
     VARIED_CHECKS,
     called,
     edge,
+    expecting,
     given,
     known_fault,
     refusal,

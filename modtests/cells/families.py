@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from modtests.case import OTHER_CHECKS, Case, as_tuple
 from modtests.cells.cell import Family
-from modtests.checks import CHECKS, YIELDING
+from modtests.checks import ADVISING, CHECKS
 from modtests.engine.building.factories import declared_name
 from modtests.engine.building.modules import tensors_of
 from modtests.engine.building.sizing import sized
@@ -41,8 +41,8 @@ def _family(name: str, cases: list[Case]) -> Family:
         for run in dict.fromkeys(run for case in cases for run in case.checks)
     ]
     # A check of the user's may be older than ours of that name, and keeps it.
-    yielding = {check.name for check in own} & YIELDING
-    built_in = [check for check in CHECKS if check.name not in yielding]
+    names = {check.name for check in own}
+    built_in = [check for check in CHECKS if not (check.name in names and check in ADVISING)]
     taken = {check.name for check in built_in}
     for check in own:
         if check.name in taken or not check.name.isidentifier():

@@ -38,6 +38,3 @@ CHECKS = tuple(each for file in _FILES for each in vars(file).values() if isinst
 
 ADVISING = tuple(each for each in vars(accelerators).values() if isinstance(each, Check))
 """They fail a strict run only if it names them, so what passed without them still does."""
-
-YIELDING = {each.name for each in ADVISING}
-"""The names that the first release left free for a user's own checks."""

@@ -6,18 +6,18 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from modtests.case import as_tuple
+from modtests.checks.extremes import LARGE, MODEST, enlarged, with_free_inputs
 from modtests.engine.toolkit import (
     NOT_FINITE,
     Advisory,
     Comparison,
     Fault,
-    Inputs,
     Mismatch,
     Trial,
     Unchecked,
@@ -63,9 +63,6 @@ def host_sync(trial: Trial) -> None:
 
 
 _IN_FLOAT32 = "Do that step under torch.autocast(enabled=False), on float32 inputs."
-_LARGE = 512.0
-_MODEST = 100.0
-"""As in `half_overflow` and `finite_gradients`."""
 
 
 @check(
@@ -88,23 +85,12 @@ def autocast_float16(trial: Trial) -> None:
         if _is_known_in_bfloat16(trial):
             raise Unchecked("it is known to fail under autocast") from None
         return unless_torchs_own(trial, fault)
-    free = unbounded(trial.declared)
-    extremes: dict[str, Callable[[Tensor], Tensor]] = {
-        "all zeros": torch.zeros_like,
-        f"up to {_LARGE:g}": lambda tensor: tensor * (_LARGE / tensor.abs().max()),
-    }
-    for what, change in extremes.items() if free else ():
-        varied = trial.with_each_input(lambda n, t, change=change: change(t) if n in free else t)  # type: ignore[misc]
+    extremes: dict[str, Callable[[Tensor], Tensor]]
+    extremes = {"all zeros": torch.zeros_like, f"up to {LARGE:g}": enlarged}
+    for what, change in extremes.items() if unbounded(trial.declared) else ():
+        varied = with_free_inputs(trial, change)
         _require_range(varied, f"Under float16 autocast, with inputs {what}")
     return None
-
-
-def _under_autocast(trial: Trial, dtype: torch.dtype = torch.float16) -> runs.Run:
-    def call(module: nn.Module, inputs: Inputs) -> Any:
-        with torch.autocast(trial.device.type, dtype):
-            return trial.call(module, inputs)
-
-    return runs.run(trial, call=call)
 
 
 def _compare_in_float16(trial: Trial) -> None:
@@ -114,7 +100,7 @@ def _compare_in_float16(trial: Trial) -> None:
         "and run what autocast refuses under torch.autocast(enabled=False)."
     )
     with blaming(f"{when}, it raises an error", cure):
-        actual = _under_autocast(trial)
+        actual = runs.under_autocast(trial, torch.float16)
     if name := _first_lost(actual.values, expected.values):
         raise _not_finite(trial, when, name)
     comparison = Comparison(trial, when, _IN_FLOAT32, dtype=torch.float16)
@@ -123,13 +109,13 @@ def _compare_in_float16(trial: Trial) -> None:
 
 def _require_range(trial: Trial, when: str) -> None:
     """What is too large for float16 in truth, or on its way back, may overflow."""
-    actual = _under_autocast(trial)
+    actual = runs.under_autocast(trial, torch.float16)
     if all(map(modules.is_finite, actual.values.values())):
         return
     expected = runs.plain(trial)
     if not _is_within(expected.outputs, torch.finfo(torch.float16).max):
         return
-    wanted = expected.values if _is_within(expected.gradients, _MODEST) else expected.outputs
+    wanted = expected.values if _is_within(expected.gradients, MODEST) else expected.outputs
     if not (name := _first_lost(actual.values, wanted)):
         return
     if torch.float16 in trial.case.dtypes:
@@ -163,7 +149,7 @@ def _not_finite(trial: Trial, when: str, name: str) -> Fault:
 def _is_known_in_bfloat16(trial: Trial) -> bool:
     if any("autocast" in as_tuple(xfail.check) for xfail in trial.case.xfail):
         try:
-            _under_autocast(trial, torch.bfloat16)
+            runs.under_autocast(trial, torch.bfloat16)
         except Exception:
             return True
     return False

@@ -23,10 +23,10 @@ from modtests.engine.toolkit import (
     unbounded,
 )
 
-_LARGE = 512.0
+LARGE = 512.0
 """Common in the activations of trained networks. Its square overflows float16."""
 
-_MODEST = 100.0
+MODEST = 100.0
 """A true gradient above this may overflow on its way back with no fault of the module's."""
 
 _VARIATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -35,7 +35,11 @@ _VARIATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def _varied(trial: Trial, change: Callable[[Tensor], Tensor]) -> Trial:
+def enlarged(tensor: Tensor) -> Tensor:
+    return tensor * (LARGE / tensor.abs().max())
+
+
+def with_free_inputs(trial: Trial, change: Callable[[Tensor], Tensor]) -> Trial:
     free = unbounded(trial.declared)
     return trial.with_each_input(lambda name, tensor: change(tensor) if name in free else tensor)
 
@@ -44,7 +48,7 @@ def _varied(trial: Trial, change: Callable[[Tensor], Tensor]) -> Trial:
 def finite_gradients(trial: Trial) -> None:
     """Inputs that are all zeros, or all negative, give no NaN in outputs or gradients."""
     for what, change in _VARIATIONS.items():
-        varied = _varied(trial, change)
+        varied = with_free_inputs(trial, change)
         result = runs.run(varied)
         for name, output in result.outputs.items():
             if not modules.is_finite(output) and modules.dense(output).isnan().any():
@@ -64,7 +68,7 @@ def _judge_gradient(trial: Trial, name: str, what: str) -> None:
     exact = oracle.WideRun(trial).exact
     true = exact.gradients.values()
     if all(map(modules.is_finite, true)) and any(
-        (modules.dense(each).abs() > _MODEST).any() for each in true
+        (modules.dense(each).abs() > MODEST).any() for each in true
     ):
         trial.excuse("A gradient overflows where the true one is large too.")
         return
@@ -83,7 +87,7 @@ def _judge_gradient(trial: Trial, name: str, what: str) -> None:
 @check(applies=unbounded, dtypes=(torch.float16,), mode="one", echoes=("forward",))
 def half_overflow(trial: Trial) -> None:
     """In float16, large inputs give the right output if float16 can hold that output."""
-    large = _varied(trial, lambda tensor: tensor * (_LARGE / tensor.abs().max()))
+    large = with_free_inputs(trial, enlarged)
     try:
         oracle.under_one_noise(large, _compare_with_float64)
     except Mismatch as mismatch:
@@ -97,7 +101,7 @@ def half_overflow(trial: Trial) -> None:
 
 
 def _compare_with_float64(large: Trial) -> None:
-    when = f"With inputs up to {_LARGE:g}"
+    when = f"With inputs up to {LARGE:g}"
     with blaming(when, "Do that step in float32.", kind=Advisory):
         actual = runs.outputs_of(large, large.build())
     expected = oracle.WideRun(large).exact.outputs

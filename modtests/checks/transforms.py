@@ -36,15 +36,11 @@ def autocast(trial: Trial) -> None:
 
 
 def _compare_under_autocast(trial: Trial) -> None:
-    def call(module: nn.Module, inputs: Inputs) -> Any:
-        with torch.autocast(trial.device.type, torch.bfloat16):
-            return trial.call(module, inputs)
-
     expected = runs.run(trial)
     when = "Under autocast"
     cure = "Results may be bfloat16 there: cast them where they meet, as in h.to(out.dtype)."
     with blaming(when, cure):
-        actual = runs.run(trial, call=call)
+        actual = runs.under_autocast(trial, torch.bfloat16)
     for name, value in actual.values.items():
         if not modules.is_finite(value) and modules.is_finite(expected.values[name]):
             raise Fault(f"{when}, {name} is not finite.", _IN_FLOAT32)

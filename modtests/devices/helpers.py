@@ -29,8 +29,9 @@ def math_dtypes(device: torch.device | str) -> tuple[torch.dtype, ...]:
 def backend_of(device: torch.device | str) -> Backend:
     kind = str(device).partition(":")[0].casefold()
     known = load_config(Path.cwd()).all_backends
-    declared = (each for name, each in known.items() if not {name, kind} & BUILT_IN.keys())
-    if backend := next((each for each in declared if kind in (each.name, each.device)), None):
-        return backend
+    if kind not in BUILT_IN:
+        for each in known.values():
+            if each.name not in BUILT_IN and kind in (each.name, each.device):
+                return each
     name = {DEVICE_TYPE: "sim", "cuda": "rocm" if torch.version.hip else "cuda"}.get(kind, kind)
     return known.get(name, Backend(name, name))

@@ -109,6 +109,16 @@ def backward(
     return {n: torch.zeros_like(leaves[n]) if g is None else g for n, g in found.items()}
 
 
+def under_autocast(trial: Trial, dtype: torch.dtype) -> Run:
+    """Only the call is under autocast, as torch advises."""
+
+    def call(module: nn.Module, inputs: Inputs) -> Any:
+        with torch.autocast(trial.device.type, dtype):
+            return trial.call(module, inputs)
+
+    return run(trial, call=call)
+
+
 def gradients_of(
     trial: Trial,
     ends: list[Tensor],
