@@ -10,33 +10,16 @@ from pathlib import Path
 import msgspec
 
 from modtests_ci.errors import UsageError
-from modtests_ci.history import rows
+from modtests_ci.history import rows, schema
 from modtests_ci.history.rows import Heading, Roster, Row
 from modtests_ci.history.run import Run, on_trunk
 from modtests_ci.history.timeline import Timeline
-from modtests_ci.records.formats import FORMAT, NewerFormat
 
 KEPT_RUNS = 200
 """For each backend and variant: so many of the default branch, and as many others."""
 KEPT_DAYS = 180
 LOCK_SECONDS = 120
 
-_APPLICATION_ID = int.from_bytes(b"modt")
-_SCHEMA = (
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT}",
-    """CREATE TABLE rosters (
-        backend TEXT NOT NULL, variant TEXT NOT NULL,
-        tests BLOB NOT NULL,  -- JSON
-        PRIMARY KEY (backend, variant))""",
-    """CREATE TABLE runs (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        backend TEXT NOT NULL, variant TEXT NOT NULL,
-        day TEXT NOT NULL, on_trunk INTEGER NOT NULL,
-        heading BLOB NOT NULL,  -- JSON
-        results BLOB NOT NULL   -- MessagePack, in zlib
-    )""",
-)
 _OF_TARGET = "backend = ? AND variant = ?"
 
 
@@ -44,15 +27,15 @@ class History:
     """The file, within one transaction."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+        self.database = database
 
     def targets(self) -> list[tuple[str, str]]:
         """Each backend and variant."""
-        return self._database.execute("SELECT backend, variant FROM rosters").fetchall()
+        return self.database.execute("SELECT backend, variant FROM rosters").fetchall()
 
     def roster(self, backend: str, variant: str) -> Roster:
         query = f"SELECT tests FROM rosters WHERE {_OF_TARGET}"
-        found = self._database.execute(query, (backend, variant)).fetchone()
+        found = self.database.execute(query, (backend, variant)).fetchone()
         roster = msgspec.json.decode(found[0], type=Roster) if found else Roster()
         if not len(roster.ids) == len(roster.seconds) == len(roster.last_run):
             raise ValueError("its list of tests is uneven")
@@ -82,9 +65,9 @@ class History:
         row = rows.pack(run, numbers, len(roster.ids))
         for earlier_id in reversed(earlier):
             row = rows.overlay(self._row(earlier_id), row)
-            self._database.execute("DELETE FROM runs WHERE id = ?", (earlier_id,))
+            self.database.execute("DELETE FROM runs WHERE id = ?", (earlier_id,))
         heading = Heading(run.revision, run.torch, sources)
-        self._database.execute(
+        self.database.execute(
             "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)",
             (
                 min(earlier, default=run_id),  # A re-run job of an old commit stays in its place.
@@ -95,13 +78,13 @@ class History:
                 zlib.compress(msgspec.msgpack.encode(row), 1),
             ),
         )
-        self._database.execute(
+        self.database.execute(
             "REPLACE INTO rosters VALUES (?, ?, ?)", (*target, msgspec.json.encode(roster))
         )
         self._prune(today)
 
     def _prune(self, today: datetime.date) -> None:
-        self._database.execute(
+        self.database.execute(
             """DELETE FROM runs WHERE day < ? OR id IN (
                 SELECT id FROM (
                     SELECT id, row_number() OVER (
@@ -110,80 +93,67 @@ class History:
                 WHERE age > ?)""",
             ((today - datetime.timedelta(days=KEPT_DAYS)).isoformat(), KEPT_RUNS),
         )
-        self._database.execute(
+        self.database.execute(
             """DELETE FROM rosters
             WHERE (backend, variant) NOT IN (SELECT backend, variant FROM runs)"""
         )
 
     def _next_id(self) -> int:
-        (last,) = self._database.execute("SELECT max(seq) FROM sqlite_sequence").fetchone()
+        (last,) = self.database.execute("SELECT max(seq) FROM sqlite_sequence").fetchone()
         return int(last or 0) + 1
 
     def _headings(self, backend: str, variant: str) -> dict[int, Heading]:
         query = f"SELECT id, heading FROM runs WHERE {_OF_TARGET} ORDER BY id"
-        found = self._database.execute(query, (backend, variant))
+        found = self.database.execute(query, (backend, variant))
         return {run_id: msgspec.json.decode(heading, type=Heading) for run_id, heading in found}
 
     def _row(self, run_id: int) -> Row:
         query = "SELECT results FROM runs WHERE id = ?"
-        (packed,) = self._database.execute(query, (run_id,)).fetchone()
+        (packed,) = self.database.execute(query, (run_id,)).fetchone()
         return msgspec.msgpack.decode(zlib.decompress(packed), type=Row)
 
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[History]:
-    """An absent file reads as empty, and is not created. Raises `UsageError`, naming the file."""
-    with _named_failures(path):
+    """An absent file reads as empty, and is not created. One of an earlier format is migrated in
+    memory, and stays as it is. Raises `UsageError`, naming the file."""
+    with _named_failures(path), _connect("file::memory:") as copy:
+        found = 0
         if path.exists():
             # Not read-only: SQLite must be free to roll back what a killed merge left half done.
             with _connect(f"{path.absolute().as_uri()}?mode=rw") as database:
                 database.execute("BEGIN")
-                if _is_history(database, path):
+                found = schema.format_of(database, path)
+                if found == schema.FORMAT:
                     yield History(database)
                     return
-        with _connect("file::memory:") as database:
-            _create(database)
-            yield History(database)
+                if found:
+                    database.backup(copy)
+        schema.migrate(copy, found)
+        yield History(copy)
 
 
-def record(path: Path, runs: Sequence[Run], today: datetime.date) -> None:
-    """Add the runs in one transaction. Raises `UsageError`, with the file as it was."""
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[History]:
+    """One transaction, the migration included. Raises `UsageError`, with the file as it was."""
     with _named_failures(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with _connect(path.absolute().as_uri()) as database:
             database.execute("BEGIN IMMEDIATE")
-            if not _is_history(database, path):
-                _create(database)
-            for run in runs:
-                History(database).record(run, today)
+            schema.migrate(database, schema.format_of(database, path))
+            yield History(database)
             database.execute("COMMIT")
+
+
+def record(path: Path, runs: Sequence[Run], today: datetime.date) -> None:
+    with writing(path) as history:
+        for run in runs:
+            history.record(run, today)
 
 
 def _connect(uri: str) -> contextlib.closing[sqlite3.Connection]:
     database = sqlite3.connect(uri, uri=True, timeout=LOCK_SECONDS, isolation_level=None)
     return contextlib.closing(database)
-
-
-def _create(database: sqlite3.Connection) -> None:
-    for statement in _SCHEMA:
-        database.execute(statement)
-
-
-def _is_history(database: sqlite3.Connection, path: Path) -> bool:
-    """False for an empty database. Anything else that is no sound history raises."""
-    (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
-    if verdict != "ok":
-        raise ValueError(verdict.splitlines()[-1])
-    (application,) = database.execute("PRAGMA application_id").fetchone()
-    if application != _APPLICATION_ID:
-        # SQLite takes a file of one byte for an empty database.
-        if database.execute("SELECT 1 FROM sqlite_master").fetchone() or path.stat().st_size == 1:
-            raise ValueError("modtests did not write it")
-        return False
-    (found,) = database.execute("PRAGMA user_version").fetchone()
-    if found > FORMAT:
-        raise NewerFormat(path, found)
-    return True
 
 
 @contextlib.contextmanager

@@ -13,9 +13,9 @@ T = TypeVar("T")
 
 
 class NewerFormat(UsageError):
-    def __init__(self, path: Path, found: int) -> None:
+    def __init__(self, path: Path, found: int, newest: int = FORMAT) -> None:
         super().__init__(
-            f"{path} has format {found}, and this modtests reads up to format {FORMAT}. "
+            f"{path} has format {found}, and this modtests reads up to format {newest}. "
             "Upgrade modtests."
         )
 

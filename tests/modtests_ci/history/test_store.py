@@ -1,5 +1,6 @@
 import contextlib
 import datetime
+import re
 import sqlite3
 import subprocess
 import sys
@@ -102,7 +103,7 @@ def another_programs(path):
         (lambda path: execute(path, "UPDATE runs SET results = x'00'"), "is damaged"),
         (lambda path: execute(path, "UPDATE rosters SET tests = '{}'"), "is damaged"),
         (another_programs, "modtests did not write it"),
-        (lambda path: execute(path, "PRAGMA user_version = 2"), "has format 2"),
+        (lambda path: execute(path, "PRAGMA user_version = 3"), "has format 3, .* up to format 2"),
     ],
 )
 def test_a_damaged_file_is_named_and_left_and_the_run_goes_on(history, report, harm, words):
@@ -111,7 +112,7 @@ def test_a_damaged_file_is_named_and_left_and_the_run_goes_on(history, report, h
     damaged = history.read_bytes()
     summary = merge([report], history=history, commit="c2")
     assert (summary.verdict, summary.counts.flaky) == ("passed", 1)
-    assert str(history) in notes(summary) and words in notes(summary)
+    assert str(history) in notes(summary) and re.search(words, notes(summary))
     with pytest.raises(UsageError, match=words):
         flaky_tests(history)
     assert history.read_bytes() == damaged
