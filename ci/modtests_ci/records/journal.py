@@ -45,6 +45,11 @@ class Attempt(Struct, frozen=True, omit_defaults=True, gc=False):
     """What the test gave to pytest's `record_property`, as names and values."""
     suite_properties: tuple[tuple[str, str], ...] = ()
     """The same of `record_testsuite_property`. JUnit has them under the `<testsuite>`."""
+    used_device: bool | None = None
+    """Whether it used the backend's device. `None` is unknown, as when it started a process,
+    crashed or ran on a backend that cannot tell, and on cpu."""
+    peak_bytes: int | None = None
+    """The most memory that tensors held on one device meanwhile; `None` if unused or unknown."""
 
     @property
     def failed(self) -> bool:

@@ -94,6 +94,8 @@ class Plan(Struct, frozen=True):
     """pytest's `--durations`: how many of the slowest tests to list; all for 0."""
     failure_budget: int = FAILURE_BUDGET
     """For each shard; none for 0."""
+    require_device: bool = False
+    """A backend on whose device no test was seen to work makes the run incomplete."""
 
     @property
     def origin(self) -> str:

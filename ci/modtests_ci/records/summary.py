@@ -78,6 +78,12 @@ class Result(Struct, frozen=True, omit_defaults=True, gc=False):
         return next(failed, None) or Attempt("failed", 0.0, "")
 
     @property
+    def used_device(self) -> bool | None:
+        """True if any attempt did, false if each is known not to have, and else `None`."""
+        seen = {attempt.used_device for attempt in self.attempts}
+        return True if True in seen else False if seen == {False} else None
+
+    @property
     def findings(self) -> list[Finding]:
         """Those of its last failure, and of its last attempt."""
         if not any(attempt.findings for attempt in self.attempts):
