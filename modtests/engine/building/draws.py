@@ -84,7 +84,7 @@ def draw_inputs(case: Case, is_complex: bool) -> Drawn:
             return gaussian[-1]
         if isinstance(spec, Maker):
             return make(spec.make, is_complex)
-        if callable(spec) and not isinstance(spec, nn.Module | type):
+        if _is_recipe(spec):
             return make(spec, is_complex)
         if isinstance(spec, tuple | list | dict) and not isinstance(spec, PackedSequence):
             parts = spec.items() if isinstance(spec, dict) else enumerate(spec)
@@ -101,6 +101,20 @@ def draw_inputs(case: Case, is_complex: bool) -> Drawn:
     }
     shapes = (name for name, t in varying.items() if any(t is each for each in gaussian))
     return Drawn(inputs, varying, frozenset(verbatim), frozenset(shapes))
+
+
+def _is_recipe(spec: Any) -> bool:
+    """An object that holds tensors is the input itself, unless a call gives nothing but tensors."""
+    if not callable(spec) or isinstance(spec, nn.Module | type):
+        return False
+    if not trees.tensors_in(spec):
+        return True
+    try:
+        with torch.random.fork_rng(devices=[]):
+            leaves = trees.flatten(spec(), "").values()
+    except Exception:
+        return False
+    return bool(leaves) and all(isinstance(leaf, Tensor) for leaf in leaves)
 
 
 def _gaussian(shape: tuple[int, ...], is_complex: bool) -> Tensor:

@@ -2,9 +2,9 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from enum import Enum
-from types import ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from torch import Tensor, nn
@@ -61,12 +61,25 @@ def rebuild(tree: Any, children: dict[Any, Any]) -> Any:
         return type(tree)(*children.values())
     if isinstance(tree, tuple | list):
         return type(tree)(children.values())
-    twin = copy.copy(tree) if isinstance(tree, dict) or not isinstance(tree, Mapping) else {}
+    if isinstance(tree, Mapping):
+        return _refilled(tree, children)
+    twin = copy.copy(tree)
     for key, child in children.items():
-        if isinstance(twin, dict):
-            twin[key] = child
-        else:
-            object.__setattr__(twin, key, child)
+        object.__setattr__(twin, key, child)
+    # Parts may point back at their owner, as a graph's stores do. Its own way to copy knows that.
+    return copy.copy(twin) if hasattr(type(tree), "__copy__") else twin
+
+
+def _refilled(tree: Mapping[Any, Any], children: dict[Any, Any]) -> Mapping[Any, Any]:
+    if not isinstance(tree, MutableMapping):
+        return dict(children)
+    twin = copy.copy(tree)
+    if not isinstance(tree, dict):  # It keeps its items in some attribute, which both now share.
+        for name, value in _attributes(twin).items():
+            if isinstance(value, dict | list):
+                object.__setattr__(twin, name, copy.copy(value))
+    for key, child in children.items():
+        twin[key] = child
     return twin
 
 
@@ -81,8 +94,33 @@ def children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
         return enumerate(tree)
     if isinstance(tree, Mapping):
         return tree.items()
-    if tree is None or callable(tree) or isinstance(tree, int | Enum | ModuleType | nn.Module):
+    if tree is None or isinstance(tree, int | float | str | Enum | ModuleType | nn.Module):
         return None
-    if dataclasses.is_dataclass(tree):
+    if callable(tree) and hasattr(tree, "__name__"):  # A function, or a class.
+        return None
+    if dataclasses.is_dataclass(tree) and not callable(tree):
         return [(field.name, getattr(tree, field.name, None)) for field in dataclasses.fields(tree)]
-    return vars(tree).items() if getattr(tree, "__dict__", None) else None
+    attributes = _attributes(tree)
+    is_record = getattr(tree, "__dict__", None) and not callable(tree)
+    return attributes.items() if is_record or _holds_tensor(attributes, 4) else None
+
+
+def _attributes(value: object) -> dict[str, Any]:
+    slots = (
+        name
+        for kind in type(value).__mro__
+        for name, member in (vars(kind).items() if "__slots__" in vars(kind) else ())
+        if isinstance(member, MemberDescriptorType) and hasattr(value, name)
+    )
+    return {name: getattr(value, name) for name in slots} | dict(getattr(value, "__dict__", {}))
+
+
+def _holds_tensor(value: Any, depth: int) -> bool:
+    """An object that can be called is data, as a graph library's batch is, if it holds tensors."""
+    if isinstance(value, Tensor):
+        return True
+    if not depth or isinstance(value, nn.Module | ModuleType | type | FunctionType):
+        return False
+    if not isinstance(value, tuple | list):
+        value = (value if isinstance(value, Mapping) else _attributes(value)).values()
+    return any(_holds_tensor(each, depth - 1) for each in value)
