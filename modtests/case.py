@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeGuard
 import torch
 from torch import nn
 
+from modtests import subjects
 from modtests.devices.dtypes import COMPLEX, FLOATS
 from modtests.dims import Size
 from modtests_ci.errors import UsageError
@@ -153,11 +154,33 @@ class Case:
     """Checks of your own, each named after its function and run per device, dtype and mode. One
     gets a `modtests.Trial` and raises AssertionError."""
 
+    @classmethod
+    def of(cls, subject: Callable[..., Any], /, **fields: Any) -> "Case":
+        """A case for a module that is already built, or for a function.
+
+        A module is copied now, and again for each check. A function may be an `autograd.Function`
+        or a `torch.library` operator too, and its reference takes `m` like any other. `fields` are
+        those of `Case` from `inputs` on. Checks that need a constructor, or a module, are left out.
+        """
+        if isinstance(subject, type) and issubclass(subject, nn.Module):
+            return cls(subject, **fields)
+        _require(
+            fields.keys().isdisjoint({"factory", "args", "kwargs"}),
+            "Case.of builds nothing, so it takes no args or kwargs. "
+            "The arguments of the call go in inputs=[...] and kw_inputs={...}.",
+        )
+        case = cls(**subjects.fields_for(subject) | fields)
+        _require(
+            case.method == "forward" or subjects.function_behind(case.factory) is None,
+            "A function has no methods. Leave method= out.",
+        )
+        return case
+
     def __post_init__(self) -> None:
         _require(
             callable(self.factory) and not isinstance(self.factory, nn.Module),
             f"Case needs a way to build new modules, not a {type(self.factory).__name__} object. "
-            "Pass the class and its args, or a function: Case(lambda: MyModule(8), ...).",
+            "Pass the class and its args, or write Case.of(module, inputs=[...]).",
         )
         _require(
             isinstance(self.args, tuple | list),

@@ -103,6 +103,20 @@ def schema(op: Any) -> Any:
     return op._schema
 
 
+def overloads_of(function: object) -> list[OpOverload]:
+    """The operators that a call of it may mean. None for an ordinary function."""
+    if isinstance(function, torch.library.CustomOpDef):
+        return [function._opoverload]
+    if isinstance(function, torch._ops.OpOverloadPacket):
+        return [getattr(function, name) for name in function.overloads()]
+    return [function] if isinstance(function, OpOverload) else []
+
+
+def definition_of(function: object) -> Any:
+    """The Python function that `torch.library.custom_op` decorated, if it is such an operator."""
+    return function._init_fn if isinstance(function, torch.library.CustomOpDef) else None
+
+
 def address(storage_or_generator: Any) -> int:
     """Of the C++ object, for which torch makes a new Python object now and then."""
     return int(storage_or_generator._cdata)

@@ -37,6 +37,7 @@ def python_names():
         yield from described(f"modtests.{name}", getattr(modtests, name))
     for name in modtests.inputs.__all__:
         yield from described(f"modtests.inputs.{name}", getattr(modtests.inputs, name))
+    yield from described("modtests.Case.of", modtests.Case.of)
     yield from described("modtests_ci.sessions.add_sessions", add_sessions)
     yield from (f"check {each.name}" for each in CHECKS)
 

@@ -10,6 +10,7 @@ from modtests.engine.building.modules import tensors_of
 from modtests.engine.building.sizing import sized
 from modtests.engine.trials.checks import Check
 from modtests.engine.trials.trial import Trial
+from modtests.subjects import module_behind
 from modtests_ci.errors import UsageError, suggest
 
 
@@ -23,7 +24,8 @@ def families_of(cases: Sequence[object]) -> list[Family]:
                 f"Expected a modtests.Case, not {type(case).__name__}. Write "
                 "Case(MyModule, args=(8,), inputs=[(2, 8)]), and unpack a list of cases with *."
             )
-        built = "" if isinstance(case.factory, type) else _try_factory(case)
+        is_new = isinstance(case.factory, type) or module_behind(case.factory) is not None
+        built = "" if is_new else _try_factory(case)
         named.setdefault(declared_name(case) or built or "module", []).append(case)
     return [_family(name, members) for name, members in named.items()]
 

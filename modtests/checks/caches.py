@@ -11,7 +11,7 @@ from modtests.devices.gaps import missing_kernel
 from modtests.engine.toolkit import CPU, Comparison, Fault, Trial, check, factories, modules, runs
 
 
-@check(dtypes="one", mode="one", echoes=("deterministic_in_eval",))
+@check(about="module", dtypes="one", mode="one", echoes=("deterministic_in_eval",))
 def stale_caches(trial: Trial) -> None:
     """A first call changes nothing after `.to()`, `load_state_dict()` or `inference_mode`."""
     evaluation = replace(trial, mode="eval") if "eval" in (trial.case.modes or ["eval"]) else trial

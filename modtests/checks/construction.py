@@ -28,7 +28,7 @@ from modtests.engine.toolkit import (
 )
 
 
-@check(dtypes="one", mode="one")
+@check(about="module", dtypes="one", mode="one")
 def registered(trial: Trial) -> None:
     """Every weight is registered, and so is every tensor that has to move with the module."""
     held_before = unregistered.unregistered_in(module := trial.build())
@@ -87,7 +87,7 @@ def factory_kwargs(trial: Trial) -> None:
             )
 
 
-@check(mode="one", dealt=True, cpu_suffices=True)
+@check(about="constructor", mode="one", dealt=True, cpu_suffices=True)
 def device_ctx_init(trial: Trial) -> None:
     """Built under `torch.device("meta")`, everything is on meta and otherwise alike."""
     given: dict[str, Any] = (
@@ -116,7 +116,11 @@ def device_ctx_init(trial: Trial) -> None:
 
 
 @check(
-    needs=("meta",), dtypes="one", mode="one", echoes=("device_ctx_init", "registered", "save_load")
+    about="constructor",
+    needs=("meta",),
+    dtypes="one",
+    mode="one",
+    echoes=("device_ctx_init", "registered", "save_load"),
 )
 def meta_init(trial: Trial) -> None:
     """Built on meta, then given memory, reset and loaded, it equals a module built directly."""
@@ -140,7 +144,7 @@ def meta_init(trial: Trial) -> None:
     Comparison(trial, when, cure).require(actual, runs.outputs_of(trial, real))
 
 
-@check("repr", dealt=True, cpu_suffices=True)
+@check("repr", about="module", dealt=True, cpu_suffices=True)
 def printable(trial: Trial) -> None:
     """`repr` and `str` work, before the first call too."""
     module = trial.set_mode(trial.construct())

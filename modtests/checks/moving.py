@@ -54,7 +54,7 @@ def on_second_device(trial: Trial) -> None:
     _tour(trial, [second])
 
 
-@check(dealt=True, echoes=_ECHOES)
+@check(about="module", dealt=True, echoes=_ECHOES)
 def to(trial: Trial) -> None:
     """`.to()` converts every parameter, buffer and gradient, keeping their values."""
     home = replace(trial, device=CPU, dtype=_another_dtype(trial.dtype))
@@ -75,7 +75,7 @@ def to(trial: Trial) -> None:
         runs.outputs_of(trial, trial.move(module))
 
 
-@check(needs=("meta",), dealt=True, echoes=_ECHOES)
+@check(about="module", needs=("meta",), dealt=True, echoes=_ECHOES)
 def to_empty(trial: Trial) -> None:
     """`to_empty()` keeps shapes and dtypes, and the module works again once it is refilled."""
     module = trial.build()

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from modtests.case import Case
 from modtests.engine.toolkit import (
     Comparison,
     Fault,
@@ -28,11 +27,7 @@ from modtests.torch_internals import viewed
 _WRITES = "writes its input"
 
 
-def _asks_for_inplace(case: Case) -> bool:
-    return bool(factories.name_arguments(case.factory, case.args, case.kwargs).get("inplace"))
-
-
-@check(applies=lambda case: not _asks_for_inplace(case), dtypes="one")
+@check(applies=lambda case: not factories.writes_input(case), dtypes="one")
 def inputs_untouched(trial: Trial) -> None:
     """A call leaves its caller's tensors, lists and dicts as they were."""
     module = trial.build()

@@ -37,7 +37,7 @@ def _saved(value: object) -> object:
     return torch.load(file, weights_only=False)
 
 
-@check(dealt=True)
+@check(about="module", dealt=True)
 def save_load(trial: Trial) -> None:
     """A state_dict round trip into a new module, and a pickle round trip, keep the outputs."""
     _require_state_suffices(trial, trial.build(), "Loaded into a new module")
@@ -48,7 +48,7 @@ def save_load(trial: Trial) -> None:
         _require_copy_works(trial, module, _pickled, "pickle")
 
 
-@check(dtypes="one", mode="one", echoes=("save_load",))
+@check(about="module", dtypes="one", mode="one", echoes=("save_load",))
 def state_dict(trial: Trial) -> None:
     """After training steps, state_dict() holds all that later outputs depend on."""
     carry = _saved if trial.has("pickle") else copy.copy
@@ -61,7 +61,7 @@ def state_dict(trial: Trial) -> None:
         _require_state_suffices(later, later.set_mode(module), when, carry)
 
 
-@check(needs=("pickle",), dtypes="one", mode="one")
+@check(about="module", needs=("pickle",), dtypes="one", mode="one")
 def copies(trial: Trial) -> None:
     """deepcopy and pickle work, also after a call, and a copy shares nothing with its original."""
     module = trial.build()

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from modtests.case import Case
 from modtests.engine.building import modules, trees
 from modtests.engine.building.draws import is_inexact, like
-from modtests.engine.building.factories import name_arguments
+from modtests.engine.building.factories import name_inputs
 from modtests.engine.trials.domains import unbounded
 from modtests.engine.trials.trial import Trial
 from modtests.engine.variations import calls, layouts, passes
@@ -176,9 +176,8 @@ class Draft:
     def variables(self) -> dict[str, str]:
         """Each input is named after its parameter."""
         case, inputs = self.trial.case, self.trial.drawn.inputs
-        method = getattr(case.factory, case.method, None)
-        named = name_arguments(method, (None, *inputs.args), {}) if method else {}
-        words = {id(t): word for word, t in (inputs.kwargs | named).items() if word.isidentifier()}
+        named = name_inputs(case, inputs.args, inputs.kwargs)
+        words = {id(t): word for word, t in named.items() if word.isidentifier()}
         found: dict[str, str] = {}
         for name, tensor in self._drawn.items():
             word = words.get(id(tensor), "x")

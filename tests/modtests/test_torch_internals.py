@@ -28,6 +28,11 @@ class Opaque(torch.Tensor):
         return NotImplemented
 
 
+@torch.library.custom_op("probes::halved", mutates_args=())
+def halved(x: torch.Tensor) -> torch.Tensor:
+    return x / 2
+
+
 def converts():
     t.convert_tensors(layer := nn.Linear(1, 1), torch.Tensor.double)
     return layer.weight.dtype == torch.float64
@@ -90,6 +95,8 @@ PROBES = {
         t.custom_function(Doubles.apply(torch.ones(1, requires_grad=True)).grad_fn) is Doubles
     ),
     "schema": lambda: t.schema(torch.ops.aten.add.Tensor).name == "aten::add",
+    "overloads_of": lambda: t.overloads_of(halved) == t.overloads_of(torch.ops.probes.halved) != [],
+    "definition_of": lambda: t.definition_of(halved).__name__ == "halved",
     "address": lambda: t.address(torch.Generator()) and t.address(torch.ones(1).untyped_storage()),
     "sparse_parts": lambda: t.sparse_parts(SPARSE)[1].tolist() == [1, 1],
     "sparse_tensor": lambda: t.sparse_tensor(SPARSE, *t.sparse_parts(SPARSE)).to_dense().trace(),

@@ -3,12 +3,15 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from modtests import torch_internals
 from modtests.case import Case
+from modtests.subjects import function_behind, is_autograd_function, module_behind
 
 _KIND = inspect.Parameter
 
@@ -21,6 +24,24 @@ def name_arguments(
     factory: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, Any]:
     return dict(zip(_signature(factory)[0], args, strict=False)) | dict(kwargs)
+
+
+def name_inputs(case: Case, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a call, by the names of their parameters where those are known."""
+    return dict(zip(_input_names(case), args, strict=False)) | dict(kwargs)
+
+
+def writes_input(case: Case) -> bool:
+    """Whether the module or function says that it works in place."""
+    function = function_behind(case.factory)
+    if function is None:
+        given = name_arguments(case.factory, case.args, case.kwargs)
+        return bool(given.get("inplace") or getattr(module_behind(case.factory), "inplace", False))
+    if overloads := torch_internals.overloads_of(function):
+        return all(torch_internals.schema(each).is_mutable for each in overloads)
+    given = getattr(function, "keywords", {}) | name_inputs(case, case.inputs, case.kw_inputs)
+    by_name = re.search(r"[^_]_$", getattr(function, "__name__", ""))
+    return bool(by_name) or given.get("inplace") is True or given.get("out") is not None
 
 
 def with_argument(case: Case, name: str, value: object) -> dict[str, Any]:
@@ -36,7 +57,9 @@ def describe(case: Case, name: str) -> str:
     """As in `Linear(4, 2, bias=False) on (3, 4)`."""
     method = "" if case.method == "forward" else f".{case.method}"
     inputs = _arguments(case.inputs, case.kw_inputs)
-    return f"{name}({_arguments(case.args, case.kwargs)}){method}{inputs and f' on {inputs}'}"
+    is_given = function_behind(case.factory) is not None or module_behind(case.factory) is not None
+    built = name if is_given else f"{name}({_arguments(case.args, case.kwargs)})"
+    return f"{built}{method}{inputs and f' on {inputs}'}"
 
 
 def declared_name(case: Case) -> str:
@@ -46,6 +69,20 @@ def declared_name(case: Case) -> str:
         factory = factory.func
     name = getattr(factory, "__name__", "")
     return case.name or (name if name.isidentifier() else "")
+
+
+def _input_names(case: Case) -> Sequence[str]:
+    function = function_behind(case.factory)
+    if overloads := torch_internals.overloads_of(function):
+        return [each.name for each in torch_internals.schema(overloads[0]).arguments]
+    if is_autograd_function(function):
+        takes_context = function.setup_context is torch.autograd.Function.setup_context
+        return _signature(function.forward)[0][takes_context:]
+    if function is not None:
+        return _signature(function)[0] if isinstance(function, Hashable) else ()
+    built = module_behind(case.factory)
+    method = getattr(case.factory if built is None else type(built), case.method, None)
+    return _signature(method)[0][1:] if callable(method) else ()
 
 
 @functools.lru_cache(maxsize=1024)

@@ -129,6 +129,15 @@ def perturb(module: nn.Module, arguments: Collection[object] = ()) -> None:
                 tensor.mul_(torch.empty_like(tensor).uniform_(0.4, 0.9))
 
 
+@torch.no_grad()
+def shift_weights(module: nn.Module) -> None:
+    """What another seed would do, for a module that cannot be built again."""
+    saved = (each for owner in module.modules() for each in saved_buffers(owner))
+    for tensor in (*module.parameters(), *saved):
+        if tensor is not None and not is_lazy(tensor) and tensor.is_floating_point():
+            tensor.data = tensor.data * 0.75
+
+
 def _is_constant(tensor: Tensor) -> bool:
     if tensor.layout != torch.strided or not tensor.numel() or 0 in tensor.stride():
         return False

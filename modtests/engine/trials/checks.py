@@ -11,6 +11,7 @@ from modtests.case import MODES, Case, Mode
 from modtests.engine.building.sizing import sized
 from modtests.engine.faults import Advisory, Fault
 from modtests.engine.trials.trial import Trial
+from modtests.subjects import function_behind, module_behind
 from modtests_ci.backends import Backend
 
 
@@ -21,6 +22,8 @@ class Check:
     run: Callable[[Trial], None]
     name: str
     _: KW_ONLY
+    about: Literal["call", "module", "constructor"] = "call"
+    """A function has only its call, and a module that came already built has no constructor."""
     applies: Callable[[Case], object] | None = None
     on: Callable[[Backend], bool] | None = None
     needs: tuple[str, ...] = ()
@@ -61,6 +64,10 @@ class Check:
         """By what the case declares."""
         if self.run in case.checks:
             return True
+        if self.about != "call" and function_behind(case.factory) is not None:
+            return False
+        if self.about == "constructor" and module_behind(case.factory) is not None:
+            return False
         chosen = case.only is None or self.name in case.only
         return chosen and (case.raises is not None) == (self.name == "errors")
 

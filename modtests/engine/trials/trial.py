@@ -19,6 +19,7 @@ from modtests.engine.quirks.cudnn import needs_backward_in_eval, without_cudnn
 from modtests.engine.quirks.same_noise import SameNoise
 from modtests.engine.trials.randomness import CPU, generator_states, has_own_stream, seed_all
 from modtests.inputs import Constant, Maker, Verbatim
+from modtests.subjects import module_behind
 from modtests_ci.backends import BUILT_IN, Backend
 
 # Each use of randomness has its own stream, so that one cannot shift or echo another.
@@ -170,9 +171,12 @@ class Trial:
         if not isinstance(module, nn.Module):
             raise Fault(
                 f"The factory returned a {type(module).__name__}, which is no nn.Module.",
-                "Give Case a module class, or a function that returns a new module.",
+                "Give Case a module class, or a function that returns a new module. "
+                "To check a function itself, write Case.of(function, inputs=[...]).",
                 cause="factory",
             )
+        if variant and module_behind(self.case.factory) is not None:
+            modules.shift_weights(module)
         return module
 
     def arguments(self, on: torch.device = CPU) -> tuple[list[Any], dict[str, Any]]:

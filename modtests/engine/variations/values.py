@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from modtests.case import Case
-from modtests.engine.building.factories import name_arguments
+from modtests.engine.building.factories import name_inputs
 from modtests.engine.building.sizing import sized
 from modtests.engine.trials.domains import unbounded
 from modtests.engine.trials.trial import Trial
@@ -39,8 +39,7 @@ def values_for(trial: Trial) -> Iterator[str]:
 def masks_of(case: Case) -> frozenset[str]:
     """Booleans, tensors of 0 and -inf, and integers of 0 and 1 that are called a mask."""
     drawn = Trial(sized(case)).drawn.inputs
-    method = getattr(case.factory, case.method, None)
-    given = name_arguments(method, (None, *drawn.args), drawn.kwargs) if method else drawn.kwargs
+    given = name_inputs(case, drawn.args, drawn.kwargs)
     if any("causal" in name and value is True for name, value in given.items()):
         return frozenset()  # The caller has promised what the mask holds.
     named = {id(value) for name, value in given.items() if "mask" in name}
