@@ -1,6 +1,7 @@
 """The table of backends. Standard library only: a noxfile reads it before anything is installed."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -60,6 +61,13 @@ class Backend:
     """As `module:name`: has a lazy device compute what it has recorded."""
     seed: str | None = None
     """As `module:name`: seeds a random stream that `torch.<device>` cannot."""
+    args: tuple[str, ...] = ()
+    """More arguments for pytest, in a run on this backend."""
+    env: tuple[tuple[str, str], ...] = ()
+    """Names and values, for each process that such a run starts."""
+
+    def environ(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        return {**inherited, **dict(self.env)}
 
     @property
     def needs_hardware(self) -> bool:
@@ -111,7 +119,45 @@ def _declared(name: str, table: Mapping[str, Any]) -> Backend:
         context=table.get("context"),
         step=table.get("step"),
         seed=table.get("seed"),
+        args=_arguments(name, table.get("args") or ()),
+        env=_variables(name, table.get("env") or {}),
     )
+
+
+def _arguments(backend: str, given: object) -> tuple[str, ...]:
+    cure = 'Give a list of words, as in args = ["--device", "cuda"].'
+    try:
+        words = shlex.split(given) if isinstance(given, str) else given
+    except ValueError as error:
+        raise UsageError(f"Cannot split the args of backend {backend!r}: {error}. {cure}") from None
+    if not isinstance(words, list | tuple) or not all(map(_is_word, words)):
+        raise UsageError(f"Backend {backend!r} has args = {given!r}. {cure}")
+    for word in map(str, words):
+        if word.partition("=")[0] in ("--mt-backend", "--mt-seed", "--"):
+            raise UsageError(f"Take {word} out of the args of backend {backend!r}: a run sets it.")
+    return tuple(map(str, words))
+
+
+def _variables(backend: str, given: object) -> tuple[tuple[str, str], ...]:
+    """No message shows a value, which may be a secret."""
+    if not isinstance(given, Mapping):
+        raise UsageError(
+            f'The env of backend {backend!r} must be a table, as in env = {{ RUN_SLOW = "1" }}.'
+        )
+    for name, value in given.items():
+        if not re.fullmatch(r"[^=\0]+", name):
+            raise UsageError(f"The env of backend {backend!r} has {name!r}, which is no name.")
+        if not _is_word(value):
+            raise UsageError(
+                f"The env of backend {backend!r} needs text for {name}. "
+                f'Put it in quotes, as in {name} = "1".'
+            )
+    return tuple((name, str(value)) for name, value in given.items())
+
+
+def _is_word(value: object) -> bool:
+    """Suites spell true in many ways, and TOML reads 3.10 as 3.1."""
+    return type(value) in (str, int) and "\0" not in str(value)
 
 
 def _lacking(backend: str, given: str | Sequence[str]) -> frozenset[str]:

@@ -85,6 +85,9 @@ class BackendTable(_Table, frozen=True):
     context: str | None = None
     step: str | None = None
     seed: str | None = None
+    args: object = None
+    env: object = None
+    """`declare` checks these two, since a noxfile needs that as well."""
 
 
 class Config(_Table, frozen=True):
@@ -112,6 +115,7 @@ class Config(_Table, frozen=True):
     history: str | None = None
     commit: str | None = None
     fail_on_flaky: bool | None = None
+    require_device: bool | None = None
 
     quarantine: tuple[Quarantine, ...] = ()
     xfail: tuple[Xfail, ...] = ()

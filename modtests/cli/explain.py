@@ -7,9 +7,8 @@ import click
 import msgspec
 
 from modtests.cli import options
-from modtests.cli.machine import examine_machine
+from modtests.cli.machine import examine_machine, planned_backend
 from modtests.cli.output import say
-from modtests_ci.config import load_config
 from modtests_ci.records.journal import Explanation
 from modtests_ci.rerun import experiments
 from modtests_ci.rerun.choose import holding, in_shard, whole_id
@@ -55,7 +54,7 @@ def explain(
     id = whole_id(records, id)
     holders = holding(records, id)
     record = max(holders, key=lambda each: any(r.attempt.failed for r in each.run_up_to(id)[-1:]))
-    backend = load_config(Path.cwd()).find_backend(record.shard.backend)
+    backend = planned_backend(record.shard.backend, record.plan)
     machine = examine_machine(backend, detect_revision(Path.cwd()), None, devices, cold)
     for line in differences(record.environment, machine.environment):
         say(line)

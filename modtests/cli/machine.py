@@ -1,16 +1,18 @@
 """This machine, as a backend finds it."""
 
-import os
 import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from modtests.cli.output import say
 from modtests.devices.presence import DeviceAbsent, Tried
 from modtests.devices.probe import probe
 from modtests_ci.backends import Backend
+from modtests_ci.config import load_config
+from modtests_ci.plugin.setups import as_planned, departure
 from modtests_ci.records.journal import Environment
-from modtests_ci.records.plan import Revision
+from modtests_ci.records.plan import Plan, Revision
 from modtests_ci.run.resources import Resources, usable_memory
 
 
@@ -18,6 +20,14 @@ from modtests_ci.run.resources import Resources, usable_memory
 class Machine:
     resources: Resources
     environment: Environment
+
+
+def planned_backend(name: str, plan: Plan) -> Backend:
+    """As the project has it, but with the plan's `args` and `env`. Says so if those differ."""
+    backend = load_config(Path.cwd()).find_backend(name)
+    if line := departure(backend, plan):
+        say(line)
+    return as_planned(backend, plan)
 
 
 def examine_machine(
@@ -31,7 +41,7 @@ def examine_machine(
     left_out = {each.device.id: _note(backend, each) for each in presence.tried if each.fault}
     spare = _spare_memory(backend, good)
     resources = Resources(backend, workers, devices, presence.count, cold, left_out, spare)
-    resources.mask_entries(os.environ)  # Refuses wrong --devices before an older run is deleted.
+    resources.mask_entries(resources.environ)  # Refuses wrong --devices before a run is deleted.
     for note in left_out.values():
         say(note)
     return Machine(

@@ -206,6 +206,10 @@ timeout = click.option(
     metavar="SECONDS",
     help="For each test, with its fixtures (default 300).",
 )
+require_device = click.option(
+    "--require-device/--no-require-device",
+    help="Whether the run is incomplete if no test used a backend's device.",
+)
 workers = click.option(
     "--workers",
     cls=Bounded,
@@ -260,6 +264,6 @@ filters = together(
 machine = together(workers, devices, cold)
 planning = together(
     *(backend, builtin, filters, slow, shards, target_minutes),
-    *(seed, variant, retries, maxfail, exit_first, failure_budget, timeout),
+    *(seed, variant, retries, maxfail, exit_first, failure_budget, timeout, require_device),
     *(history, commit, pytest_args),
 )

@@ -16,6 +16,7 @@ from modtests_ci.folder import RunFolder
 from modtests_ci.history import durations
 from modtests_ci.plan.collect import collect
 from modtests_ci.plan.planner import Workload, make_plan
+from modtests_ci.plugin.setups import setup_of
 from modtests_ci.records.plan import Plan, Revision, Selection
 from modtests_ci.records.summary import EXIT_CODES
 from modtests_ci.revision import detect_revision
@@ -42,6 +43,7 @@ class PlanOptions:
     exitfirst: bool
     failure_budget: int
     timeout: float
+    require_device: bool
     history: Path
     commit: str | None
     pytest_args: tuple[str, ...]
@@ -118,8 +120,10 @@ def plan_run(
         variant=given.variant,
         retries=given.retries,
         timeout=given.timeout,
-        maxfail=_maxfail(given, workloads[0].collection.maxfail),
+        maxfail=_maxfail(given, max(each.collection.maxfail for each in workloads)),
         failure_budget=given.failure_budget,
+        require_device=given.require_device,
+        setups={each.backend.name: setup_of(each.backend) for each in resources},
         configured=[*_configured_backends(), *given.untested],
     )
 

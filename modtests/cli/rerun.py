@@ -3,14 +3,14 @@
 import contextlib
 import itertools
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 import msgspec
 
 from modtests.cli import options
-from modtests.cli.machine import Machine, examine_machine
+from modtests.cli.machine import Machine, examine_machine, planned_backend
 from modtests.cli.output import conclude, say
 from modtests.devices.presence import DeviceAbsent
 from modtests_ci.backends import Backend
@@ -19,6 +19,7 @@ from modtests_ci.errors import UsageError
 from modtests_ci.folder import RunFolder
 from modtests_ci.merge import merge
 from modtests_ci.plan.collect import collect
+from modtests_ci.plugin.setups import setup_of
 from modtests_ci.records.plan import Plan, read_plan
 from modtests_ci.records.summary import EXIT_CODES, Summary
 from modtests_ci.rerun.choose import (
@@ -102,13 +103,15 @@ def rerun(
     if not choices:
         say(_no_failure(records) if failed else "That shard has no test.")
         return EXIT_CODES["incomplete" if unreplayed else "passed"]
+    backends = _backends(choices, config.find_backend(instead) if instead else None)
     if instead:
-        choices = _on_backend(choices, config.find_backend(instead))
-    machines = _machines(choices, config, workers, devices, cold)
-    plan = plan_of(choices, next(iter(machines.values())).environment.revision)
+        choices = _on_backend(choices, *backends.values())
+    machines = _machines(choices, backends, workers, devices, cold)
+    setups = {name: setup_of(backend) for name, backend in backends.items()}
+    plan = plan_of(choices, next(iter(machines.values())).environment.revision, setups)
     seed = plan.seed if other_seed is None else other_seed
     if pdb:
-        return _debug(plan, choices, seed, repeat)
+        return _debug(plan, choices, backends, seed, repeat)
 
     folder = RunFolder(_beside(source, choices[0].record.plan, out))
     with folder.take_over():
@@ -146,15 +149,27 @@ def _with_seed(summary: Summary, seed: int) -> Summary:
     return replace(summary, seed=seed, tests=tuple(tests))
 
 
+def _backends(choices: Sequence[Choice], instead: Backend | None) -> dict[str, Backend]:
+    """By name. Only one that the run did not have takes its `args` and `env` from the project."""
+    plans = {choice.backend: choice.record.plan for choice in choices}
+    if instead:
+        plan = plans.get(instead.name, choices[0].record.plan)
+        if all(shard.backend != instead.name for shard in plan.shards):
+            return {instead.name: instead}
+        plans = {instead.name: plan}
+    return {name: planned_backend(name, plan) for name, plan in plans.items()}
+
+
 def _on_backend(choices: Sequence[Choice], target: Backend) -> list[Choice]:
     plan, backend = choices[0].record.plan, target.name
     there = collect(plan.selection, target, plan.seed, plan.timeout).tests
-    moved = [move(choice, backend, there) for choice in choices]
+    moved = [move(choice, backend, target.device, there) for choice in choices]
     lost = sum(len(a.tests) - len(b.tests) for a, b in zip(choices, moved, strict=True))
     if not any(choice.orders for choice in moved):
         raise UsageError(
             f"None of these tests exists on {backend}. A check that needs a second device, "
             "such as cpu_gpu_parity, runs with --backend sim."
+            + (f" The args of {backend} may leave them out." if target.args else "")
         )
     if lost:
         say(f"Left out, since they do not exist on {backend}: {lost} of the tests.")
@@ -163,7 +178,7 @@ def _on_backend(choices: Sequence[Choice], target: Backend) -> list[Choice]:
 
 def _machines(
     choices: Sequence[Choice],
-    config: Config,
+    backends: Mapping[str, Backend],
     workers: int | None,
     devices: tuple[str, ...],
     cold: bool,
@@ -172,8 +187,8 @@ def _machines(
     revision = detect_revision(Path.cwd())
     try:
         machines = {
-            name: examine_machine(config.find_backend(name), revision, workers, devices, cold)
-            for name in dict.fromkeys(choice.backend for choice in choices)
+            name: examine_machine(backend, revision, workers, devices, cold)
+            for name, backend in backends.items()
         }
     except DeviceAbsent as absence:
         raise UsageError(f"{absence} Or replay here with --backend cpu or --backend sim.") from None
@@ -183,13 +198,15 @@ def _machines(
     return machines
 
 
-def _debug(plan: Plan, choices: Sequence[Choice], seed: int, repeat: int) -> int:
+def _debug(
+    plan: Plan, choices: Sequence[Choice], backends: Mapping[str, Backend], seed: int, repeat: int
+) -> int:
     """One process after another, up to the first that fails."""
     from modtests_ci.rerun.foreground import debug  # It imports pytest.
 
     for choice in list(choices) * repeat:
         for order in choice.orders:
-            if status := debug(plan, choice.backend, order, seed):
+            if status := debug(plan, backends[choice.backend], order, seed):
                 return 2 if status == 4 else 1
     return 0
 

@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from modtests.cli import options
-from modtests.cli.machine import Machine, examine_machine
+from modtests.cli.machine import Machine, examine_machine, planned_backend
 from modtests.cli.output import say, show_summary
 from modtests_ci.config import load_config
 from modtests_ci.errors import UsageError
@@ -57,7 +57,7 @@ def shard(
     chosen = plan.shard(id)
     with folder.take_over(chosen.id):
         revision = detect_revision(Path.cwd(), commit)
-        backend = load_config(Path.cwd()).find_backend(chosen.backend)
+        backend = planned_backend(chosen.backend, plan)
         machine = examine_machine(backend, revision, workers, devices, cold)
         resume = resume and _can_resume(folder.shard(chosen.id) / JOURNAL_FILE, revision)
         with contextlib.suppress(KeyboardInterrupt):

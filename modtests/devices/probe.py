@@ -33,19 +33,24 @@ def probe(backend: Backend, devices: tuple[str, ...] = ()) -> Presence:
 
 
 def probe_all(backends: Sequence[Backend], devices: tuple[str, ...] = ()) -> list[Presence]:
-    """One answer a backend, in order. One child counts for all, unless a backend kills it."""
-    found = {each: examine(each) for each in backends if each.device == "cpu" and not each.imports}
+    """One answer a backend, in order. One child counts for all of one `env`, unless it dies."""
+    found = {each: examine(each) for each in backends if _is_bare_cpu(each) and not each.env}
     while waiting := [each for each in backends if each not in found]:
+        waiting = [each for each in waiting if each.env == waiting[0].env]
         [reply] = ask([Question(waiting)], TIMEOUT, DEVICE_TIMEOUT)
         # The answer that is lacking is that of the backend which ended the child.
         for backend, counted in zip(waiting, [*reply.found, None], strict=False):
             presence = counted or Presence(backend.name, reason=_ended("looked for it", reply))
-            if backend.device != "sim":
+            if backend.device != "sim" and not _is_bare_cpu(backend):
                 presence = _try_devices(
                     backend, presence, devices, reply if len(waiting) == 1 else None
                 )
             found[backend] = presence
     return [found[each] for each in backends]
+
+
+def _is_bare_cpu(backend: Backend) -> bool:
+    return backend.device == "cpu" and not backend.imports
 
 
 def _try_devices(
@@ -60,7 +65,7 @@ def _try_devices(
     if not count:
         return counted
     try:
-        entries = Resources(backend, None, devices, count).mask_entries(os.environ)
+        entries = Resources(backend, None, devices, count).mask_entries(backend.environ(os.environ))
     except UsageError as error:
         return replace(counted, reason=counted.reason or str(error))
     if first and count == 1 and (not devices or entries == _all_entries(backend, count)):
@@ -80,7 +85,7 @@ def _suspects(backend: Backend, cards: Sequence[nvidia.Card]) -> int:
     """Where the count failed: how many devices there are, if one may have hidden the others."""
     if backend.visible_devices is None:
         return 0
-    mask = os.environ.get(backend.visible_devices)
+    mask = backend.environ(os.environ).get(backend.visible_devices)
     entries = map(str.strip, (mask or "").split(","))
     listed = set(itertools.takewhile(lambda entry: entry not in ("", "-1"), entries))
     count = len(cards) if mask is None else len(listed)
@@ -88,7 +93,7 @@ def _suspects(backend: Backend, cards: Sequence[nvidia.Card]) -> int:
 
 
 def _all_entries(backend: Backend, count: int) -> tuple[str, ...]:
-    return Resources(backend, device_count=count).mask_entries(os.environ)
+    return Resources(backend, device_count=count).mask_entries(backend.environ(os.environ))
 
 
 def _questions(backend: Backend, entries: Sequence[str], count: int) -> list[Question]:

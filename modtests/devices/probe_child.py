@@ -24,6 +24,7 @@ _LOADING, _LOADED = b"\t", b"\n"
 
 class Question(Struct, frozen=True):
     backends: Sequence[Backend]
+    """They all have the same `env`."""
     device: int | None = None
     """The one to try. Without it, the only device of the only backend is tried."""
     env: dict[str, str] = {}
@@ -85,7 +86,7 @@ def _start(question: Question) -> Iterator[_Child]:
         with errors.open("wb") as stderr:
             process = subprocess.Popen(
                 [sys.executable, "-m", __name__, asked, answers],
-                env=os.environ | question.env,
+                env=question.backends[0].environ(os.environ) | question.env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=stderr,

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -46,19 +47,19 @@ class Collection:
 
 
 def collect(selection: Selection, backend: Backend, seed: int, timeout: float) -> Collection:
-    env = {**os.environ, **hash_seed(seed)}
+    env = backend.environ(os.environ) | hash_seed(seed)
     if mask := backend.visible_devices:
         # As a worker does, see one device: some suites make a test for each.
         env[mask] = env.get(mask, "0").partition(",")[0]
     errors: list[SessionError] = []
     while True:
-        arguments = pytest_arguments(selection, backend.name, seed)
+        arguments = pytest_arguments(selection, backend.name, backend.args, seed)
         events, status, output = _run_pytest(arguments, env, max(timeout, LEAST_TIMEOUT))
         failures = [event for event in events if isinstance(event, SessionError)]
         found = next((event for event in events if isinstance(event, Found)), None)
         if status == _USAGE_ERROR and "while loading conftest" not in output:
             if not errors and not failures:
-                raise UsageError(_complaint(output))
+                raise UsageError(_complaint(output) + _reminder(backend))
             # A test that was asked for by name lies in a file that cannot be imported.
             return Collection((), (*errors, *failures), selection.left_out)
         if found is not None:
@@ -132,6 +133,15 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 def _ending(status: int | None) -> str:
     return "hung (timeout)" if status is None else describe_exit(status)
+
+
+def _reminder(backend: Backend) -> str:
+    if not backend.args:
+        return ""
+    return (
+        f"\n[tool.modtests.backends.{backend.name}] adds {shlex.join(backend.args)}. A conftest.py "
+        "that defines an option must lie in or above a path that is given, or one of `testpaths`."
+    )
 
 
 def _complaint(output: str) -> str:

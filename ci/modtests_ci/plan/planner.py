@@ -11,7 +11,15 @@ from modtests_ci.errors import UsageError
 from modtests_ci.plan.balance import balance, shards_for
 from modtests_ci.plan.collect import Collection
 from modtests_ci.records.formats import FORMAT
-from modtests_ci.records.plan import FAILURE_BUDGET, Plan, PlanError, Revision, Selection, Shard
+from modtests_ci.records.plan import (
+    FAILURE_BUDGET,
+    Plan,
+    PlanError,
+    Revision,
+    Selection,
+    Setup,
+    Shard,
+)
 from modtests_ci.run.protocol.messages import Test
 
 MOST_SHARDS = 256
@@ -55,6 +63,8 @@ def make_plan(
     configured: Sequence[str] = (),
     maxfail: int = 0,
     failure_budget: int = FAILURE_BUDGET,
+    require_device: bool = False,
+    setups: Mapping[str, Setup] | None = None,
 ) -> Plan:
     """`configured` are the backends that the project means to test, in this run or another."""
     collections = [workload.collection for workload in workloads]
@@ -80,12 +90,26 @@ def make_plan(
             for workload in workloads
             for fault in workload.collection.errors
         ),
-        filters=tuple(dict.fromkeys(f for each in collections for f in each.filters)),
+        filters=_filters(workloads),
         untested_backends=tuple(sorted({*configured} - {each.backend for each in workloads})),
         preload=tuple(dict.fromkeys(m for each in collections for m in each.preload)),
         durations=collections[0].durations,
         maxfail=maxfail,
         failure_budget=failure_budget,
+        require_device=require_device,
+        setups=dict(setups or {}),
+    )
+
+
+def _filters(workloads: Sequence[Workload]) -> tuple[str, ...]:
+    """One that not all backends have names those that do."""
+    backends: dict[str, list[str]] = {}
+    for workload in workloads:
+        for each in dict.fromkeys(workload.collection.filters):
+            backends.setdefault(each, []).append(workload.backend)
+    return tuple(
+        each if len(names) == len(workloads) else f"{each} (on {', '.join(names)})"
+        for each, names in backends.items()
     )
 
 

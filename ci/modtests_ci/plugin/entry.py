@@ -1,9 +1,12 @@
 """The pytest entry point. A suite that does not use modtests sees only unused options."""
 
+import itertools
+import os
 from collections.abc import Generator
 
 import pytest
 
+from modtests_ci.backends import BUILT_IN
 from modtests_ci.baseline.entries import Baseline
 from modtests_ci.baseline.file import find_baseline, read_baseline
 from modtests_ci.config import find_project
@@ -27,10 +30,28 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.add_options(parser)
 
 
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """For what files draw when they are imported. A conftest.py that seeds has the last word."""
-    if (seed := early_config.known_args_namespace.mt_seed) is not None:
-        seed_generators(early_config, derive_seed(seed, "collection"))
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
+    early = early_config.known_args_namespace
+    if early.mt_backend and not early.pyargs:
+        early.file_or_dir = _without_values(early.file_or_dir, args, early.mt_backend)
+    if early.mt_seed is not None:
+        # For what files draw when they are imported. A conftest.py that seeds has the last word.
+        seed_generators(early_config, derive_seed(early.mt_seed, "collection"))
+
+
+def _without_values(paths: list[str], args: list[str], backends: list[str]) -> list[str]:
+    """Until a conftest.py has added `--device`, pytest takes the `cuda` after it for a path.
+
+    It would then look for that conftest.py there, and not in `testpaths`.
+    """
+    devices = {*backends, *BUILT_IN, "lazy"}
+    values = {
+        word
+        for option, word in itertools.pairwise(args)
+        if option.startswith("--") and "=" not in option
+        if word in devices or not os.path.exists(word.partition("::")[0])  # noqa: PTH110
+    }
+    return [path for path in paths if path not in values]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -44,6 +44,15 @@ class Selection(Struct, frozen=True):
     """Files whose import killed or hung the planner. Each is one of `Plan.errors`."""
 
 
+class Setup(Struct, frozen=True, omit_defaults=True):
+    """What a backend's table said when the plan was made."""
+
+    device: str = ""
+    args: tuple[str, ...] = ()
+    env: dict[str, str | None] = {}
+    """`None` stands for a value that may be a secret."""
+
+
 class Shard(Struct, frozen=True):
     id: str
     backend: str
@@ -96,6 +105,8 @@ class Plan(Struct, frozen=True):
     """For each shard; none for 0."""
     require_device: bool = False
     """A backend on whose device no test was seen to work makes the run incomplete."""
+    setups: dict[str, Setup] = {}
+    """By backend."""
 
     @property
     def origin(self) -> str:
@@ -108,6 +119,9 @@ class Plan(Struct, frozen=True):
                 return shard
         ids = [shard.id for shard in self.shards]
         raise UsageError(f"The plan has no shard {id!r}. {suggest(id, ids)}")
+
+    def setup(self, backend: str) -> Setup:
+        return self.setups.get(backend, Setup())
 
     def copy_for(self, id: str) -> "Plan":
         """What that shard's folder carries. Of a large plan it lists only the next few shards'

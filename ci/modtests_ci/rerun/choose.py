@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from modtests_ci.errors import UsageError, suggest
-from modtests_ci.records.plan import Axes, Plan, Revision, Selection, Shard
+from modtests_ci.records.plan import Axes, Plan, Revision, Selection, Setup, Shard
 from modtests_ci.rerun.recorded import RecordedShard
 from modtests_ci.run.protocol.messages import Test
 from modtests_ci.text import short_id
@@ -66,20 +66,24 @@ def choose(records: Sequence[RecordedShard], tests: Sequence[str], failed: bool)
     return choices
 
 
-def move(choice: Choice, backend: str, there: Sequence[Test]) -> Choice:
+def move(choice: Choice, backend: str, device: str, there: Sequence[Test]) -> Choice:
     """The same tests on another backend, less those that do not exist there.
 
     A cell's twin has the same axes but for the device, and the same id but for the backend's name.
+    A suite that takes its device from the backend's `args` or `env` may put that in its parameters.
     """
+    setup = choice.record.plan.setup(choice.backend)
+    names = sorted({choice.backend, backend, setup.device, device}, key=len, reverse=True)
 
     def key(test: str, axes: Axes) -> tuple[str, frozenset[tuple[str, str]]]:
-        if "device" in axes:
-            for name in sorted({choice.backend, backend}, key=len, reverse=True):
-                test = test.replace(name, "")
-        return test, frozenset(item for item in axes.items() if item[0] != "device")
+        function, _, parameters = test.partition("[")
+        for name in names:
+            parameters = parameters.replace(name, "")
+        return f"{function}[{parameters}", frozenset(i for i in axes.items() if i[0] != "device")
 
+    by_id = {test.id: test for test in there}
     by_key = {key(test.id, test.axes): test for test in there}
-    twins = {test: by_key.get(key(test, choice.axes[test])) for test in choice.tests}
+    twins = {t: by_id.get(t) or by_key.get(key(t, choice.axes[t])) for t in choice.tests}
     orders = (tuple(twin.id for t in order if (twin := twins[t])) for order in choice.orders)
     axes = {twin.id: twin.axes for twin in twins.values() if twin}
     return Choice(choice.record, backend, tuple(filter(None, orders)), axes)
@@ -96,7 +100,7 @@ def distinct(choices: Sequence[Choice]) -> list[Choice]:
     return [choice for choice in kept if choice.orders]
 
 
-def plan_of(choices: Sequence[Choice], revision: Revision) -> Plan:
+def plan_of(choices: Sequence[Choice], revision: Revision, setups: dict[str, Setup]) -> Plan:
     """A plan with one shard for each choice. Its settings are those of the first one's."""
     unlike = {_settings(each.record.plan): each.record.shard.id for each in reversed(choices)}
     if len(unlike) > 1:
@@ -124,6 +128,8 @@ def plan_of(choices: Sequence[Choice], revision: Revision) -> Plan:
         revision=revision,
         untested_backends=(),
         errors=(),
+        require_device=False,
+        setups=setups,
     )
 
 

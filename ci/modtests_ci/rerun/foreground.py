@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from modtests_ci.backends import Backend
 from modtests_ci.plugin import arguments
 from modtests_ci.plugin.groups import groups_of
 from modtests_ci.plugin.identity import id_of
@@ -21,14 +22,15 @@ _TESTS_VARIABLE = "MODTESTS_FOREGROUND_TESTS"
 _DIST = pytest.StashKey[str]()
 
 
-def debug(plan: Plan, backend: str, tests: Sequence[str], seed: int) -> int:
+def debug(plan: Plan, backend: Backend, tests: Sequence[str], seed: int) -> int:
     """Returns pytest's exit status."""
-    words = arguments.pytest_arguments(plan.selection, backend, seed)
+    words = arguments.pytest_arguments(plan.selection, backend.name, backend.args, seed)
     command = [sys.executable, "-m", "pytest", "-p", __name__, "--pdb", *words]
     with tempfile.TemporaryDirectory(prefix="modtests-") as folder:
         path = Path(folder, "tests.json")
         path.write_text(json.dumps(tests), encoding="utf-8")
-        env = {**os.environ, **arguments.hash_seed(plan.seed), _TESTS_VARIABLE: str(path)}
+        env = backend.environ(os.environ) | arguments.hash_seed(plan.seed)
+        env[_TESTS_VARIABLE] = str(path)
         # Ctrl-C belongs to the debugger. A handler, unlike SIG_IGN, is not inherited.
         previous = signal.signal(signal.SIGINT, lambda *_: None)
         try:

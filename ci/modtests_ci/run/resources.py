@@ -38,6 +38,11 @@ class Resources:
     spare_memory: int | None = None
     """Free bytes on the fullest device; `None` if one cannot say, or none has been asked."""
 
+    @property
+    def environ(self) -> dict[str, str]:
+        """What the backend's processes start from. Its `env` may hold the mask."""
+        return self.backend.environ(os.environ)
+
     def sized_for(self, tests: int, *, small: bool) -> "Resources":
         """With several workers a device if all the tests are small, unless `workers` is given."""
         spare = self.spare_memory
@@ -50,7 +55,7 @@ class Resources:
         if self.workers is not None:
             return self.workers
         if self.backend.visible_devices is not None:
-            return len(set(self.devices) or self._seen(os.environ)) - len(self.left_out)
+            return len(set(self.devices) or self._seen(self.environ)) - len(self.left_out)
         return 1 if self.backend.needs_hardware else usable_cores()
 
     def mask_entries(self, environ: Mapping[str, str]) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """The one entry point: run a shard, or replays within it, into a folder."""
 
 import contextlib
-import os
 import signal
 import socket
 import sys
@@ -48,13 +47,14 @@ def run_shard(
 ) -> bool:
     """Write `results.jsonl` and `pytest.log` into `folder`. Returns whether it was interrupted.
 
+    The backend of `resources` must be `as_planned`.
     With `replays`, they run instead of the shard's tests. Progress goes to standard error.
     Raises `UsageError`, after ending the journal, if pytest refuses its arguments or a worker
     lacks a device that cannot be taken out.
     """
     shard = plan.shard(shard_id)
     resources = resources.sized_for(len(shard.tests), small=shard.small)
-    workers, devices = resources.worker_count(), resources.mask_entries(os.environ)
+    workers, devices = resources.worker_count(), resources.mask_entries(resources.environ)
     host = environment.host or socket.gethostname()
     log = folder / LOG_FILE
     job = Job(
@@ -97,7 +97,7 @@ def _supervise(job: Job, results: Results, resources: Resources, signals: Sequen
     if job.maxfail == 0:
         return
     # A run inside another suite's xdist worker is not itself one.
-    environ = {name: text for name, text in os.environ.items() if "PYTEST_XDIST_WORKER" not in name}
+    environ = {k: text for k, text in resources.environ.items() if "PYTEST_XDIST_WORKER" not in k}
     environ |= hash_seed(job.plan.seed) | resources.thread_limits(environ)
     environ["PYTHONUNBUFFERED"] = "1"
     with tempfile.TemporaryDirectory(prefix="modtests-", ignore_cleanup_errors=True) as scratch:

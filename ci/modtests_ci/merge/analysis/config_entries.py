@@ -49,7 +49,8 @@ def apply_quarantine(run: Run, entries: Sequence[Quarantine], today: datetime.da
 def is_narrowed(plan: Plan) -> bool:
     """Whether the plan is known to leave tests out."""
     selection = plan.selection
-    picks = any(word.startswith(_NARROWING) or "::" in word for word in selection.pytest_args)
+    words = [*selection.pytest_args, *(w for setup in plan.setups.values() for w in setup.args)]
+    picks = any(word.startswith(_NARROWING) or "::" in word for word in words)
     return picks or any((selection.modules, selection.checks, selection.dtypes, plan.errors))
 
 

@@ -37,11 +37,11 @@ class Job:
 
     def settings(self, *, left_out: Collection[str], describe: bool) -> Settings:
         """`left_out` are the files whose import has killed or hung a worker."""
-        plan = self.plan
+        plan, backend = self.plan, self.shard.backend
         files = (*plan.selection.left_out, *left_out)
         selection = msgspec.structs.replace(plan.selection, left_out=files)
         return Settings(
-            arguments=pytest_arguments(selection, self.shard.backend, plan.seed),
+            arguments=pytest_arguments(selection, backend, plan.setup(backend).args, plan.seed),
             workers=self.workers,
             timeout=plan.timeout,
             describe=describe,
