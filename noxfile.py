@@ -39,6 +39,13 @@ def quick(session: nox.Session) -> None:
 
 
 @register
+def triton(session: nox.Session) -> None:
+    """Test the manual's Triton kernel, apart, since Triton's presence changes torch.compile."""
+    python = prepare(session, Needs(install=["hypothesis", "numpy", "triton"]))
+    run_python(session, python, "-m", "pytest", "tests/test_triton.py", *session.posargs)
+
+
+@register
 def newest(session: nox.Session) -> None:
     """Run the tests on the newest pre-releases of pytest, xdist, execnet and torch."""
     python = prepare(session, Needs(torch=None, groups=["tests"]))

@@ -26,7 +26,11 @@ class Applying(nn.Module):
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         function = self.function
-        return (function.apply if is_autograd_function(function) else function)(*args, **kwargs)
+        returned = (function.apply if is_autograd_function(function) else function)(*args, **kwargs)
+        if returned is not None or not (written := written_arguments(function)):
+            return returned
+        results = [args[at] if at < len(args) else kwargs.get(name) for at, name in written]
+        return results[0] if len(results) == 1 else tuple(results)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> nn.Module:
         return Applying(self.function).train(self.training)
@@ -44,7 +48,7 @@ def fields_for(subject: object) -> dict[str, Any]:
     if not callable(subject):
         raise UsageError(
             "Case.of takes a module, a function, an autograd.Function or a custom operator, "
-            f"not a {type(subject).__name__} object."
+            f"and this is of the type {type(subject).__name__!r}."
         )
     if type(subject).__module__.startswith("triton.runtime."):
         raise UsageError(
@@ -69,6 +73,16 @@ def module_behind(factory: Factory) -> nn.Module | None:
 
 def is_autograd_function(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, torch.autograd.Function)
+
+
+def written_arguments(function: object) -> list[tuple[int, str]]:
+    """The place and name of each argument that a custom operator writes. It has no backward."""
+    return [
+        (place, argument.name)
+        for overload in torch_internals.overloads_of(function)[:1]
+        for place, argument in enumerate(torch_internals.schema(overload).arguments)
+        if overload.namespace != "aten" and argument.alias_info and argument.alias_info.is_write
+    ]
 
 
 def duplicate(module: nn.Module) -> nn.Module:

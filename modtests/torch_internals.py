@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, UntypedStorage, nn
 from torch._C import DispatchKey as DispatchKey
 from torch._C import DispatchKeySet as DispatchKeySet
+from torch._library.custom_ops import CustomOpDef
 from torch._ops import OpOverload as OpOverload
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -105,7 +106,7 @@ def schema(op: Any) -> Any:
 
 def overloads_of(function: object) -> list[OpOverload]:
     """The operators that a call of it may mean. None for an ordinary function."""
-    if isinstance(function, torch.library.CustomOpDef):
+    if isinstance(function, CustomOpDef):
         return [function._opoverload]
     if isinstance(function, torch._ops.OpOverloadPacket):
         return [getattr(function, name) for name in function.overloads()]
@@ -114,7 +115,7 @@ def overloads_of(function: object) -> list[OpOverload]:
 
 def definition_of(function: object) -> Any:
     """The Python function that `torch.library.custom_op` decorated, if it is such an operator."""
-    return function._init_fn if isinstance(function, torch.library.CustomOpDef) else None
+    return function._init_fn if isinstance(function, CustomOpDef) else None
 
 
 def address(storage_or_generator: Any) -> int:

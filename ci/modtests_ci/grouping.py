@@ -176,8 +176,10 @@ def _sources(located: Sequence[Located], ranked: Sequence[int]) -> dict[int, int
         fails = finding.kind == "failure"
         for check in finding.echoes:
             where = axes.get("module"), finding.case, check
-            # A fault in another dtype explains no advisory, and an advisory explains no failure.
-            for source in (first.get((*where, axes.get("dtype"))), first.get(where))[: 1 + fails]:
+            # An advisory explains no failure. A fault in another dtype explains no advisory, and a
+            # plain call's explains no failure that takes a variation.
+            crosses = fails and (not finding.varies or check in finding.varies)
+            for source in (first.get((*where, axes.get("dtype"))), first.get(where))[: 1 + crosses]:
                 if source is None or source in seen:
                     continue
                 if not fails or located[source][0].kind == "failure":

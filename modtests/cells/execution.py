@@ -9,6 +9,7 @@ import msgspec
 
 from modtests.case import Case
 from modtests.cells.cell import Cell
+from modtests.cells.kernels import as_far_as_it_goes, unless_device_only
 from modtests.cells.pytest_habits import run_check
 from modtests.cells.xfails import known_failures, known_in_variations, predictions
 from modtests.devices.access import use
@@ -117,7 +118,8 @@ def _run_trial(cell: Cell, trial: Trial, gaps: list[KnownFailure]) -> Result:
     if cell.check.varied:
         trial = replace(trial, known=tuple(known_in_variations(cell, trial)))
     # The compiler would keep the stand-ins for torch's functions in its tables.
-    with contextlib.nullcontext() if cell.check.slow else avoiding_crashes(trial.leave_out):
+    traces = cell.check.slow or cell.check.traces
+    with contextlib.nullcontext() if traces else avoiding_crashes(trial.leave_out):
         result = _judge(cell, trial, known, gaps)
     if result.finding and result.finding.kind == "failure":
         return result
@@ -128,6 +130,7 @@ def _run_trial(cell: Cell, trial: Trial, gaps: list[KnownFailure]) -> Result:
 def _judge(cell: Cell, trial: Trial, known: list[KnownFailure], gaps: list[KnownFailure]) -> Result:
     case = trial.declared
     try:
+        trial = as_far_as_it_goes(cell.check, trial)
         run_check(cell.check, trial)
     except Unchecked as reason:
         return _result(cell, case, _finding(reason))
@@ -142,6 +145,8 @@ def _judge(cell: Cell, trial: Trial, known: list[KnownFailure], gaps: list[Known
     finding = cover([*gaps, *known], fault.finding(check=cell.check.name))
     if finding.kind == "known":
         return _result(cell, case, finding, fault=fault)
+    if skip := unless_device_only(trial, fault):
+        return _result(cell, case, _finding(skip))
     if case.reference is None and _NO_KERNEL.covers(finding):
         fault = fault.but(Advisory, cure=_NO_KERNEL.reason, cause="no kernel")
     elif case.reference is None and _needs_real_device(trial, finding):

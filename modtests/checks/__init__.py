@@ -9,6 +9,7 @@ from modtests.checks import (
     extremes,
     layouts,
     moving,
+    operators,
     purity,
     saving,
     transforms,
@@ -21,6 +22,7 @@ from modtests.engine.toolkit import Check
 _FILES = (
     values,
     construction,
+    operators,
     purity,
     layouts,
     derivatives,

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import itertools
 import operator
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -52,6 +53,8 @@ def host_sync(trial: Trial) -> None:
     waits = watching.waits_of(trial)
     if not waits:
         return
+    if any(re.search(r"triton.runtime.interpreter\.py:", place.line) for place in waits):
+        raise Unchecked("Triton's interpreter copies every tensor to the host")
     first = next((place for place in waits if place.line), next(iter(waits)))
     others = list(
         dict.fromkeys(place.line for place in waits if place.line not in ("", first.line))

@@ -1,5 +1,6 @@
 """Backward computes the derivative of forward, and reaches every parameter."""
 
+import re
 from dataclasses import replace
 
 import torch
@@ -16,7 +17,6 @@ from modtests.engine.toolkit import (
     cudnn,
     differences,
     experiments,
-    is_inexact,
     modules,
     runs,
     tracing,
@@ -143,7 +143,7 @@ def _explain(
 ) -> None:
     declared = derivative.trial.case.derivatives is not None
     operations = _traced(derivative, {})
-    cut = next((operation for operation in operations if _cuts_graph(operation)), None)
+    cut = next((operation for operation in operations if operation.cuts_graph), None)
     message = (
         f"The {which} of {name} differs from finite differences. "
         f"{derivative.worst_element(name, precision)}"
@@ -152,7 +152,7 @@ def _explain(
     custom = [kind for node in nodes if (kind := custom_function(node))]
     cause = _UNREACHED if name in _unreached(derivative.trial) else ""
     if custom:
-        names = " and ".join(dict.fromkeys(f"{kind.__name__}.backward" for kind in custom))
+        names = " and ".join(dict.fromkeys(map(_backward_of, custom)))
         cure = f"Correct {names}"
         if derivative.order == 2:
             cure = f"Compute {names} from saved inputs alone, or mark it @once_differentiable"
@@ -165,6 +165,11 @@ def _explain(
     raise Fault(message, "Look for a hook that changes gradients, or a kink at these inputs.")
 
 
+def _backward_of(function: type) -> str:
+    operator = re.fullmatch(r"GeneratedBackwardFor_(\w+)_default", function.__name__)
+    return f"the backward of {operator[1]}" if operator else f"{function.__name__}.backward"
+
+
 def _traced(
     derivative: differences.Derivative, shift: differences.Direction
 ) -> list[tracing.Operation]:
@@ -172,14 +177,6 @@ def _traced(
     with tracing.Trace() as record:
         derivative.trial.call(module, inputs)
     return record.operations
-
-
-def _cuts_graph(operation: tracing.Operation) -> bool:
-    """By detach(), item() or no_grad, or by being inside a custom Function."""
-    if operation.name.endswith("_like") or operation.name.startswith("new_"):
-        return False
-    lost = operation.returned_float or any(map(is_inexact, operation.results))
-    return lost and operation.loses_gradient
 
 
 def _without_surrogates(
@@ -208,6 +205,6 @@ def _flat_values(derivative: differences.Derivative, name: str) -> frozenset[tup
     return frozenset(
         (number, place)
         for number, (old, new) in pairs
-        for place, (value, moved) in enumerate(zip(old.values, new.values, strict=False))
+        for place, (value, moved) in enumerate(zip(old.contents, new.contents, strict=False))
         if old.results[place].grad_fn and torch.allclose(value, moved, 1e-13, 1e-13)
     )

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import inspect
 import re
 import sys
 from importlib.machinery import SourceFileLoader
@@ -43,7 +44,8 @@ class _Command(click.Command):
     "arguments",
     multiple=True,
     metavar="VALUE...",
-    help="The constructor's arguments, as Python literals: 8 2, or 8 bias=False.",
+    help="The constructor's arguments, as Python literals: 8 2, or 8 bias=False. "
+    "A function of tensors gets them after its inputs.",
 )
 @click.option(
     "--input",
@@ -72,10 +74,11 @@ def check(
     slow: bool,
     seed: int,
 ) -> int:
-    """Check one module, and exit 1 on a failure.
+    """Check one module or function, and exit 1 on a failure.
 
-    TARGET is a class, a function that builds a module, or a Case: my_pkg.layers:Block, or
-    path/to/layers.py:Block.
+    TARGET is my_pkg.layers:Block, or path/to/layers.py:Block. It names a module's class, a function
+    that builds a module, a module, a function of tensors, an autograd.Function, a custom operator,
+    or a Case.
     """
     if not has_torch():
         raise UsageError(f"modtests check needs torch. {INSTALL_TORCH}")
@@ -99,12 +102,50 @@ def check(
     return 0 if report.ok else 1 if report.failures else 3
 
 
-def _case(factory: Any, arguments: tuple[str, ...], inputs: tuple[str, ...], method: str) -> Any:
+def _case(found: Any, arguments: tuple[str, ...], inputs: tuple[str, ...], method: str) -> Any:
     if not inputs:
         raise UsageError("Give the shape of each input, as in --input 2x5x8.")
     args, kwargs = _split([pair for word in arguments for pair in _argument(word)])
     positional, named = _split([_input(word) for word in inputs])
-    return modtests.Case(factory, args, kwargs, inputs=positional, kw_inputs=named, method=method)
+    if _builds_module(found, args, kwargs, len(positional), named):
+        return modtests.Case(found, args, kwargs, inputs=positional, kw_inputs=named, method=method)
+    if arguments and _is_module(found):
+        raise UsageError("That module is already built, so it takes no arguments. Drop --args.")
+    literal = modtests.inputs.literal
+    return modtests.Case.of(
+        found,
+        inputs=[*positional, *map(literal, args)],
+        kw_inputs=named | {name: literal(value) for name, value in kwargs.items()},
+        **{"method": method} if method != "forward" else {},
+    )
+
+
+def _builds_module(
+    found: Any, args: list[object], kwargs: dict[str, object], inputs: int, named: dict[str, object]
+) -> bool:
+    """A function that raises is taken for a factory, unless it can take the inputs as well."""
+    from modtests.engine.trials.randomness import isolated
+    from modtests.subjects import is_autograd_function
+
+    if inspect.isclass(found) or _is_module(found) or not callable(found):
+        return inspect.isclass(found) and not is_autograd_function(found)
+    try:
+        with isolated():
+            return _is_module(found(*args, **kwargs))
+    except Exception:
+        try:
+            inspect.signature(found).bind(*[None] * inputs, *args, **named | kwargs)
+        except TypeError:
+            return True
+        except ValueError:  # One of torch's, which has no signature.
+            pass
+    return False
+
+
+def _is_module(value: object) -> bool:
+    from torch import nn
+
+    return isinstance(value, nn.Module)
 
 
 def _split(pairs: list[tuple[str | None, object]]) -> tuple[list[object], dict[str, object]]:

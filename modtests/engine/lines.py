@@ -12,7 +12,8 @@ import torch
 
 _PACKAGE = Path(__file__).parents[1]
 _OURS = tuple(
-    str(_PACKAGE / name) for name in ("engine", "cells", "checks", "devices", "inputs.py")
+    str(_PACKAGE / name)
+    for name in ("engine", "cells", "checks", "devices", "inputs.py", "subjects.py")
 )
 _TORCH = str(Path(torch.__file__).parent / "_")[:-1]
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")

@@ -28,6 +28,7 @@ from modtests.engine.variations.conditions import (
 from modtests.engine.variations.sizes import free_sizes, resized
 from modtests.scripts import tensors
 from modtests.scripts.source import Source
+from modtests.subjects import function_behind, module_behind
 
 NO_GRAD = "under no_grad"
 EXTREMES = {"zeros": "{0}.zero_()", "negative": "{0} = -{0}.abs()"}
@@ -232,6 +233,10 @@ class Draft:
             return self.source.write(value, inner)
 
         case, (args, kwargs) = trial.case, trial.arguments()
+        if (function := function_behind(case.factory)) is not None:
+            return self.source.as_module(function)
+        if (built := module_behind(case.factory)) is not None:
+            return self.source.write(built)
         return self.source.call(
             self.source.write(case.factory),
             [write(case.args[at], value, at) for at, value in enumerate(args)],

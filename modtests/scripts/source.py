@@ -19,6 +19,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from modtests.engine.building import trees
+from modtests.subjects import is_autograd_function
+from modtests.torch_internals import definition_of, overloads_of
 from modtests_ci.text import clip
 
 SMALL = 32
@@ -54,6 +56,14 @@ class Source:
         named = (f"{k}={v}" if k.isidentifier() else f"**{{{k!r}: {v}}}" for k, v in kwargs.items())
         return f"{function}({', '.join([*args, *named])})"
 
+    def as_module(self, function: Any) -> str:
+        """An expression for a module that calls the function."""
+        called = self.write(function) + ".apply" * is_autograd_function(function)
+        self._definitions.append(f"class Call(nn.Module):\n    forward = staticmethod({called})")
+        self.names["Call"] = function
+        self._bind("nn", nn)
+        return "Call()"
+
     def write(self, value: Any, known: Mapping[int, str] = {}) -> str:
         """An expression for the value. `known` has one for some of its parts, by their ids."""
         if id(value) in known:
@@ -77,6 +87,11 @@ class Source:
             return self.call("functools.partial", args, kwargs)
         if isinstance(value, nn.Module) and _is_plain(value):
             return f"nn.{value!r}"
+        if definition := definition_of(value):
+            self._bind(definition.__name__, value)
+            return str(definition.__name__)
+        if any(each.namespace == "aten" for each in overloads_of(value)):
+            return f"torch.ops.{value}"
         if inspect.isclass(value) or inspect.isroutine(value):
             return self._named(value)
         return self._container(value, known)
@@ -121,17 +136,24 @@ class Source:
                 raise NoScript(f"the code that builds the module uses {value.__name__}")
             self._imports.add(_import(name, value))
             return
+        if definition := definition_of(value):
+            # Its backward and fake kernel are registered apart, so a copy would lack them.
+            if not (home := self._home(value, definition)):
+                raise NoScript(f"the operator {name} cannot be imported. Move it to its own file")
+            self._imports.add(f"from {home} import {name}")
+            return
         is_named = (inspect.isclass(value) or inspect.isroutine(value)) and value.__name__ == name
         if not is_named:
             self._definitions.append(f"{name} = {self.write(value)}")
-        elif home := self._home(value):
+        elif home := self._home(value, value):
             self._imports.add(f"from {home} import {name}")
         else:
             self._definitions.append(self._copied(value))
 
-    def _home(self, value: Any) -> str:
+    def _home(self, value: Any, definition: Any) -> str:
         """The shortest module path that offers it, without the tools that test it."""
-        name, own, module = str(value.__module__), value.__name__, sys.modules.get(value.__module__)
+        name, own = str(definition.__module__), definition.__name__
+        module = sys.modules.get(name)
         if name == "__main__" or not module or getattr(module, own, None) is not value:
             return ""
         parts, file = name.split("."), getattr(module, "__file__", None)

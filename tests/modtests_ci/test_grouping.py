@@ -80,6 +80,8 @@ def test_an_echo_goes_to_its_own_error_and_joins_no_two_faults():
         ({"kind": "advisory"}, {}, [[1], [0]]),
         ({"dtype": "float16"}, {}, [[0, 1]]),
         ({"dtype": "float16"}, {"kind": "advisory"}, [[0], [1]]),
+        ({"dtype": "float16"}, {"varies": ("sizes",)}, [[0], [1]]),
+        ({}, {"varies": ("sizes",)}, [[0, 1]]),
         ({}, {"kind": "advisory"}, [[0, 1]]),
         ({"echoes": ("to",)}, {}, [[0], [1]]),
     ],

@@ -16,7 +16,9 @@ from modtests.engine.building import trees
 from modtests.engine.building.draws import Inputs, is_inexact
 from modtests.engine.building.modules import dense
 from modtests.engine.lines import own_line
+from modtests.engine.trials.runs import outputs_of
 from modtests.engine.trials.trial import Trial
+from modtests.subjects import function_behind
 from modtests.torch_internals import version
 
 
@@ -32,6 +34,21 @@ class Operation:
     returned_float: bool
     loses_gradient: bool
     """An operand has a gradient, and no result has."""
+
+    @property
+    def only_allocates(self) -> bool:
+        return self.name.endswith("_like") or self.name.startswith(("new_", "empty", "zeros"))
+
+    @property
+    def contents(self) -> list[Tensor]:
+        """Its values; but new memory as it is now, since a kernel fills that out of sight."""
+        return [dense(each) for each in self.results] if self.only_allocates else self.values
+
+    @property
+    def cuts_graph(self) -> bool:
+        """By detach(), item() or no_grad, or by being inside a custom Function."""
+        lost = self.returned_float or any(map(is_inexact, self.results))
+        return lost and self.loses_gradient and not self.only_allocates
 
 
 class Trace(TorchFunctionMode):
@@ -83,7 +100,35 @@ def narrowest_dtype(trial: Trial) -> torch.dtype:
     """The least precise floating dtype of any intermediate result."""
     values = (v for operation in trace(trial).operations for v in operation.values)
     dtypes = {value.dtype.to_real() for value in values if is_inexact(value)} | {trial.dtype}
+    dtypes |= {torch.float32} if hides_float32(trial) else set()
     return max((d for d in dtypes if d.itemsize > 1), key=lambda dtype: torch.finfo(dtype).eps)
+
+
+def hides_float32(trial: Trial) -> bool:
+    """Whether a function, given float64, computes in float32. No trace looks inside a kernel.
+
+    Its results then have more digits than a step function's, and either no more than float32's,
+    or none that follow a change of the inputs which float32 cannot hold.
+    """
+    if trial.dtype != torch.float64 or function_behind(trial.case.factory) is None:
+        return False
+
+    def results(shift: float) -> Tensor:
+        def shifted(name: str, tensor: Tensor) -> Tensor:
+            if name not in trial.drawn.varying or tensor.is_complex():
+                return tensor
+            steps = torch.arange(tensor.numel(), dtype=torch.float64).reshape(tensor.shape) % 3 + 1
+            return tensor.float().double() * (1 + shift * steps)
+
+        changed = trial.with_each_input(shifted)
+        outputs = trees.tensors_in(outputs_of(changed, changed.build())).values()
+        values = [dense(t).flatten() for t in outputs if t.dtype == torch.float64]
+        return torch.cat([*values, torch.zeros(0, dtype=torch.float64)]).nan_to_num(0, 0, 0)
+
+    rounded, nudged = results(0), results(2**-30)
+    if torch.equal(nudged, nudged.half().double()) or torch.equal(rounded, results(2**-16)):
+        return False
+    return torch.equal(nudged, nudged.float().double()) or torch.equal(nudged, rounded)
 
 
 def nodes_behind(tensors: list[Tensor], seen: set[Node]) -> Iterator[Node]:

@@ -36,6 +36,8 @@ class Check:
     varied: bool = False
     """It tries many variations of a case, and goes on past those that are known to fail."""
     slow: bool = False
+    traces: bool = False
+    """It hands the call to torch's compiler, as each slow check may."""
     cpu_suffices: bool = False
     """It can find no device mistake that `forward` misses, so sim would only repeat cpu."""
     devices: int = 1

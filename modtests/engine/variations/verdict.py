@@ -131,12 +131,9 @@ class Verdict:
     def _judge(self, trial: Trial) -> None:
         if trial.case.reference and self._against_reference(trial):
             return
-        if not self._call:
-            oracle.under_one_noise(trial, self._against_float64)
-        elif calls.is_about_gradients(self._call):
-            oracle.under_one_noise(trial, self._against_plain_call)
-        else:
-            self._against_plain_call(trial)
+        oracle.under_one_noise(
+            trial, self._against_plain_call if self._call else self._against_float64
+        )
 
     def _against_reference(self, trial: Trial) -> bool:
         """False if the reference only asserts, and so gives nothing to compare with."""

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from modtests import Case
-from tests.modtests.checks import faulty, planted_accelerators, planted_variations
+from tests.modtests.checks import faulty, kernels, planted_accelerators, planted_variations
 
 ROWS, IMAGES = [(3, 4)], [(2, 3, 4, 5)]
 
@@ -375,6 +375,12 @@ PLANTS = {
     "autocast": [
         (pair("autocast"), "Under autocast: RuntimeError"),
         (calling(lambda m, x, h: h + (h.dtype != x.dtype)), "Under autocast, output differs"),
+    ],
+    "opcheck": [
+        (Case.of(kernels.wrong_fake, inputs=ROWS), "fake kernel disagrees"),
+        (Case.of(kernels.secret_write, inputs=ROWS), "otherwise than its schema says"),
+        (Case.of(torch.ops.planted.opaque_backward, inputs=ROWS), "Traced with free sizes"),
+        (Case.of(torch.ops.planted.bare.default, inputs=ROWS), "has no fake kernel"),
     ],
     "compile": [
         (pair("compile"), "Under torch.compile, output differs"),

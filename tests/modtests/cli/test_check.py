@@ -30,6 +30,13 @@ LAYERS = """
             return super().forward(ids) * (~mask)[..., None]
 
     block = modtests.Case(Block, (4, 2), inputs=[(3, 4)])
+    built = Block(4, 2)
+
+    def make(width):
+        return Block(width, 2)
+
+    def power(x, exponent=2):
+        return x**exponent
 """
 BLOCK = "--args 4 2 --input 2x3x4"
 
@@ -113,7 +120,7 @@ def test_skips_alone_are_incomplete(check):
         (f"absent.py:Block {BLOCK}", "There is no file absent.py"),
         (f"my_broken.py:Block {BLOCK}", "SystemExit"),
         (f"my_layers:Blok {BLOCK}", "Did you mean"),
-        (f"my_layers:nn {BLOCK}", "not a module object"),
+        (f"my_layers:nn {BLOCK}", "Case.of takes a module, a function"),
         ("my_layers:Block --args 4 2", "--input 2x5x8"),
         ("my_layers:Block --args 4 2 --input 3*4", "Cannot read the input '3*4'"),
         ("my_layers:Block --args 4 2 --input 3x4:ids", "before :ids100"),
@@ -126,3 +133,22 @@ def test_skips_alone_are_incomplete(check):
 def test_bad_input_exits_2_with_the_cure(check, project, line, says):
     project.write("my_broken.py", "raise SystemExit(0)")
     assert says in check(line, exit=2)
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "says"),
+    [
+        ("my_layers:make --args 4", 0, "make on cpu"),
+        ("my_layers:make --args wide", 1, "make('wide') on (3, 4)"),
+        ("my_layers:built", 0, "Block on cpu"),
+        ("my_layers:built --args 4", 2, "Drop --args"),
+        ("my_layers:power", 0, "power on cpu"),
+        ("my_layers:power --args 0.5", 1, "power on (3, 4), 0.5"),
+        ("my_layers:power --args exponent=3", 0, "power on cpu"),
+        ("torch:softmax --args 1", 0, "softmax on cpu"),
+        ("tests.modtests.checks.kernels:Cube", 0, "Cube on cpu"),
+        ("tests.modtests.checks.kernels:doubled", 0, "doubled on cpu"),
+    ],
+)
+def test_a_target_is_a_factory_only_if_it_builds_a_module(check, line, code, says):
+    assert says in check(f"{line} --input 3x4 --check forward", exit=code)
