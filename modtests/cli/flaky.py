@@ -23,6 +23,6 @@ def flaky(only: str | None, as_json: bool, history: Path) -> None:
         say(f"There is no history at {history} yet. Each `modtests run` or `merge` adds to it.")
     rows = [row for row in flaky_tests(history) if matches_name(only or "*", row.backend)]
     if as_json:
-        click.echo(msgspec.json.encode([row for row in rows if not row.suspect]))
+        click.echo(msgspec.json.encode([row for row in rows if not (row.suspect or row.gone)]))
     else:
         print_flaky(rows, Console())

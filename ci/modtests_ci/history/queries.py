@@ -13,11 +13,14 @@ from modtests_ci.records.summary import FlakyTest
 
 
 def durations(path: Path, backend: str, variant: str = "") -> dict[str, float]:
-    """The expected seconds of each known test."""
+    """The expected seconds of each known test: an average in which the newest run weighs half."""
+    averages: dict[int, float] = {}
     with reading(path) as history:
-        roster = history.roster(backend, variant)
-    pairs = zip(roster.ids, roster.seconds, strict=True)
-    return {test: seconds for test, seconds in pairs if seconds is not None}
+        ids = history.roster(backend, variant).ids
+        for details in filter(None, map(history.details, history.headings(backend, variant))):
+            for lane in details.lanes:
+                averages |= {at: (averages.get(at, now) + now) / 2 for at, now in lane.items()}
+        return {ids[number]: average / 1e6 for number, average in averages.items()}
 
 
 def flaky_tests(path: Path) -> list[FlakyTest]:
@@ -28,7 +31,11 @@ def flaky_tests(path: Path) -> list[FlakyTest]:
             for target in history.targets()
             for test in _flaky(*target, history.timeline(*target))
         ]
-    return sorted(tests, key=lambda t: (t.suspect, -t.wasted_seconds, -t.flaky_runs, t.id))
+    return sorted(tests, key=_rank)
+
+
+def _rank(test: FlakyTest) -> tuple[object, ...]:
+    return test.suspect, -test.wasted_seconds, -test.flaky_runs, test.id, test.backend, test.variant
 
 
 def _flaky(backend: str, variant: str, timeline: Timeline) -> Iterator[FlakyTest]:
@@ -47,4 +54,5 @@ def _flaky(backend: str, variant: str, timeline: Timeline) -> Iterator[FlakyTest
                 wasted_seconds=round(timeline.failed_seconds(test, evidence.flaky), 3),
                 recent=strip[-RECENT_RUNS:],
                 suspect=evidence.suspect,
+                gone=timeline.is_gone(strip),
             )

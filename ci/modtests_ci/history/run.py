@@ -1,8 +1,9 @@
 """What a merge hands to history, and the letter under which each result is kept."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from modtests_ci.records.changes import Extent, Setting
 from modtests_ci.records.journal import Attempt
 from modtests_ci.records.plan import Revision
 from modtests_ci.records.summary import Result
@@ -24,6 +25,14 @@ class Run:
     sources: Mapping[str, int]
     """What each journal or JUnit file is known by, with a number that rises if it grows. By
     these, history knows results that are merged again. Without any, the run is not recorded."""
+    extent: Extent = field(default_factory=Extent)
+    devices: tuple[str, ...] = ()
+    skipped_files: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def setting(self) -> Setting:
+        machine = self.revision, self.torch, self.devices
+        return Setting(self.backend, self.variant, *machine, self.extent, self.skipped_files)
 
     @property
     def label(self) -> str:

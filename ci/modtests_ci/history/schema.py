@@ -4,11 +4,33 @@ import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 
+import msgspec
+
+from modtests_ci.history import rows
 from modtests_ci.records.formats import NewerFormat
 
 Step = str | Callable[[sqlite3.Connection], None]
 
 _APPLICATION_ID = int.from_bytes(b"modt")
+
+
+class _FirstRoster(msgspec.Struct):
+    ids: list[str] = []
+    seconds: list[float | None] = []
+
+
+def _move_durations(database: sqlite3.Connection) -> None:
+    """Format 1 had each test's average time in the roster. It becomes the newest run's time."""
+    query = """SELECT rosters.rowid, tests, max(id) FROM rosters JOIN runs USING (backend, variant)
+        GROUP BY 1"""
+    for rowid, tests, newest in database.execute(query).fetchall():
+        first = msgspec.json.decode(tests, type=_FirstRoster)
+        lane = {at: round(each * 1e6) for at, each in enumerate(first.seconds) if each is not None}
+        packed = rows.encode(rows.Details([lane]))
+        database.execute("INSERT INTO details VALUES (?, '', ?)", (newest, packed))
+        roster = msgspec.json.encode(rows.Roster(first.ids, [newest] * len(first.ids)))
+        database.execute("UPDATE rosters SET tests = ? WHERE rowid = ?", (roster, rowid))
+
 
 _STEPS: dict[int, tuple[Step, ...]] = {
     1: (
@@ -26,7 +48,14 @@ _STEPS: dict[int, tuple[Step, ...]] = {
         )""",
     ),
     2: (
-        "CREATE INDEX runs_of_target ON runs (backend, variant)",
+        "ALTER TABLE runs ADD COLUMN time REAL NOT NULL DEFAULT 0",
+        "UPDATE runs SET time = id",  # In their order, and before all that have a real time.
+        """CREATE TABLE details (
+            run INTEGER PRIMARY KEY,
+            extent TEXT NOT NULL,  -- JSON
+            content BLOB NOT NULL  -- MessagePack, in zlib
+        )""",
+        _move_durations,
         # A file of this package that has a table of its own lists its statements here.
     ),
 }

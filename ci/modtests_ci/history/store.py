@@ -2,25 +2,33 @@
 
 import contextlib
 import datetime
+import functools
 import sqlite3
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
+from modtests_ci.comparison.snapshot import snapshot_of
 from modtests_ci.errors import UsageError
 from modtests_ci.history import rows, schema
-from modtests_ci.history.rows import Heading, Roster, Row
+from modtests_ci.history.record import Record, heading_of, join, joint_sources, record_of
+from modtests_ci.history.rows import Details, Heading, Roster, Row
 from modtests_ci.history.run import Run, on_trunk
 from modtests_ci.history.timeline import Timeline
 
 KEPT_RUNS = 200
 """For each backend and variant: so many of the default branch, and as many others."""
+DETAILED_RUNS = 6
+"""Among those, so many of each extent keep their times and errors."""
 KEPT_DAYS = 180
 LOCK_SECONDS = 120
 
 _OF_TARGET = "backend = ? AND variant = ?"
+_IN_ORDER = "ORDER BY time, heading"
+_NEWEST_FIRST = "ORDER BY time DESC, heading DESC"
 
 
 class History:
@@ -37,80 +45,118 @@ class History:
         query = f"SELECT tests FROM rosters WHERE {_OF_TARGET}"
         found = self.database.execute(query, (backend, variant)).fetchone()
         roster = msgspec.json.decode(found[0], type=Roster) if found else Roster()
-        if not len(roster.ids) == len(roster.seconds) == len(roster.last_run):
+        if len(roster.ids) != len(roster.last_run):
             raise ValueError("its list of tests is uneven")
         return roster
 
-    def timeline(self, backend: str, variant: str, before: Run | None = None) -> Timeline:
-        """With `before`, the runs that preceded it, whether or not it was recorded already."""
-        runs = []
-        for run_id, heading in self._headings(backend, variant).items():
+    def headings(
+        self, backend: str, variant: str, before: Heading | None = None
+    ) -> dict[int, Heading]:
+        """By id, oldest first. With `before`, those that preceded it, be it recorded or not."""
+        query = f"SELECT id, heading FROM runs WHERE {_OF_TARGET} {_IN_ORDER}"
+        headings = {}
+        for run_id, packed in self.database.execute(query, (backend, variant)).fetchall():
+            heading = msgspec.json.decode(packed, type=Heading)
             if before is not None and heading.same_run(before):
                 break
-            runs.append((heading, self._row(run_id)))
+            headings[run_id] = heading
+        return headings
+
+    def row(self, run_id: int) -> Row:
+        query = "SELECT results FROM runs WHERE id = ?"
+        return rows.decode(self.database.execute(query, (run_id,)).fetchone()[0], Row)
+
+    def details(self, run_id: int) -> Details | None:
+        query = "SELECT content FROM details WHERE run = ?"
+        found = self.database.execute(query, (run_id,)).fetchone()
+        return rows.decode(found[0], Details) if found else None
+
+    def timeline(self, backend: str, variant: str, before: Run | None = None) -> Timeline:
+        headings = self.headings(backend, variant, heading_of(before) if before else None)
+        runs = [(heading, self.row(run_id)) for run_id, heading in headings.items()]
         return Timeline(self.roster(backend, variant).ids, runs)
 
-    def record(self, run: Run, today: datetime.date) -> None:
-        target = run.backend, run.variant
-        headings = self._headings(*target)
-        earlier = {run_id: each for run_id, each in headings.items() if each.same_run(run)}
-        known = rows.joint_sources(*(heading.sources for heading in earlier.values()))
-        sources = rows.joint_sources(known, run.sources)
-        if sources == known:
-            return
-        run_id = self._next_id()
-        roster, numbers = rows.enrol(
-            self.roster(*target), run, run_id, min(headings, default=run_id)
-        )
-        row = rows.pack(run, numbers, len(roster.ids))
-        for earlier_id in reversed(earlier):
-            row = rows.overlay(self._row(earlier_id), row)
+    def records(self, backend: str, variant: str) -> Iterator[Record]:
+        ids = self.roster(backend, variant).ids
+        for run_id, heading in self.headings(backend, variant).items():
+            yield self._record(run_id, heading, ids)
+
+    def append(self, record: Record) -> Record:
+        """Adds a run that is being merged, as the newest whatever the clocks say."""
+        headings = self.headings(record.backend, record.variant).values()
+        known = joint_sources(*(each.sources for each in headings if each.same_run(record.heading)))
+        (newest,) = self.database.execute("SELECT max(time) FROM runs").fetchone()
+        record = msgspec.structs.replace(record, time=max(record.time, (newest or 0) + 0.001))
+        if joint_sources(known, record.heading.sources) != known:
+            self.absorb(record)
+        return record
+
+    def absorb(self, record: Record) -> bool:
+        """Adds it at its own place in time. False if that is a run which was there already."""
+        target = record.backend, record.variant
+        headings, roster = self.headings(*target), self.roster(*target)
+        earlier = [run_id for run_id, each in headings.items() if each.same_run(record.heading)]
+        others = [self._record(run_id, headings[run_id], roster.ids) for run_id in earlier]
+        record = functools.reduce(join, others, record)
+        for earlier_id in earlier:
             self.database.execute("DELETE FROM runs WHERE id = ?", (earlier_id,))
-        heading = Heading(run.revision, run.torch, sources)
-        self.database.execute(
-            "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)",
+        run_id = self.database.execute(
+            "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, '', ?)",
             (
-                min(earlier, default=run_id),  # A re-run job of an old commit stays in its place.
                 *target,
-                today.isoformat(),
-                on_trunk(run.revision),
-                msgspec.json.encode(heading),
-                zlib.compress(msgspec.msgpack.encode(row), 1),
+                record.day.isoformat(),
+                on_trunk(record.heading.revision),
+                msgspec.json.encode(record.heading),
+                record.time,
             ),
+        ).lastrowid
+        assert run_id is not None
+        roster, numbers = rows.enrol(roster, record.ids, run_id, min(headings, default=run_id))
+        record = record.renumbered(numbers, roster.ids)
+        self.database.execute(
+            "UPDATE runs SET results = ? WHERE id = ?", (rows.encode(record.row), run_id)
         )
+        if record.details:
+            extent = msgspec.json.encode(record.heading.extent).decode()
+            self.database.execute(
+                "INSERT INTO details VALUES (?, ?, ?)",
+                (run_id, extent, rows.encode(record.details)),
+            )
         self.database.execute(
             "REPLACE INTO rosters VALUES (?, ?, ?)", (*target, msgspec.json.encode(roster))
         )
-        self._prune(today)
+        return not earlier
 
-    def _prune(self, today: datetime.date) -> None:
+    def prune(self, today: datetime.date) -> None:
         self.database.execute(
-            """DELETE FROM runs WHERE day < ? OR id IN (
+            f"""DELETE FROM runs WHERE day < ? OR id IN (
                 SELECT id FROM (
                     SELECT id, row_number() OVER (
-                        PARTITION BY backend, variant, on_trunk ORDER BY id DESC) AS age
+                        PARTITION BY backend, variant, on_trunk {_NEWEST_FIRST}) AS age
                     FROM runs)
                 WHERE age > ?)""",
             ((today - datetime.timedelta(days=KEPT_DAYS)).isoformat(), KEPT_RUNS),
+        )
+        self.database.execute(
+            f"""DELETE FROM details WHERE run NOT IN (
+                SELECT id FROM (
+                    SELECT id, row_number() OVER (
+                        PARTITION BY backend, variant, on_trunk, extent {_NEWEST_FIRST}) AS age
+                    FROM runs JOIN details ON run = id)
+                WHERE age <= ?)""",
+            (DETAILED_RUNS,),
         )
         self.database.execute(
             """DELETE FROM rosters
             WHERE (backend, variant) NOT IN (SELECT backend, variant FROM runs)"""
         )
 
-    def _next_id(self) -> int:
-        (last,) = self.database.execute("SELECT max(seq) FROM sqlite_sequence").fetchone()
-        return int(last or 0) + 1
-
-    def _headings(self, backend: str, variant: str) -> dict[int, Heading]:
-        query = f"SELECT id, heading FROM runs WHERE {_OF_TARGET} ORDER BY id"
-        found = self.database.execute(query, (backend, variant))
-        return {run_id: msgspec.json.decode(heading, type=Heading) for run_id, heading in found}
-
-    def _row(self, run_id: int) -> Row:
-        query = "SELECT results FROM runs WHERE id = ?"
-        (packed,) = self.database.execute(query, (run_id,)).fetchone()
-        return msgspec.msgpack.decode(zlib.decompress(packed), type=Row)
+    def _record(self, run_id: int, heading: Heading, ids: list[str]) -> Record:
+        query = "SELECT backend, variant, time, day FROM runs WHERE id = ?"
+        backend, variant, time, day = self.database.execute(query, (run_id,)).fetchone()
+        when = time, datetime.date.fromisoformat(day)
+        stored = self.row(run_id), self.details(run_id)
+        return Record(backend, variant, *when, heading, ids, *stored).trimmed()
 
 
 @contextlib.contextmanager
@@ -148,7 +194,9 @@ def writing(path: Path) -> Iterator[History]:
 def record(path: Path, runs: Sequence[Run], today: datetime.date) -> None:
     with writing(path) as history:
         for run in runs:
-            history.record(run, today)
+            snapshot = snapshot_of(run.setting, run.results)
+            history.append(record_of(run, snapshot, time.time(), today))
+        history.prune(today)
 
 
 def _connect(uri: str) -> contextlib.closing[sqlite3.Connection]:
@@ -164,7 +212,13 @@ def _named_failures(path: Path) -> Iterator[None]:
         raise UsageError(
             f"Cannot use the history file {path}: {error}. Name another with --history."
         ) from None
-    except (sqlite3.DatabaseError, zlib.error, msgspec.DecodeError, ValueError) as error:
+    except (
+        sqlite3.DatabaseError,
+        zlib.error,
+        msgspec.DecodeError,
+        ValueError,
+        IndexError,
+    ) as error:
         raise UsageError(
             f"The history file {path} is damaged ({error}), and was left untouched. "
             "Restore it, or delete it to start afresh."

@@ -8,8 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from modtests_ci.history.rows import Heading, Row
 from modtests_ci.history.run import FAILED, FLAKY, NOT_RUN, PASSED, Run, on_trunk
+from modtests_ci.records.changes import Extent
 from modtests_ci.records.plan import Revision
 from modtests_ci.records.summary import TrackRecord
 
@@ -76,39 +79,66 @@ class Timeline:
     def evidence(self, strip: str) -> Evidence:
         return _weigh(strip, self._same_code, self._trunk)
 
-    def judge(self, run: Run) -> Callable[[str], TrackRecord]:
-        """Tells how a test stands, from its strip with its letter for a further `run` added."""
+    def is_gone(self, strip: str) -> bool:
+        """Whether each run that had the test was followed by one that would have, and did not."""
+        return all(strip[position] == NOT_RUN for position in self._current)
+
+    def judge(self, run: Run) -> Callable[[str, str], TrackRecord]:
+        """Tells how a test stands, from its strip with its letter for a further `run` added,
+        and from the default branch's error if that is another."""
         now = len(self)
         trunk = [*self._trunk, now] if on_trunk(run.revision) else self._trunk
         same_code = _positions([*self._codes, _code(run.revision, run.torch)])
+        headings = [*self._headings, Heading(run.revision, run.torch, {})]
 
         @functools.cache  # Tests that broke together share a strip.
-        def track_record(strip: str) -> TrackRecord:
+        def track_record(strip: str, earlier_error: str) -> TrackRecord:
             evidence = _weigh(strip, same_code, trunk)
-            since = None if strip[now] == PASSED else self._failing_since(strip, evidence)
+            good, streak = self._streak(strip, evidence) if strip[now] != PASSED else (None, [])
+            already = bool(streak) and not earlier_error
             # A first flake is new. A failure on code where it has passed is a known one at once.
             known = evidence.flaky and (evidence.flaky != (now,) or strip[now] == FAILED)
-            return TrackRecord(
-                "already-failing" if since is not None else "known-flaky" if known else "new",
-                since=since or "",
+            known = known and not streak
+            record = TrackRecord(
+                "already-failing" if already else "known-flaky" if known else "new",
+                since=headings[streak[0]].revision.commit if already else "",
                 runs=evidence.runs,
                 flaky_runs=len(evidence.flaky),
                 interval=evidence.interval,
                 recent=strip[-RECENT_RUNS:],
                 suspect=evidence.suspect,
+                earlier_error=earlier_error if streak else "",
             )
+            if known or strip[now] != FAILED:
+                return record
+            first = streak[0] if already else now
+            if good is not None and (already or not streak):
+                since = headings[first].revision.commit if first in trunk else ""
+                record = replace(record, since=since, last_good=headings[good].revision.commit)
+            results = (at for at in reversed(self._trunk) if at < first and strip[at] != NOT_RUN)
+            passes = (at for at in reversed(range(first)) if strip[at] in _PASSING)
+            twins = (at for at in passes if _same_files(headings[at], headings[first]))
+            before = next(itertools.chain(twins, results), None)
+            if before is None:
+                return record
+            return _with_torch(record, headings[before], headings[first])
 
         return track_record
 
-    def _failing_since(self, strip: str, evidence: Evidence) -> str | None:
-        """The first commit of the streak of plain failures in which the default branch ends."""
-        since, flaky = None, set(evidence.flaky)
+    def _streak(self, strip: str, evidence: Evidence) -> tuple[int | None, list[int]]:
+        """The default branch's last run in which it passed, and its plain failures since then."""
+        failures: list[int] = []
+        flaky = set(evidence.flaky)
         for position in reversed(self._trunk):
             if strip[position] == PASSED or position in flaky:
-                break
+                return position, failures[::-1]
             if strip[position] == FAILED:
-                since = self._headings[position].revision.commit
-        return since
+                failures.append(position)
+        return None, failures[::-1]
+
+    @functools.cached_property
+    def _current(self) -> list[int]:
+        return current_runs(self._headings)
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:
@@ -130,6 +160,21 @@ class Timeline:
     @functools.cached_property
     def _trunk(self) -> list[int]:
         return [at for at, heading in enumerate(self._headings) if on_trunk(heading.revision)]
+
+
+def current_runs(headings: Sequence[Heading]) -> list[int]:
+    """The positions of the runs whose tests no later run was asked for in full.
+
+    A run of another branch speaks only for that branch.
+    """
+    later: defaultdict[str | None, set[Extent]] = defaultdict(set)
+    current = []
+    for position, heading in reversed(list(enumerate(headings))):
+        branch = None if heading.revision.on_default_branch else heading.revision.branch
+        if not any(each.covers(heading.extent) for each in later[None] | later[branch]):
+            current.append(position)
+        later[branch].add(heading.extent)
+    return current[::-1]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -155,6 +200,16 @@ def _weigh(strip: str, same_code: Sequence[list[int]], trunk: Sequence[int]) -> 
     settled = [strip[at] for at in trunk[-RECENT_RUNS:] if strip[at] in (PASSED, FAILED)]
     flips = sum(a != b for a, b in itertools.pairwise(settled))
     return Evidence(runs, flaky, suspect=flips >= SUSPICIOUS_FLIPS)
+
+
+def _with_torch(record: TrackRecord, before: Heading, after: Heading) -> TrackRecord:
+    if not (before.torch and after.torch) or before.torch == after.torch:
+        return record
+    return replace(record, torch=(before.torch, after.torch), same_code=_same_files(before, after))
+
+
+def _same_files(one: Heading, other: Heading) -> bool:
+    return _code(one.revision, "") == _code(other.revision, "")
 
 
 def _positions(codes: Sequence[Hashable]) -> list[list[int]]:

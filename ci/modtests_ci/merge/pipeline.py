@@ -21,6 +21,8 @@ from modtests_ci.merge.analysis.groups import (
     rank_missing_operators,
     with_missing_operators,
 )
+from modtests_ci.merge.analysis.spending import time_by_file
+from modtests_ci.merge.inputs import extents
 from modtests_ci.merge.inputs.junit.combine import read_junit
 from modtests_ci.merge.inputs.search import find_inputs
 from modtests_ci.merge.inputs.uploads import read_planned_runs
@@ -82,11 +84,12 @@ def merge(
         errors.append(_nothing_found(paths, only_shard))
 
     runs = [config_entries.apply_quarantine(run, config.quarantine, today) for run in runs]
-    timelines, faults = track_records.consult_and_record(history, runs, today)
-    notes += faults
+    runs = [extents.with_losses(run, errors, scopes) for run in runs]
+    past = track_records.consult_and_record(history, runs, today)
+    notes += past.faults
     for index, run in enumerate(runs):
-        if run.sources and (timeline := timelines.get((run.backend, run.variant))):
-            runs[index] = track_records.with_track_records(run, timeline)
+        if run.sources and (timeline := past.timelines.get((run.backend, run.variant))):
+            runs[index] = track_records.with_track_records(run, timeline, past.changes.get(index))
             notes += track_records.history_notes(runs[index], timeline)
         notes += hardware.within_run(run)
 
@@ -99,9 +102,9 @@ def merge(
     ]
     results = with_commands(results, planned_runs, Path(config.out or "test-results"))
     counts = count(results)
-    narrowed = any(config_entries.is_narrowed(planned.plan) for planned in planned_runs)
+    narrowed = any(extents.is_narrowed(planned.plan) for planned in planned_runs)
     whole = not (errors or counts.missing or scopes or narrowed)
-    notes += config_entries.review_entries(config, runs, timelines, today, whole)
+    notes += config_entries.review_entries(config, runs, past.timelines, today, whole)
     notes += config_entries.propose_quarantine(results, today)
     if fail_on_flaky and counts.flaky:
         flaky = plural(counts.flaky, "flaky test")
@@ -126,6 +129,9 @@ def merge(
         missing_operators=rank_missing_operators(results),
         slow=bool(plans) and all(plan.selection.slow for plan in plans),
         is_rerun=any(plan.origin != plan.id for plan in plans),
+        settings=tuple(run.setting for run in runs),
+        changes=tuple(past.changes.values()),
+        time_by_file=time_by_file(runs),
         **group_omissions(results),
     )
     if baseline and entries:

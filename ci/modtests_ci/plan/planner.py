@@ -91,6 +91,7 @@ def make_plan(
             for fault in workload.collection.errors
         ),
         filters=_filters(workloads),
+        backend_filters={each.backend: each.collection.filters for each in workloads},
         untested_backends=tuple(sorted({*configured} - {each.backend for each in workloads})),
         preload=tuple(dict.fromkeys(m for each in collections for m in each.preload)),
         durations=collections[0].durations,

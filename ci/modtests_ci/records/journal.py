@@ -131,6 +131,8 @@ class Collected(_Event, frozen=True):
     """All tests that only the runner has, whichever shard `Plan.adopter` gives them to."""
     absent: tuple[str, ...] = ()
     """This shard's tests that only the planner had."""
+    skipped_files: dict[str, str] = {}
+    """Those that skipped themselves as a whole, so that their tests are in no plan; and why."""
 
 
 class Ran(_Event, frozen=True, gc=False):

@@ -95,6 +95,8 @@ class Plan(Struct, frozen=True):
     """Modules that the suite imports, and that workers may inherit from a common parent."""
     filters: tuple[str, ...] = ()
     """What kept tests out, as in `-k conv`, whether it was typed or configured."""
+    backend_filters: dict[str, tuple[str, ...]] = {}
+    """The same for each backend. The first release recorded neither, whatever it left out."""
     untested_backends: tuple[str, ...] = ()
     """Those that the project configures, and this plan does not have."""
     maxfail: int = 0

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from modtests_ci.records.changes import Changes, Setting, Spent
 from modtests_ci.records.finding import Finding
 from modtests_ci.records.journal import Attempt, Environment, Explanation
 from modtests_ci.records.plan import Axes, Revision
@@ -37,7 +38,8 @@ class TrackRecord(Struct, frozen=True, gc=False):
 
     status: Literal["new", "already-failing", "known-flaky"]
     since: str = ""
-    """For `already-failing`: the first commit of the default branch's failing streak, if known."""
+    """The first commit of the default branch's failing streak, if known. A failure that is `new`
+    has one only in a run of that branch."""
     runs: int = 0
     flaky_runs: int = 0
     interval: tuple[float, float] = (0.0, 1.0)
@@ -46,6 +48,14 @@ class TrackRecord(Struct, frozen=True, gc=False):
     """One letter a run, oldest first: p passed, F failed, k flaky, s skipped, - not run."""
     suspect: bool = False
     """It flips often across commits, which hints at flakiness and does not prove it."""
+    last_good: str = ""
+    """The last commit at which it passed on the default branch before it began to fail."""
+    torch: tuple[str, str] | None = None
+    """If torch changed when it began to fail in this way: the version before, and after."""
+    same_code: bool = False
+    """Whether torch changed and the code did not."""
+    earlier_error: str = ""
+    """For `new`: the other error with which it fails on the default branch."""
 
 
 class Result(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -172,6 +182,12 @@ class Summary(Struct, frozen=True):
     """It was run with `--slow`."""
     is_rerun: bool = False
     """It replays some of the tests of another run."""
+    settings: tuple[Setting, ...] = ()
+    """What each backend and variant ran, and on what."""
+    changes: tuple[Changes, ...] = ()
+    """For each of those that the history has a run of the default branch for."""
+    time_by_file: tuple[Spent, ...] = ()
+    """Longest first."""
 
 
 class FlakyTest(Struct, frozen=True):
@@ -188,4 +204,6 @@ class FlakyTest(Struct, frozen=True):
     recent: str
     """As `TrackRecord.recent`."""
     suspect: bool = False
-    """Listed apart: it only flips across commits."""
+    """Listed apart: it only flips across commits, or was flaky only in untrusted runs."""
+    gone: bool = False
+    """It was deleted or renamed: a later run that would have had it did not."""

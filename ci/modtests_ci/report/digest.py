@@ -3,20 +3,35 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 
 from modtests_ci.records.bulk import without_gc
-from modtests_ci.records.summary import Group, Outcome, Result, ShardRun, Summary
-from modtests_ci.report.phrases import SIMULATED, short_commit, target_label, track_record_phrase
+from modtests_ci.records.summary import Group, Outcome, Result, ShardRun, Summary, TrackRecord
+from modtests_ci.report.phrases import (
+    SIMULATED,
+    novelty_phrase,
+    revision_phrase,
+    target_label,
+    track_record_phrase,
+)
 from modtests_ci.wording import duration, listed, plural
 
+
+class _Status(NamedTuple):
+    order: int
+    words: str
+    answer: str
+    """To "is it my change?"."""
+
+
+_ANSWERS = ("Likely", "Unknown", "Unlikely")
 _STATUSES = {
-    "new": "new",
-    "already-failing": "already failing on the default branch",
-    "known-flaky": "known to be flaky",
-    "": "without history",
+    "already-failing": _Status(1, "already failing on the default branch", "Unlikely"),
+    "known-flaky": _Status(2, "known to be flaky", "Unlikely"),
 }
+_WITHOUT_HISTORY = _Status(3, "without history", "Unknown")
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,14 +123,8 @@ def digest_of(summary: Summary) -> Digest:
 
 
 def _context(summary: Summary) -> str:
-    revision = summary.revision
-    parts = [
-        revision.commit and f"commit {short_commit(revision.commit)}",
-        revision.branch and f"on {revision.branch}",
-        revision.changes and "with uncommitted changes",
-    ]
     seed = "" if summary.seed is None else f"seed {summary.seed}"
-    return ", ".join(filter(None, (" ".join(filter(None, parts)), seed)))
+    return ", ".join(filter(None, (revision_phrase(summary.revision), seed)))
 
 
 def _advisories(groups: Sequence[Group]) -> str:
@@ -136,38 +145,44 @@ def _limits(summary: Summary) -> Iterator[str]:
         yield f"Configured, and left out of this run: {listed(summary.untested_backends, 10)}."
 
 
-def _status(test: Result) -> str:
-    return test.track_record.status if test.track_record else ""
+def _status(record: TrackRecord | None) -> _Status:
+    if record is None:
+        return _WITHOUT_HISTORY
+    if record.status != "new":
+        return _STATUSES[record.status]
+    answer = "Unlikely" if record.same_code else "Unknown" if record.torch else "Likely"
+    return _Status(0, novelty_phrase(record), answer)
 
 
-def _statuses(counts: Counter[str]) -> str:
-    return ", ".join(f"{counts[key]:,} {words}" for key, words in _STATUSES.items() if counts[key])
+def _statuses(counts: Counter[_Status]) -> str:
+    return ", ".join(f"{counts[status]:,} {status.words}" for status in sorted(counts))
 
 
 def _novelty(failed: Sequence[Result]) -> str:
-    counts = Counter(map(_status, failed))
+    counts = Counter(_status(test.track_record) for test in failed)
     if not counts:
         return ""
-    if set(counts) == {""}:
+    if set(counts) == {_WITHOUT_HISTORY}:
         return "Unknown: there is no history to compare these failures with."
-    answer = "Likely" if counts["new"] else "Unknown" if counts[""] else "Unlikely"
+    answer = min((status.answer for status in counts), key=_ANSWERS.index)
     if len(counts) == 1:
         subject = "the failure is" if len(failed) == 1 else f"all {len(failed):,} failures are"
-        return f"{answer}: {subject} {_STATUSES[_status(failed[0])]}."
+        return f"{answer}: {subject} {next(iter(counts)).words}."
     return f"{answer}: of {len(failed):,} failures, {_statuses(counts)}."
 
 
 def _failure(number: int, group: Group, tests: Sequence[Result]) -> FailureGroup:
     example = tests[group.members[0]]
-    records = [tests[index].track_record for index in group.members]
-    counts = Counter(record.status if record else "" for record in records)
-    history = "" if set(counts) == {""} else _statuses(counts)
+    records = Counter(tests[index].track_record for index in group.members)
+    counts = Counter(map(_status, records.elements()))
+    history = "" if set(counts) == {_WITHOUT_HISTORY} else _statuses(counts)
     if (
         example.track_record
         and len({record and track_record_phrase(record) for record in records}) == 1
     ):
         history = track_record_phrase(example.track_record)
-    return FailureGroup(number, group, example, counts["new"], history)
+    new = sum(count for record, count in records.items() if record and record.status == "new")
+    return FailureGroup(number, group, example, new, history)
 
 
 def _gaps(missing: Sequence[Result]) -> list[Gap]:

@@ -1,9 +1,11 @@
 """summary.md, in GitHub's Markdown and within GitHub's limit."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from modtests_ci.report import outline
+from modtests_ci.records.changes import Changes
+from modtests_ci.report import changes, outline
 from modtests_ci.report.blocks import (
     Block,
     Command,
@@ -51,10 +53,21 @@ def markdown(digest: Digest, size: int) -> bytes:
     head = _paragraphs([*lines, *map(_block, outline.preamble(digest))])
 
     sections = outline.sections(digest, _ENTRIES, backend_sections(digest.summary, _ROWS))
+    return _document(head, sections, size, "See report.html.")
+
+
+def comparison_markdown(found: Sequence[Changes], caveats: Sequence[str]) -> bytes:
+    lines = ["## modtests compare", f"From old to new: {_spans(changes.tally(found))}."]
+    head = _paragraphs([*lines, *map(_block, changes.comparison_preamble(found, caveats))])
+    sections = changes.comparison_sections(found, _ROWS)
+    return _document(head, sections, SIZE_LIMIT, "`--json` lists every test.")
+
+
+def _document(head: bytes, sections: Sequence[Section], size: int, elsewhere: str) -> bytes:
     entries = [[_paragraphs([*map(_block, entry)]) for entry in each.entries] for each in sections]
     room = size - len(head) - _SECTION_FRAME_SIZE * len(sections)
     shares = _share([sum(map(len, each)) for each in entries], room)
-    return head + b"".join(map(_section, sections, entries, shares))
+    return head + b"".join(map(_section, sections, entries, shares, itertools.repeat(elsewhere)))
 
 
 def _share(wants: Sequence[int], room: int) -> list[int]:
@@ -66,7 +79,7 @@ def _share(wants: Sequence[int], room: int) -> list[int]:
     return shares
 
 
-def _section(section: Section, entries: Sequence[bytes], room: int) -> bytes:
+def _section(section: Section, entries: Sequence[bytes], room: int, elsewhere: str) -> bytes:
     shown = []
     for entry in entries:
         if len(entry) <= room:
@@ -77,7 +90,7 @@ def _section(section: Section, entries: Sequence[bytes], room: int) -> bytes:
         title = plural(len(rest), f"more {section.noun}")
         text += _paragraphs([_fold(title, b"".join(rest).decode().rstrip())])
     if len(shown) < section.total:
-        text += _paragraphs([f"_{section.left_out(len(shown))}. See report.html._"])
+        text += _paragraphs([f"_{section.left_out(len(shown))}. {elsewhere}_"])
     return text
 
 

@@ -17,6 +17,7 @@ from modtests_ci.report.blocks import (
     Table,
     link,
 )
+from modtests_ci.report.changes import against_default_branch, changes_section, time_section
 from modtests_ci.report.digest import Digest, FailureGroup, Gap
 from modtests_ci.report.phrases import (
     SIMULATED,
@@ -55,6 +56,7 @@ def totals(digest: Digest) -> Spans:
 def preamble(digest: Digest) -> Iterator[Line]:
     if digest.novelty:
         yield _line(Span("Is it your change?", "strong"), Span(f" {digest.novelty}"))
+    yield from against_default_branch(digest.summary.changes)
     yield from limits(digest)
     if digest.simulated:
         caveat = "is a device simulated on the CPU: it is no evidence about real hardware."
@@ -67,7 +69,8 @@ def limits(digest: Digest) -> list[Line]:
 
 def sections(digest: Digest, limit: int, backends: Iterable[Section]) -> list[Section]:
     """`backends` are those on what each supports, in the form that suits the view."""
-    return [*topics(digest, limit), *backends, *_results(digest), *shards(digest)]
+    time = time_section(digest.summary.time_by_file, limit)
+    return [*topics(digest, limit), *backends, *_results(digest), *time, *shards(digest)]
 
 
 def topics(digest: Digest, limit: int) -> list[Section]:
@@ -85,6 +88,7 @@ def topics(digest: Digest, limit: int) -> list[Section]:
         section("Failures", "group", digest.failures, lambda each: _failure(each, digest)),
         section("Errors outside the tests", "error", summary.errors, _error),
         section("Missing", "shard", digest.gaps, _gap),
+        changes_section(summary.changes, limit),
         section("Flaky", "flaky test", digest.flaky, _flaky),
         section("Quarantined", "quarantined test", digest.quarantined, _quarantined),
         grouped("Advisories", "advisory", "advisories"),

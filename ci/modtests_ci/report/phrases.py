@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping
 
 from modtests_ci.records.journal import Explanation
+from modtests_ci.records.plan import Revision
 from modtests_ci.records.summary import FlakyTest, Outcome, Result, ShardRun, TrackRecord
+from modtests_ci.text import clip
 from modtests_ci.wording import listed, plural, target_name
 
 OUTCOMES: tuple[Outcome, ...] = (
@@ -50,14 +52,40 @@ def flake_rate(record: TrackRecord | FlakyTest) -> str:
     return f"{record.flaky_runs:,} of {plural(record.runs, 'run')} ({low:.0%} to {high:.0%})"
 
 
+def revision_phrase(revision: Revision, branch: bool = True) -> str:
+    parts = [
+        revision.commit and f"commit {short_commit(revision.commit)}",
+        revision.branch and f"on {revision.branch}" if branch else "",
+        revision.changes and "with uncommitted changes",
+    ]
+    return " ".join(filter(None, parts))
+
+
+def novelty_phrase(record: TrackRecord) -> str:
+    """For a failure that is new."""
+    if not record.torch:
+        return "new"
+    versions = "from {} to {}".format(*record.torch)
+    if record.same_code:
+        return f"new on the same code, since torch went {versions}"
+    return f"new, but torch also went {versions}"
+
+
 def track_record_phrase(record: TrackRecord) -> str:
     if record.status == "known-flaky":
         return f"known to be flaky, in {flake_rate(record)}"
-    phrase = "new"
+    phrases = [novelty_phrase(record)]
     if record.status == "already-failing":
         since = f" since {short_commit(record.since)}" if record.since else ""
-        phrase = f"already failing on the default branch{since}"
-    return f"{phrase}; it often flips between commits" if record.suspect else phrase
+        torch = ", when torch went from {} to {}".format(*record.torch) if record.torch else ""
+        phrases = [f"already failing on the default branch{since}{torch}"]
+    if record.earlier_error:
+        phrases.append(f"on the default branch it fails with {clip(record.earlier_error, 120)}")
+    if record.last_good and record.since not in ("", record.last_good) and not record.same_code:
+        phrases.append(
+            f"it broke in {short_commit(record.last_good)}..{short_commit(record.since)}"
+        )
+    return "; ".join(phrases + ["it often flips between commits"] * record.suspect)
 
 
 def explanation_phrase(explanation: Explanation) -> str:

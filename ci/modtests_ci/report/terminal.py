@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from modtests_ci.records.changes import Changes
 from modtests_ci.records.summary import FlakyTest, Summary
-from modtests_ci.report import outline
+from modtests_ci.report import changes, outline
 from modtests_ci.report.blocks import (
     Block,
     Command,
@@ -28,12 +29,13 @@ from modtests_ci.report.digest import digest_of
 from modtests_ci.report.phrases import RECENT_LEGEND, flake_rate, recent_marks, target_label
 from modtests_ci.report.support import missing_operators
 from modtests_ci.text import inert, inert_command, one_line, printable
-from modtests_ci.wording import duration
+from modtests_ci.wording import duration, plural
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 _ENTRIES = 5
+_CHANGES = 20
 _INDENT = Span("  ")
 _BAR = Span("| ", "quiet")
 _GUTTER = 3
@@ -64,17 +66,32 @@ def print_summary(summary: Summary, out: Path | None, console: Console) -> None:
         lines += [[], [Span(section.title, "strong")], *_section(section, console)]
     if sections:
         # A log is read from its end.
-        lines += [[], verdict, *(line.spans for line in outline.limits(digest))]
+        closing = [*changes.against_default_branch(summary.changes), *outline.limits(digest)]
+        lines += [[], verdict, *(line.spans for line in closing)]
     if out is not None:
         lines.append([Span(f"Report: {out / 'report.html'}")])
     _print(lines, console)
 
 
+def print_comparison(found: Sequence[Changes], caveats: Sequence[str], console: Console) -> None:
+    lines = [line.spans for line in changes.comparison_preamble(found, caveats)]
+    sections = changes.comparison_sections(found, _CHANGES)
+    for section in sections:
+        lines += [[], [Span(section.title, "strong")], *_section(section, console)]
+    lines += [[], [Span("From old to new: ", "strong"), *changes.tally(found), Span(".")]]
+    if any(section.total > _CHANGES for section in sections):
+        lines.append([Span("--json lists every test.", "quiet")])
+    _print(lines, console)
+
+
 def print_flaky(rows: Sequence[FlakyTest], console: Console) -> None:
     """Print the rows in their order, with those that are only suspected apart."""
+    gone = sum(row.gone for row in rows)
+    rows = [row for row in rows if not row.gone]
     proven = [row for row in rows if not row.suspect]
     suspects = [row for row in rows if row.suspect]
-    lines: list[Spans] = [[Span("No test has both failed and passed on the same code.")]]
+    none = "No test that still exists" if gone else "No test"
+    lines: list[Spans] = [[Span(f"{none} has both failed and passed on the same code.")]]
     if proven:
         lines = [[Span("Flaky tests, costliest first", "strong")], *_flaky_rows(proven)]
     if suspects:
@@ -82,6 +99,8 @@ def print_flaky(rows: Sequence[FlakyTest], console: Console) -> None:
         lines += [[], [Span(title, "strong")], *_flaky_rows(suspects)]
     if rows:
         lines += [[], [Span(f"Recent runs are {RECENT_LEGEND}.", "quiet")]]
+    if gone:
+        lines.append([Span(f"Left out: {plural(gone, 'deleted or renamed test')}.", "quiet")])
     _print(lines, console)
 
 

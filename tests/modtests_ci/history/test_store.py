@@ -78,7 +78,7 @@ def test_a_kill_in_mid_write_loses_nothing(tmp_path, history, report):
     script = (
         "import os, pathlib, sys; from modtests_ci.merge import merge\n"
         "from modtests_ci.history.store import History\n"
-        "History._prune = lambda *_: os._exit(9)\n"
+        "History.prune = lambda *_: os._exit(9)\n"
         "merge([sys.argv[1]], history=pathlib.Path(sys.argv[2]), commit='c2')"
     )
     assert subprocess.run([sys.executable, "-c", script, large, history]).returncode == 9
@@ -161,7 +161,8 @@ def test_renamed_tests_do_not_pile_up_or_inherit_a_past(tmp_path, history, monke
             [write_junit(tmp_path / "r.xml", FLAKY, renamed)], history=history, commit=str(number)
         )
     known = durations(history, "cpu")
-    assert len(known) == 4
+    with store.reading(history) as opened:
+        assert (len(known), len(opened.roster("cpu", "").ids)) == (3, 4)
     assert known["s::c::name11"] == 11
     strips = {test.id: test.recent for test in flaky_tests(history)}
     assert strips == {"s::c::t": "kk", "s::c::name10": "k-", "s::c::name11": "-k"}

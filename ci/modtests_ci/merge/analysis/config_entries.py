@@ -11,7 +11,6 @@ from modtests_ci.config import Config, Entry, Quarantine, Xfail
 from modtests_ci.history.run import FAILED, FLAKY, PASSED, Run
 from modtests_ci.history.timeline import Timeline
 from modtests_ci.patterns import matches_name
-from modtests_ci.records.plan import Plan
 from modtests_ci.records.summary import Note, Result
 from modtests_ci.text import toml_string
 from modtests_ci.wording import listed, plural
@@ -20,8 +19,6 @@ PASSES_TO_RELEASE = 10
 FLAKY_RUNS_TO_PROPOSE = 3
 PROPOSED_DAYS = 30
 MAX_PROPOSALS = 5
-
-_NARROWING = ("-k", "-m", "--deselect", "--ignore", "--lf", "--last-failed")
 
 Timelines = Mapping[tuple[str, str], Timeline]
 
@@ -44,14 +41,6 @@ def apply_quarantine(run: Run, entries: Sequence[Quarantine], today: datetime.da
                 reason = f"Its quarantine expired on {entry.until}: {entry.reason}"
                 results[index] = msgspec.structs.replace(result, reason=reason)
     return dataclasses.replace(run, results=results)
-
-
-def is_narrowed(plan: Plan) -> bool:
-    """Whether the plan is known to leave tests out."""
-    selection = plan.selection
-    words = [*selection.pytest_args, *(w for setup in plan.setups.values() for w in setup.args)]
-    picks = any(word.startswith(_NARROWING) or "::" in word for word in words)
-    return picks or any((selection.modules, selection.checks, selection.dtypes, plan.errors))
 
 
 def review_entries(

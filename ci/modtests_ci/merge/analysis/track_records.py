@@ -2,48 +2,75 @@
 
 import dataclasses
 import datetime
+import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
+from modtests_ci.comparison.compare import compare
+from modtests_ci.comparison.snapshot import snapshot_of
 from modtests_ci.errors import UsageError
 from modtests_ci.history import store
+from modtests_ci.history.record import Record, record_of
 from modtests_ci.history.run import Run, letter
 from modtests_ci.history.timeline import RECENT_RUNS, Timeline
+from modtests_ci.history.trunk import default_branch
 from modtests_ci.merge.analysis import hardware
+from modtests_ci.records.changes import Changes
 from modtests_ci.records.outcome import TROUBLED
 from modtests_ci.records.summary import Note, Result
 from modtests_ci.wording import listed
 
 
-def consult_and_record(
-    path: Path | None, runs: Sequence[Run], today: datetime.date
-) -> tuple[dict[tuple[str, str], Timeline], list[Note]]:
-    """What came before these runs. A fault of the file becomes a note, and the merge goes on."""
+@dataclass(slots=True)
+class Past:
+    """What came before the runs of a merge."""
+
+    timelines: dict[tuple[str, str], Timeline] = field(default_factory=dict)
+    changes: dict[int, Changes] = field(default_factory=dict)
+    """Against the default branch, by the run's index."""
+    records: list[Record] = field(default_factory=list)
+    """The runs themselves, as the history took them or would have."""
+    faults: list[Note] = field(default_factory=list)
+
+
+def consult_and_record(path: Path | None, runs: Sequence[Run], today: datetime.date) -> Past:
+    """A fault of the file becomes a note, and the merge goes on."""
+    past = Past()
     if path is None:
-        return {}, []
-    runs = [run for run in runs if run.sources and run.results]
-    timelines = {}
+        return past
+    chosen = {index: run for index, run in enumerate(runs) if run.sources}
+    snapshots = {index: snapshot_of(run.setting, run.results) for index, run in chosen.items()}
+    now = time.time()
+    past.records = [
+        record_of(run, snapshots[index], now, today) for index, run in chosen.items() if run.results
+    ]
     try:
         with store.reading(path) as history:
-            timelines = {
-                (run.backend, run.variant): history.timeline(run.backend, run.variant, before=run)
-                for run in runs
-            }
-        if runs:
-            store.record(path, runs, today)
+            for index, run in chosen.items():
+                target = run.backend, run.variant
+                past.timelines[target] = history.timeline(*target, before=run)
+                if trunk := default_branch(history, run):
+                    past.changes[index] = compare(trunk, snapshots[index])
+        if past.records:
+            with store.writing(path) as history:
+                past.records = [history.append(record) for record in past.records]
+                history.prune(today)
     except UsageError as error:
-        return timelines, [Note(f"{error} This run was not recorded.")]
-    return timelines, []
+        past.faults.append(Note(f"{error} This run was not recorded."))
+    return past
 
 
-def with_track_records(run: Run, timeline: Timeline) -> Run:
+def with_track_records(run: Run, timeline: Timeline, changes: Changes | None) -> Run:
     """Marks each test that failed, and each that passed and was flaky in its recent runs."""
     judge, lately = timeline.judge(run), set(timeline.troubled(last=RECENT_RUNS - 1))
+    earlier_errors = {each.id: each.before for each in changes.changed_cause} if changes else {}
 
     def marked(result: Result) -> Result:
-        record = judge(timeline.strip(result.id) + letter(result))
+        strip = timeline.strip(result.id) + letter(result)
+        record = judge(strip, earlier_errors.get(result.id, ""))
         if result.outcome == "passed" and record.status != "known-flaky":
             return result
         return msgspec.structs.replace(result, track_record=record)

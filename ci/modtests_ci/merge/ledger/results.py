@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import msgspec
 
 from modtests_ci.history.run import Run, label
+from modtests_ci.merge.inputs.extents import extent_of
 from modtests_ci.merge.inputs.uploads import PlannedRun, Upload
 from modtests_ci.merge.ledger import shards
 from modtests_ci.merge.ledger.verdict import idleness
@@ -49,7 +50,12 @@ def settle(planned: PlannedRun, only_shard: str | None) -> Iterator[Part]:
     sources = {u.journal.started.execution: _size(u) for u in (*comparable, *uploads)}
     torch = ", ".join(sorted({upload.torch for upload in uploads}))
     revision = _revision(planned, uploads)
-    yield (run := Run(planned.backend, plan.variant, results, revision, torch, sources))
+    extent = extent_of(plan, planned.backend, alone=bool(only_shard))
+    devices = tuple(sorted({d for u in uploads for d in u.journal.started.environment.devices}))
+    collected = (event for upload in uploads for event in shards.events(upload, Collected))
+    skipped = {file: why for event in collected for file, why in event.skipped_files.items()}
+    target = planned.backend, plan.variant
+    yield (run := Run(*target, results, revision, torch, sources, extent, devices, skipped))
     if len(results) == sum(len(owed[each.id]) + each.unlisted for each in its_shards):
         yield from idleness(run)
     if only_shard:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from modtests_ci.report import outline
+from modtests_ci.report.changes import time_section
 from modtests_ci.report.digest import Digest
 from modtests_ci.report.page.data import packed_records
 from modtests_ci.report.phrases import tally
@@ -55,7 +56,10 @@ def render_page(digest: Digest) -> Iterator[bytes]:
         tally=tally,
         preamble=outline.preamble(digest),
         topics=outline.topics(digest, _ENTRIES),
-        backends=backend_sections(digest.summary, _ROWS),
+        backends=[
+            *backend_sections(digest.summary, _ROWS),
+            *time_section(digest.summary.time_by_file, _ENTRIES),
+        ],
         shards=outline.shards(digest),
         records=packed_records(digest),
         style=style,

@@ -196,7 +196,7 @@ class Results:
         if not self._job.replays:
             present, unplanned = {test.id for test in found.tests}, self._unplanned(found)
             absent = tuple(test for test in shard.tests if test not in present)
-            self._journal.write(Collected(unplanned, absent))
+            self._journal.write(Collected(unplanned, absent, found.skipped_files))
             adopted = [test for test in unplanned if plan.adopter(test, shard.backend) is shard]
             present -= self._journal.attempts.keys()
             due = [test for test in (*shard.tests, *adopted) if test in present]

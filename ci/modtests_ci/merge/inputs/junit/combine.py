@@ -10,6 +10,7 @@ from modtests_ci.merge.inputs.junit import stream
 from modtests_ci.merge.inputs.junit.document import NAMELESS, Class, Document, Tests, read_document
 from modtests_ci.merge.inputs.search import InputFile
 from modtests_ci.merge.parts import Part, Scope, incomplete
+from modtests_ci.records.changes import Extent
 from modtests_ci.records.journal import Attempt
 from modtests_ci.records.outcome import decide
 from modtests_ci.records.plan import Axes, Revision
@@ -61,7 +62,8 @@ def read_junit(
         if tests:  # They are not recorded: history had them when they were first merged.
             yield Run(*target, list(tests.values()), Revision(), "", {})
     if foreign:
-        yield Run(backend, variant, results, revision, "", dict.fromkeys(foreign, 0))
+        extent = Extent("junit", lost=any(map(_is_collection_error, results)))
+        yield Run(backend, variant, results, revision, "", dict.fromkeys(foreign, 0), extent)
         yield from _repeats(results, shared)
 
 
@@ -74,6 +76,11 @@ def _review(found: InputFile, document: Document) -> Iterator[Part]:
         yield Note(f"{found.path} has no test.")
     elif document.scope:
         yield Scope(document.scope)
+
+
+def _is_collection_error(result: Result) -> bool:
+    """pytest writes it as a test, in place of those that it could not collect or then run."""
+    return result.outcome == "failed" and "collection failure" in result.last_failure.headline
 
 
 def _by_target(results: Sequence[Result]) -> dict[tuple[str, str], dict[str, Result]]:

@@ -1,0 +1,1 @@
+"""Holds two runs against each other, test by test. No I/O."""

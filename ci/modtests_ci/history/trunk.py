@@ -1,0 +1,75 @@
+"""How the default branch stands, as one snapshot for a run to be compared with."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from modtests_ci.comparison.causes import Cause
+from modtests_ci.comparison.snapshot import Lanes, Listing, Snapshot
+from modtests_ci.history.record import heading_of
+from modtests_ci.history.rows import UNKNOWN_EXTENT, Details, Heading
+from modtests_ci.history.run import FAILED, FLAKY, PASSED, SKIPPED, Run, on_trunk
+from modtests_ci.history.store import DETAILED_RUNS, History
+from modtests_ci.history.timeline import current_runs
+from modtests_ci.records.changes import Setting
+from modtests_ci.records.summary import Outcome
+
+_OUTCOMES: Mapping[int, Outcome] = {
+    ord(PASSED): "passed",
+    ord(FAILED): "failed",
+    ord(FLAKY): "flaky",
+    ord(SKIPPED): "skipped",
+}
+
+
+def default_branch(history: History, run: Run) -> Snapshot | None:
+    """Each test's newest result, from the runs before this one. `None` if there is none."""
+    earlier = history.headings(run.backend, run.variant, before=heading_of(run))
+    headings = {
+        run_id: heading
+        for run_id, heading in earlier.items()
+        if on_trunk(heading.revision) and heading.extent.suite in ("", run.extent.suite)
+    }
+    ids = history.roster(run.backend, run.variant).ids
+    _drop_unknown(headings, history, ids, run)
+    if not headings:
+        return None
+    order = list(headings)
+    current = [order[at] for at in current_runs(list(headings.values()))]
+    # One is spared, so that merging a run again finds what its first merge did.
+    timed = {*current, *order[1 - DETAILED_RUNS :]}
+    details = {run_id: history.details(run_id) for run_id in reversed(order) if run_id in timed}
+    outcomes: dict[str, Outcome] = {}
+    causes: dict[str, Cause] = {}
+    for run_id in current:
+        row, more = history.row(run_id), details[run_id] or Details([])
+        own = dict(zip(row.ran(ids), map(_OUTCOMES.__getitem__, row.ran(row.letters)), strict=True))
+        outcomes |= own | dict.fromkeys([ids[number] for number in more.xfailed], "xfailed")
+        causes = {test: cause for test, cause in causes.items() if test not in own}
+        causes |= {ids[number]: cause for number, cause in more.causes.items()}
+    # The newest run that was asked for the same tests may have been followed by a wider one.
+    alike = [run_id for run_id in order if run.extent.covers(headings[run_id].extent)][-1:]
+    listings = [
+        Listing(headings[run_id].extent, set(history.row(run_id).ran(ids)))
+        for run_id in dict.fromkeys(current + alike)
+    ]
+    newest = headings[order[-1]]
+    setting = Setting(run.backend, run.variant, newest.revision, newest.torch, newest.devices)
+    return Snapshot(setting, outcomes, causes, _timings(details.values(), ids), listings)
+
+
+def _drop_unknown(
+    headings: dict[int, Heading], history: History, ids: Sequence[str], run: Run
+) -> None:
+    """Of format 1's runs only the newest counts, and only if it seems to be of the same suite."""
+    unknown = [run_id for run_id, each in headings.items() if each.extent == UNKNOWN_EXTENT]
+    if unknown and {test.id for test in run.results} & {*history.row(unknown[-1]).ran(ids)}:
+        unknown.pop()
+    for run_id in unknown:
+        del headings[run_id]
+
+
+def _timings(details: Iterable[Details | None], ids: Sequence[str]) -> list[Lanes]:
+    return [
+        [{ids[number]: time / 1e6 for number, time in lane.items()} for lane in each.lanes]
+        for each in details
+        if each
+    ] or [[]]

@@ -1,0 +1,149 @@
+"""`modtests compare`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from modtests.cli import options
+from modtests.cli.output import say
+from modtests_ci.comparison.pairing import Target, compare_targets, pair, targets_of
+from modtests_ci.config import Config, load_config
+from modtests_ci.errors import UsageError, suggest
+from modtests_ci.merge.saved import read_saved
+from modtests_ci.records.bulk import without_gc
+from modtests_ci.records.changes import KINDS, Changes, Setting
+from modtests_ci.records.summary import EXIT_CODES, Summary
+from modtests_ci.report.markdown import comparison_markdown
+from modtests_ci.report.summary_json import to_json
+from modtests_ci.report.terminal import print_comparison
+from modtests_ci.text import clip, one_line, writable
+from modtests_ci.wording import listed, plural, target_name
+
+_BOTH_OR_EACH = "Given twice, that of the old run and then of the new one."
+_ERRORS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class _Side:
+    name: str
+    summary: Summary
+    targets: Sequence[Target]
+    """Those that are to be compared."""
+    caveats: Sequence[str]
+
+
+@click.command(short_help="Hold two runs against each other, test by test.")
+@click.argument("old", type=click.Path(path_type=Path))
+@click.argument("new", type=click.Path(path_type=Path))
+@click.option(
+    "--backend", "which", multiple=True, metavar="NAME", help=f"Only this one. {_BOTH_OR_EACH}"
+)
+@click.option(
+    "--variant", "labels", multiple=True, metavar="LABEL", help=f"Only this one. {_BOTH_OR_EACH}"
+)
+@click.option("--markdown", is_flag=True, help="Print Markdown.")
+@options.as_json
+@without_gc()
+def compare(
+    old: Path,
+    new: Path,
+    which: tuple[str, ...],
+    labels: tuple[str, ...],
+    markdown: bool,
+    as_json: bool,
+) -> int:
+    """Say what changed from OLD to NEW: two commits, two torch versions, or two backends.
+
+    Each is a results folder, a summary.json or a JUnit file. Exits with 1 if a test is broken, and
+    else with 3 if a run is incomplete.
+    """
+    if markdown and as_json:
+        raise UsageError("Give --markdown or --json, not both.")
+    if max(len(which), len(labels)) > 2:
+        raise UsageError("Give --backend and --variant twice at most: for OLD, and then for NEW.")
+    config = load_config(Path.cwd())
+    before = _side("old", old, config, which[:1], labels[:1])
+    now = _side("new", new, config, which[-1:], labels[-1:])
+    pairs = pair(before.targets, now.targets)
+    devices = {name: backend.device for name, backend in config.all_backends.items()}
+    found = [compare_targets(before.summary, now.summary, each, devices) for each in pairs]
+    caveats = [
+        *_caveats(before, [each.old for each in found]),
+        *_caveats(now, [each.new for each in found]),
+        *(line for each in found for line in _unselected(each)),
+    ]
+    caveats = [writable(each) for each in dict.fromkeys(caveats)]
+    if as_json:
+        for caveat in caveats:
+            say(one_line(caveat))
+        click.echo(to_json(_lists(found)))
+    elif markdown:
+        click.echo(comparison_markdown(found, caveats), nl=False)
+    else:
+        print_comparison(found, caveats, Console())
+    if any(each.broken for each in found):
+        return EXIT_CODES["failed"]
+    errors = [*before.summary.errors, *now.summary.errors]
+    lost = any(each.missing or each.new.extent.lost for each in found)
+    is_incomplete = lost or any(error.verdict == "incomplete" for error in errors)
+    return EXIT_CODES["incomplete" if is_incomplete else "passed"]
+
+
+def _side(
+    name: str, path: Path, config: Config, backend: Sequence[str], variant: Sequence[str]
+) -> _Side:
+    summary, caveats = read_saved(path, config)
+    if not (targets := targets_of(summary)):
+        cause = "".join(f" {_headline(error.message)}" for error in summary.errors[:1])
+        raise UsageError(f"{path} holds no results.{cause}")
+    for place, (noun, given) in enumerate((("backend", backend), ("variant", variant))):
+        for wanted in given:
+            known = [target[place] for target in targets]
+            targets = [each for each in targets if each[place].casefold() == wanted.casefold()]
+            if not targets:
+                raise UsageError(
+                    f"{path} has no {noun} {wanted!r}. {suggest(wanted, filter(None, known))}"
+                )
+    return _Side(name, summary, targets, caveats)
+
+
+def _caveats(side: _Side, compared: Sequence[Setting]) -> Iterator[str]:
+    yield from side.caveats
+    errors, run = side.summary.errors, f"{side.name} run"
+    for error in errors[:_ERRORS]:
+        yield f"In the {run}: {_headline(error.message)}"
+    if len(errors) > _ERRORS:
+        yield f"The {run} has {plural(len(errors) - _ERRORS, 'more error')} outside the tests."
+    paired = {(each.backend, each.variant) for each in compared}
+    if alone := [target_name(*each) for each in side.targets if each not in paired]:
+        yield f"Not compared, since only the {run} has it: {listed(alone)}."
+    if any(not each.extent.suite for each in compared):
+        yield f"The {run} has no plan here, so a test that it lacks may have been filtered out."
+
+
+def _unselected(changes: Changes) -> Iterator[str]:
+    sides = ("old", "new", changes.new), ("new", "old", changes.old)
+    for count, (has, lacks, setting) in zip(changes.unselected, sides, strict=True):
+        if count:
+            extent = setting.extent
+            why = "it is a part of a run" if extent.partial else listed(extent.filters or ())
+            yield (
+                f"Not compared: {plural(count, 'test')} of the {has} run that the {lacks} one was "
+                f"not asked for{why and f' ({why})'}."
+            )
+
+
+def _lists(found: Sequence[Changes]) -> dict[str, list[str]]:
+    """A test that changed alike on several backends stands once."""
+    lists = {
+        kind: list(dict.fromkeys(change.id for each in found for change in getattr(each, kind)))
+        for kind in (*KINDS, "missing")
+    }
+    return {kind: ids for kind, ids in lists.items() if ids or kind in KINDS}
+
+
+def _headline(message: str) -> str:
+    return clip(message.strip().partition("\n")[0], 300)
