@@ -168,6 +168,11 @@ PIECEWISE: list[tuple[type[nn.Module], Formula, dict[str, Any]]] = [
 ]
 COMPLEX = (nn.Sigmoid, nn.Softsign, nn.Tanh, nn.Tanhshrink)
 
+NOISE_NOT_DRAWN = Xfail(
+    "checkpoint",
+    "a checkpoint stops its second call before RReLU has drawn the noise that it saves",
+    match="the gradient of inputs.0. differs",
+)
 ROUGH_SLOPE = Xfail(
     "forward",
     "on the CPU, torch's slope of 1/6 is a float32 constant in float64 too",
@@ -242,5 +247,6 @@ def _main_case(cls: type[nn.Module], formula: Formula, options: dict[str, Any]) 
         modes_differ=cls is nn.RReLU,
         keeps_channels_last=None if cls in (nn.LogSigmoid, nn.RReLU) else True,
         derivatives=1 if cls is nn.Hardsigmoid else 2,
-        xfail=[ROUGH_SIXTH] * (cls in (nn.Hardsigmoid, nn.Hardswish)),
+        xfail=[ROUGH_SIXTH] * (cls in (nn.Hardsigmoid, nn.Hardswish))
+        + [NOISE_NOT_DRAWN] * (cls is nn.RReLU),
     )

@@ -33,6 +33,11 @@ UPDATED_TOO_SOON = Xfail(
     backend="cpu",
     match="the gradient of inputs.0. differs",
 )
+READ_TWICE = Xfail(
+    "checkpoint",
+    "the second call of a checkpoint scales the weight by the updated running variance",
+    match="the gradient of inputs.0. differs",
+)
 SMALL_SCALE = Xfail(
     ("values", "*"),
     "ConvBn divides by its scale in float16, so a scale near 0 makes the gradients overflow",
@@ -110,7 +115,8 @@ def _ignoring_strides(case: Case) -> Case:
 
 def _variations(case: Case, x: tuple[int, ...]) -> Iterator[Case]:
     # Under a small eps, any two values become ±1 and get no gradient.
-    main = replace(given(case, x, eps=0.5), xfail=[UPDATED_TOO_SOON, SMALL_SCALE, OFF_CENTRE])
+    faults = [UPDATED_TOO_SOON, READ_TWICE, SMALL_SCALE, OFF_CENTRE]
+    main = replace(given(case, x, eps=0.5), xfail=faults)
     yield with_batch_sum(_ignoring_strides(main), out_channels=16)
     strided = edge(case, x, stride=2, padding=1, dilation=2, groups=2, padding_mode="circular")
     yield replace(given(strided, x, momentum=0.75), modes=["train"])

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from modtests.case import OTHER_CHECKS, Case, as_tuple
 from modtests.cells.cell import Family
-from modtests.checks import ADVISING, CHECKS
+from modtests.checks import CHECKS, NEWER
 from modtests.engine.building.factories import declared_name
 from modtests.engine.building.modules import tensors_of
 from modtests.engine.building.sizing import sized
@@ -44,7 +44,7 @@ def _family(name: str, cases: list[Case]) -> Family:
     ]
     # A check of the user's may be older than ours of that name, and keeps it.
     names = {check.name for check in own}
-    built_in = [check for check in CHECKS if not (check.name in names and check in ADVISING)]
+    built_in = [check for check in CHECKS if not (check.name in names and check in NEWER)]
     taken = {check.name for check in built_in}
     for check in own:
         if check.name in taken or not check.name.isidentifier():

@@ -1,5 +1,7 @@
 """The checks. A function under `@check` in one of these files is one; docs/checks.md lists them."""
 
+from types import ModuleType
+
 from modtests.checks import (
     accelerators,
     batches,
@@ -12,6 +14,7 @@ from modtests.checks import (
     operators,
     purity,
     saving,
+    training,
     transforms,
     values,
     variations,
@@ -33,10 +36,19 @@ _FILES = (
     batches,
     variations,
     transforms,
+    training,
     accelerators,
 )
 
-CHECKS = tuple(each for file in _FILES for each in vars(file).values() if isinstance(each, Check))
 
-ADVISING = tuple(each for each in vars(accelerators).values() if isinstance(each, Check))
+def _checks_in(*files: ModuleType) -> tuple[Check, ...]:
+    return tuple(each for file in files for each in vars(file).values() if isinstance(each, Check))
+
+
+CHECKS = _checks_in(*_FILES)
+
+NEWER = _checks_in(operators, variations, training, accelerators)
+"""They came after the first release, so a check of the user's may have one of their names."""
+
+ADVISING = _checks_in(accelerators)
 """They fail a strict run only if it names them, so what passed without them still does."""

@@ -5,7 +5,7 @@ import gc
 import itertools
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from modtests.engine.toolkit import (
     Unchecked,
     blaming,
     check,
+    deterministic,
     experiments,
     is_accelerator,
     lines,
@@ -230,11 +231,11 @@ def deterministic_mode(trial: Trial) -> None:
     when = "Under torch.use_deterministic_algorithms(True)"
     whereabouts = watching.Whereabouts(trial)
     try:
-        with _deterministic():
+        with deterministic():
             first, second = runs.run(trial), runs.run(trial)
     except Exception as error:
         runs.plain(trial)
-        with _deterministic(), contextlib.suppress(Exception):
+        with deterministic(), contextlib.suppress(Exception):
             runs.run(trial, call=whereabouts.call)
         line = lines.line_of(error) or (whereabouts.place.line if whereabouts.place else "")
         cure = "Use an operation that has a deterministic form; that function's page lists them."
@@ -250,20 +251,6 @@ def deterministic_mode(trial: Trial) -> None:
         cure = "There torch.empty() gives NaN. Fill such a tensor before you read it."
         raise Fault(f"{when}, {lost} is not finite.", cure, NOT_FINITE)
     return None
-
-
-@contextlib.contextmanager
-def _deterministic() -> Iterator[None]:
-    """`use_deterministic_algorithms` would also import the compiler, and set a switch of its."""
-    with contextlib.ExitStack() as undo:
-        if mode := torch.get_deterministic_debug_mode():
-            undo.callback(torch.set_deterministic_debug_mode, mode)
-        elif torch.is_deterministic_algorithms_warn_only_enabled():
-            undo.callback(torch.use_deterministic_algorithms, False, warn_only=True)
-        else:
-            undo.callback(torch.set_deterministic_debug_mode, "default")
-        torch.set_deterministic_debug_mode("error")
-        yield
 
 
 def _is_cuda(backend: Backend) -> bool:

@@ -17,6 +17,7 @@ from modtests.engine.toolkit import (
     cudnn,
     differences,
     experiments,
+    has_parameters,
     modules,
     runs,
     tracing,
@@ -29,12 +30,8 @@ _DOUBLES = (torch.float64, torch.complex128)
 _UNREACHED = "unreached"
 
 
-def _has_parameters(case: Case) -> bool:
-    return bool(modules.trainable(Trial(case).construct()))
-
-
 def _has_gradient(case: Case) -> bool:
-    return case.derivatives != 0 and bool(varying_inputs(case) or _has_parameters(case))
+    return case.derivatives != 0 and bool(varying_inputs(case) or has_parameters(case))
 
 
 def _has_second_gradient(case: Case) -> bool:
@@ -65,7 +62,7 @@ def gradgrad(trial: Trial) -> None:
 
 
 @check(
-    applies=lambda case: case.method == "forward" and _has_parameters(case),
+    applies=lambda case: case.method == "forward" and has_parameters(case),
     needs=("autograd",),
     dtypes="one",
     mode="train",

@@ -10,6 +10,7 @@ so with `trial.excuse` or `trial.leave_out`.
 | Look into it, or into nested values | `modules`, `trees`, `factories`, `unregistered` |
 | Compare results | `Comparison`, `oracle`, `placement`, `digits`, `differences` |
 | Try it under other conditions | `Search`, `Conditions`, `walk_all`, `require_right_past` |
+| Put it inside a tool of torch's | `require_plain`, `checkpoints` |
 | Turn its error into a fault | `blaming`, `as_fault`, and a cause such as `NOT_FINITE` |
 | Find where a fault starts | `experiments`, `tracing`, `lines` |
 | See waits and kept memory; use a stream or a graph | `watching`; `streams` |
@@ -44,13 +45,14 @@ from modtests.engine.trials.advice import only_advises, unless_torchs_own
 from modtests.engine.trials.checks import (
     Check,
     check,
+    has_parameters,
     is_accelerator,
     is_real,
     maybe_deliberate,
     varying_inputs,
 )
 from modtests.engine.trials.domains import unbounded
-from modtests.engine.trials.randomness import CPU, generator_states
+from modtests.engine.trials.randomness import CPU, deterministic, generator_states, has_own_stream
 from modtests.engine.trials.trial import Trial
 from modtests.engine.variations.huge import require_right_past
 from modtests.engine.variations.pairs import Conditions
@@ -58,3 +60,5 @@ from modtests.engine.variations.search import Search
 from modtests.engine.variations.sizes import free_sizes
 from modtests.engine.variations.values import masks_of
 from modtests.engine.variations.walks import walk_all
+from modtests.engine.wrappers import checkpoints
+from modtests.engine.wrappers.calls import require_plain

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from modtests.case import MODES, Case, Mode
+from modtests.engine.building.modules import trainable
 from modtests.engine.building.sizing import sized
 from modtests.engine.faults import Advisory, Fault
 from modtests.engine.trials.trial import Trial
@@ -90,6 +91,10 @@ def is_accelerator(backend: Backend) -> bool:
 
 def is_real(backend: Backend) -> bool:
     return backend.device != "sim"
+
+
+def has_parameters(case: Case) -> bool:
+    return bool(trainable(Trial(case).construct()))
 
 
 def varying_inputs(case: Case) -> list[Tensor]:

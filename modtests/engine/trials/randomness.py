@@ -41,12 +41,10 @@ def isolated(device: torch.device = CPU) -> Iterator[None]:
     The generators are as they were afterwards.
     """
     with contextlib.ExitStack() as stack:
-        stack.callback(torch.set_rng_state, torch.get_rng_state())
+        stack.enter_context(torch_generators_kept(device))
         stack.callback(random.setstate, random.getstate())
         if numpy_random := sys.modules.get("numpy.random"):
             stack.callback(numpy_random.set_state, numpy_random.get_state())
-        if runtime := _runtime(device):
-            stack.callback(runtime.set_rng_state, runtime.get_rng_state(device), device)
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         for kind in {"cpu", device.type}:
@@ -55,6 +53,29 @@ def isolated(device: torch.device = CPU) -> Iterator[None]:
         if torch.get_default_device() != CPU:
             stack.enter_context(CPU)
         stack.enter_context(warnings.catch_warnings(action="ignore"))
+        yield
+
+
+@contextlib.contextmanager
+def torch_generators_kept(device: torch.device) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        stack.callback(torch.set_rng_state, torch.get_rng_state())
+        if runtime := _runtime(device):
+            stack.callback(runtime.set_rng_state, runtime.get_rng_state(device), device)
+        yield
+
+
+@contextlib.contextmanager
+def deterministic(refusal: str = "error") -> Iterator[None]:
+    """`use_deterministic_algorithms` would also import the compiler, and set a switch of its."""
+    with contextlib.ExitStack() as undo:
+        if mode := torch.get_deterministic_debug_mode():
+            undo.callback(torch.set_deterministic_debug_mode, mode)
+        elif torch.is_deterministic_algorithms_warn_only_enabled():
+            undo.callback(torch.use_deterministic_algorithms, False, warn_only=True)
+        else:
+            undo.callback(torch.set_deterministic_debug_mode, "default")
+        torch.set_deterministic_debug_mode(refusal)
         yield
 
 

@@ -8,7 +8,13 @@ import torch.nn.functional as F
 from torch import nn
 
 from modtests import Case
-from tests.modtests.checks import faulty, kernels, planted_accelerators, planted_variations
+from tests.modtests.checks import (
+    faulty,
+    kernels,
+    planted_accelerators,
+    planted_training,
+    planted_variations,
+)
 
 ROWS, IMAGES = [(3, 4)], [(2, 3, 4, 5)]
 
@@ -372,6 +378,7 @@ PLANTS = {
     ],
     **planted_variations.PLANTS,
     **planted_accelerators.PLANTS,
+    **planted_training.PLANTS,
     "autocast": [
         (pair("autocast"), "Under autocast: RuntimeError"),
         (calling(lambda m, x, h: h + (h.dtype != x.dtype)), "Under autocast, output differs"),

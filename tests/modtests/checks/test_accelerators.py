@@ -315,14 +315,6 @@ def test_a_backend_has_the_cells_that_apply_to_it(backend, names):
     assert [cell.check.name for cell in cells if cell.check.name in NAMES] == names
 
 
-def test_an_own_check_that_had_one_of_these_names_keeps_it():
-    def memory_growth(trial):
-        raise AssertionError("mine")
-
-    report = check(then(planted.keeps, 1, checks=[memory_growth]), checks="memory_growth")
-    assert ["mine" in each.message for each in report.failures] == [True]
-
-
 @pytest.mark.parametrize(("checks", "fails"), [("host*", False), ("Host_Sync", True)])
 def test_an_advisory_fails_a_strict_run_only_if_that_names_the_check(checks, fails):
     report = check(then(WAITING["float"], modes="train"), checks=checks, strict=True)

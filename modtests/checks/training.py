@@ -1,0 +1,99 @@
+"""What a training loop puts round a module leaves its gradients as they are."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from modtests.case import Case
+from modtests.engine.toolkit import (
+    CPU,
+    Advisory,
+    Comparison,
+    Mismatch,
+    Trial,
+    Unchecked,
+    blaming,
+    check,
+    checkpoints,
+    has_own_stream,
+    has_parameters,
+    oracle,
+    require_plain,
+    runs,
+    varying_inputs,
+)
+
+_STATE_ECHOES = ("forward", "state_dict", "deterministic_in_eval", "stale_caches", "calls")
+_CALLED_TWICE = "A checkpoint calls the module again in backward"
+_STOPS_TOO_SOON = (
+    "A checkpoint that ends in torch's RReLU reads noise that was never drawn. "
+    "Under torch.utils.checkpoint.set_checkpoint_early_stop(False) the gradients are right."
+)
+
+
+def _takes_gradients(case: Case) -> bool:
+    return bool(varying_inputs(case)) or has_parameters(case)
+
+
+@check(
+    applies=_takes_gradients,
+    needs=("autograd",),
+    dtypes="one",
+    mode="one",
+    cpu_suffices=True,
+    echoes=_STATE_ECHOES,
+)
+def checkpoint(trial: Trial) -> None:
+    """Under activation checkpointing, outputs and gradients are those of a plain call."""
+    plain = _stateless(require_plain(trial))
+    comparison = Comparison(trial, "Under activation checkpointing", rounded=2)
+    stops_too_soon = checkpoints.may_stop_too_soon(plain)
+    if not (trial.thorough or stops_too_soon):
+        with contextlib.suppress(Exception):  # Whatever goes wrong, torch's own has the last word.
+            return comparison.require(_stateless(checkpoints.rehearse(trial)).values, plain.values)
+    if trial.device != CPU and not has_own_stream(trial.device):
+        raise Unchecked(f"torch's checkpoint cannot keep the generator of {trial.backend.name}")
+
+    def require(undone: Sequence[str] = (), early_stop: bool = True) -> None:
+        oracle.require_same(
+            comparison,
+            lambda each: _stateless(checkpoints.run(each, undone, early_stop)),
+            lambda each: _stateless(runs.plain(each)),
+        )
+
+    cure = f"{_CALLED_TWICE}. Have both calls take the same steps, or keep it out of checkpoints."
+    try:
+        with blaming("Activation checkpointing refuses it", cure, kind=Advisory):
+            return require()
+    except Mismatch as mismatch:
+        torchs = checkpoints.torchs_own_state(trial)
+        if (torchs or stops_too_soon) and not trial.is_pinned_to_torch:
+            with contextlib.suppress(Exception):
+                require(torchs, early_stop=not stops_too_soon)
+                return trial.excuse(_STOPS_TOO_SOON if stops_too_soon else _newer(torchs))
+        cure = _STOPS_TOO_SOON if stops_too_soon and trial.is_pinned_to_torch else ""
+        raise mismatch.but(cure=cure or _cure_for_second_call(trial)) from None
+
+
+def _newer(buffers: list[str]) -> str:
+    return (
+        f"{_CALLED_TWICE}, and torch's own layer then computes with newer values of "
+        f"{', '.join(buffers[:4])}. That alone changes the gradients."
+    )
+
+
+def _stateless(run: runs.Run) -> runs.Run:
+    """A buffer that is updated twice is no fault."""
+    return replace(run, state={})
+
+
+def _cure_for_second_call(trial: Trial) -> str:
+    if changed := checkpoints.changed_by_a_call(trial):
+        return (
+            f"{_CALLED_TWICE}, and the first call has changed {', '.join(changed[:4])}. Pass "
+            "that state in and out as a tensor, or update it outside forward()."
+        )
+    return (
+        f"{_CALLED_TWICE}, and restores only torch's global generators. Draw all noise from "
+        "those, and keep nothing between calls."
+    )

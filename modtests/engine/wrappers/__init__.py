@@ -1,0 +1,1 @@
+"""A module inside what training and deployment put round it."""
