@@ -103,4 +103,5 @@ def _renamed(snapshot: Snapshot, ids: Mapping[str, str]) -> Snapshot:
         {ids.get(test, test): cause for test, cause in snapshot.causes.items()},
         [[{ids.get(t, t): s for t, s in lane.items()} for lane in snapshot.timings[0]]],
         [Listing(each.extent, {ids.get(t, t) for t in each.tests}) for each in snapshot.listings],
+        {ids.get(test, test) for test in snapshot.importers},
     )

@@ -34,10 +34,11 @@ def slower_tests(
     factor, scale = max(FACTOR if alike else OTHER_HARDWARE_FACTOR, noise), max(1.0, pace)
     gains = {}
     for test in timed:
-        if now[test] >= LEAST_GAIN:
+        if now[test] >= LEAST_GAIN and (test in old.importers or test not in new.importers):
+            own = now[test] - new.shared_seconds.get(test, 0.0)
             expected = scale * max(sample.get(test, 0.0) for sample in samples)
-            if now[test] >= max(factor * expected, expected + LEAST_GAIN):
-                gains[test] = now[test] - expected
+            if own >= max(factor * expected, expected + LEAST_GAIN):
+                gains[test] = own - expected
     moved = {*_moved_costs(gains, old.timings[0], new.timings[0], scale)} if gains else set()
     found = [test for test in sorted(gains, key=lambda test: -gains[test]) if test not in moved]
     slower = [Change(t, seconds=(round(latest[t], 3), round(now[t], 3))) for t in found]
@@ -69,9 +70,10 @@ def _pace_and_noise(times: Sequence[tuple[float, float]]) -> tuple[float, float]
 
 
 def _moved_costs(gains: Mapping[str, float], old: Lanes, new: Lanes, scale: float) -> Iterator[str]:
-    """The tests that may now pay what another paid before, such as an import or a shared fixture.
+    """The tests that may now pay what another paid before, such as the start of a device.
 
-    On each worker, the first test that needs such a thing pays for it.
+    On each worker, the first test that needs such a thing pays for it. Only their order shows
+    that, as it must show imports and shared fixtures too in JUnit and in older journals.
     """
     before, now = _flat(old), _flat(new)
     old_places, new_places = _places(old), _places(new)

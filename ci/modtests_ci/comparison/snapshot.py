@@ -28,6 +28,9 @@ class Snapshot:
     timings: Sequence[Lanes]
     """Those of one run, or of the last few with the newest first."""
     listings: Sequence[Listing]
+    importers: Collection[str]
+    """The tests whose time includes the import of a large library."""
+    shared_seconds: Mapping[str, float] = field(default_factory=dict)
     reasons: Mapping[str, str] = field(default_factory=dict)
     """Why a test failed, was skipped or is missing, and why a file was skipped."""
 
@@ -41,9 +44,17 @@ def snapshot_of(setting: Setting, results: Sequence[Result]) -> Snapshot:
             outcomes[test.id] = "flaky"
     causes = {t.id: cause_of(t) for t in notable if outcomes[t.id] in ("failed", "quarantined")}
     reasons = {test.id: _reason(test) for test in notable}
-    listing = Listing(setting.extent, outcomes)
+    ran = [test for test in results if test.attempts]
+    burdened = [t for t in ran if (last := t.attempts[-1]).imported or last.shared_seconds]
     return Snapshot(
-        setting, outcomes, causes, [_lanes(results)], [listing], reasons | setting.skipped_files
+        setting,
+        outcomes,
+        causes,
+        timings=[_lanes(ran)],
+        listings=[Listing(setting.extent, outcomes)],
+        importers={test.id for test in burdened if test.attempts[-1].imported},
+        shared_seconds={test.id: test.attempts[-1].shared_seconds for test in burdened},
+        reasons=reasons | setting.skipped_files,
     )
 
 
@@ -54,11 +65,9 @@ def _reason(test: Result) -> str:
     return attempt.headline.strip()
 
 
-def _lanes(results: Sequence[Result]) -> Lanes:
-    ran = [test for test in results if test.attempts]
-    ran.sort(key=lambda test: test.attempts[-1].started)
+def _lanes(ran: Sequence[Result]) -> Lanes:
     lanes: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-    for test in ran:
+    for test in sorted(ran, key=lambda test: test.attempts[-1].started):
         last = test.attempts[-1]
         lanes[test.shard, last.worker][test.id] = last.seconds
     return list(lanes.values())

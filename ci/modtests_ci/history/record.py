@@ -54,6 +54,7 @@ class Record(Struct, frozen=True):
                 [{numbers[at]: time for at, time in lane.items()} for lane in details.lanes],
                 {numbers[at]: cause for at, cause in details.causes.items()},
                 [numbers[at] for at in details.xfailed],
+                [numbers[at] for at in details.importers],
             )
         row = Row(bytes(letters), row.hardware, bytes(first), failed)
         return replace(self, ids=ids, row=row, details=details)
@@ -87,6 +88,7 @@ def record_of(run: Run, snapshot: Snapshot, time: float, day: datetime.date) -> 
         ],
         {numbers[test]: cause for test, cause in snapshot.causes.items()},
         [numbers[test] for test, outcome in snapshot.outcomes.items() if outcome == "xfailed"],
+        sorted(numbers[test] for test in snapshot.importers),
     )
     heading = heading_of(run, time)
     return Record(run.backend, run.variant, time, day, heading, ids, _row(run), details)

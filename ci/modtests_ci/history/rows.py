@@ -71,6 +71,7 @@ class Details(Struct, frozen=True):
     """As `Lanes`, in microseconds."""
     causes: dict[int, Cause] = {}
     xfailed: list[int] = []
+    importers: list[int] = []
 
 
 def enrol(

@@ -53,7 +53,8 @@ def default_branch(history: History, run: Run) -> Snapshot | None:
     ]
     newest = headings[order[-1]]
     setting = Setting(run.backend, run.variant, newest.revision, newest.torch, newest.devices)
-    return Snapshot(setting, outcomes, causes, _timings(details.values(), ids), listings)
+    importers = {ids[number] for each in details.values() if each for number in each.importers}
+    return Snapshot(setting, outcomes, causes, _timings(details.values(), ids), listings, importers)
 
 
 def _drop_unknown(

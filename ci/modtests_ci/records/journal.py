@@ -45,6 +45,10 @@ class Attempt(Struct, frozen=True, omit_defaults=True, gc=False):
     """What the test gave to pytest's `record_property`, as names and values."""
     suite_properties: tuple[tuple[str, str], ...] = ()
     """The same of `record_testsuite_property`. JUnit has them under the `<testsuite>`."""
+    shared_seconds: float = 0.0
+    """The part of its time, in whole tenths, that went to shared fixtures and to its teardown."""
+    imported: bool = False
+    """It was the first in its process to import a large library."""
     used_device: bool | None = None
     """Whether it used the backend's device. `None` is unknown, as when it started a process,
     crashed or ran on a backend that cannot tell, and on cpu."""

@@ -17,7 +17,7 @@ _KINDS = {
     "newly_skipped": ("newly skipped", "caveat"),
     "slower": ("slower", "caveat"),
     "fixed": ("fixed", "passed"),
-    "added": ("added", "strong"),
+    "added": ("added", ""),
 }
 """The words and style of each, most urgent first."""
 _OPEN_LINES = 5

@@ -70,3 +70,14 @@ def test_a_further_worker_pays_for_its_own_start_and_fixtures():
     old = run({"a.py::t": 2.0, "a.py::u": 0.0, "b.py::t": 5.0, "b.py::u": 0.0})
     new = run({"a.py::t": 2.0, "b.py::t": 5.0}, {"a.py::u": 2.0, "b.py::u": 5.0})
     assert slower(old, new) == []
+
+
+def test_shared_fixtures_and_a_first_import_are_not_the_test_s_own_time():
+    def alone(seconds, **marks):
+        result = Result("t", "cpu", "", "", "passed", {}, (attempt("p", seconds=seconds, **marks),))
+        return snapshot_of(Setting("cpu", ""), [result])
+
+    assert slower(alone(0.05), alone(3, shared_seconds=2.9)) == []
+    assert slower(alone(0.05), alone(3, shared_seconds=1.0)) == ["t"]
+    assert slower(alone(0.05), alone(3, imported=True)) == []
+    assert slower(alone(0.5, imported=True), alone(3, imported=True)) == ["t"]

@@ -1,6 +1,8 @@
 """Reduces what pytest reports of one test to the attempts that the journal keeps."""
 
 import copy
+import sys
+import time
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 
@@ -21,6 +23,12 @@ _RERUN = "rerun"
 _RETRIED = "retried"
 """That of pytest-retry, which then writes the last result into the same report."""
 
+_LARGE_IMPORT = 50
+"""In modules."""
+
+_CLOCK = time.perf_counter
+"""Taken before a test can replace it."""
+
 _Step = tuple[pytest.TestReport, Finding | None]
 """A report, and the exception behind it."""
 
@@ -32,6 +40,8 @@ class _Execution:
     findings: tuple[Finding, ...] = ()
     """Those that a cell handed over."""
     suite_properties: list[tuple[str, object]] = field(default_factory=list)
+    shared_seconds: float = 0.0
+    imported: bool = False
 
 
 class Attempts:
@@ -39,6 +49,7 @@ class Attempts:
 
     def __init__(self) -> None:
         self._executions = [_Execution()]
+        self._modules = len(sys.modules)
 
     def take(self) -> list[Attempt]:
         """Those since the last call: one, unless a plugin ran the test several times."""
@@ -56,6 +67,21 @@ class Attempts:
         """In the place of pytest's, which drops what it is given in a worker."""
         return lambda name, value: self._executions[-1].suite_properties.append((name, value))
 
+    def pytest_runtest_logstart(self) -> None:
+        self._modules = len(sys.modules)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        __tracebackhide__ = True
+        start = _CLOCK()
+        try:
+            return (yield)
+        finally:
+            if request.scope != "function":
+                self._executions[-1].shared_seconds += _CLOCK() - start
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
@@ -65,6 +91,9 @@ class Attempts:
             self._executions.append(_Execution())
         execution = self._executions[-1]
         execution.phases[call.when] = report, call.excinfo and finding_of(call.excinfo.value)
+        execution.imported = len(sys.modules) >= self._modules + _LARGE_IMPORT
+        if call.when == "teardown":  # Shared fixtures end within their last test's.
+            execution.shared_seconds += call.duration
         if call.when == "teardown" and FINDINGS in item.stash:
             execution.findings = item.stash[FINDINGS]
             del item.stash[FINDINGS]
@@ -117,6 +146,8 @@ def _attempt(execution: _Execution) -> Attempt:
         findings=findings,
         properties=_as_texts(own[-1].user_properties if own else ()),
         suite_properties=_as_texts(execution.suite_properties),
+        shared_seconds=max(0.0, round(execution.shared_seconds, 1)),
+        imported=execution.imported,
     )
 
 
