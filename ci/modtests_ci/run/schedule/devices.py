@@ -27,6 +27,11 @@ class Removal:
     """These two are the device's doing, and do not count: tests, and `Problem.source`s."""
 
 
+def _takes_new_tests(batch: Batch | None, width: int) -> bool:
+    """As a worker for the pool does, so that one of them may pass and serve as a control."""
+    return batch is None or (batch.purpose == "first" and width == 1)
+
+
 class Devices:
     def __init__(self, names: Sequence[str]) -> None:
         """A backend without a mask has one device, whose name is empty."""
@@ -61,7 +66,8 @@ class Devices:
             return list(batch.among)
         if width > 1 and self._failed_wide_starts >= MOST_FAILED_STARTS:
             return []
-        return [each.name for each in self._live() if not self._rests(each, pool=not batch)]
+        pool = _takes_new_tests(batch, width)
+        return [each.name for each in self._live() if not self._rests(each, pool=pool)]
 
     # How workers start
 
@@ -128,8 +134,9 @@ class Devices:
     def turns_away(self, slot: Slot, failed: bool) -> bool:
         """Whether a worker is to leave. One that passes stays, and so clears its device."""
         self._advance()
+        pool = _takes_new_tests(slot.batch, len(slot.devices))
         return any(
-            each.sickness or (failed and self._rests(each, pool=not slot.batch))
+            each.sickness or (failed and self._rests(each, pool=pool))
             for each in (self._under(slot) if self.several else ())
         )
 

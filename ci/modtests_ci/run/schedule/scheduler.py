@@ -16,7 +16,7 @@ from modtests_ci.run.schedule.limits import Allowance, Deaths
 from modtests_ci.run.schedule.pool import Pool, Task, make_tasks
 from modtests_ci.run.schedule.record import Record, Withdrawal
 from modtests_ci.run.schedule.retries import Retries
-from modtests_ci.run.schedule.seating import Seating
+from modtests_ci.run.schedule.seating import Need, Seating
 from modtests_ci.run.schedule.slots import Batch, Slot
 
 FIRST_STREAK = 2
@@ -91,17 +91,18 @@ class Scheduler:
         seconds: Mapping[str, float],
         groups: Mapping[str, str],
         devices_needed: Mapping[str, int],
+        exclusive: Collection[str] = (),
         quarantined: Collection[str] = (),
     ) -> None:
         """The first collection is in: these `tests` are to run, besides any replays."""
         self._groups, self._left, self._quarantined = Groups(groups), len(tests), quarantined
         self._retries.groups = self._groups
-        self._seating.learn(self._groups, devices_needed)
-        by_width: dict[int, list[Task]] = {1: []}
+        self._seating.learn(self._groups, devices_needed, exclusive)
+        by_need: dict[Need, list[Task]] = {Need(): []}
         for task in make_tasks(tests, seconds, groups):
-            by_width.setdefault(self._seating.width(task.tests), []).append(task)
-        self._pool = Pool(by_width.pop(1), self._workers)
-        for width, tasks in by_width.items():
+            by_need.setdefault(self._seating.need(task.tests), []).append(task)
+        self._pool = Pool(by_need.pop(Need()), self._workers)
+        for (width, _), tasks in by_need.items():
             at_once = min(len(tasks), self._workers, len(self.devices.names) // width)
             for start in range(at_once):
                 share = tuple(test for task in tasks[start::at_once] for test in task.tests)
@@ -122,8 +123,7 @@ class Scheduler:
             slot.fresh = False
             self.devices.started(slot)
             self._hold(slot, [slot.held.popleft().test for _ in range(len(slot.held))])
-            # A replay's worker may have started before the needs of its tests were known.
-            slot.lost = self._seating.width(slot.tests) > len(slot.devices)
+            slot.lost = not self._seating.settle(slot)  # A replay's starts before any collection.
         slot.lost |= self._halted or (self.at_maxfail and not slot.repeats)
         pool = None if slot.batch or slot.retiring or slot.lost else self._pool
         if not slot.held and pool and (task := pool.take(worker)):
@@ -243,7 +243,7 @@ class Scheduler:
         for task in reversed(make_tasks(list(unrun), {}, self._groups.names)):
             assert self._pool is not None
             ordered = tuple(test for test in self._groups.members(task.tests[0]) if test in unrun)
-            if task.tests[0] in self._groups.names or self._seating.width(ordered) > 1:
+            if task.tests[0] in self._groups.names or self._seating.need(ordered).exclusive:
                 self._batches.append(Batch("first", ordered, self._seed))
             else:
                 self._pool.put_back(task)
@@ -335,9 +335,10 @@ class Scheduler:
         return None
 
     def _with_retries(self, slot: Slot, first: Batch) -> Slot:
+        need = self._seating.need(first.tests)
+
         def fits(test: str) -> bool:
-            seating = self._seating
-            return seating.width([test]) == len(slot.devices) and not seating.group_in_use([test])
+            return self._seating.need([test]) == need and not self._seating.group_in_use([test])
 
         tests = self._retries.take(first, fits)
         slot.batch, slot.held = dataclasses.replace(first, tests=tests), deque(map(Step, tests))

@@ -13,7 +13,7 @@ class Batch:
     """Tests that get a fresh worker of their own."""
 
     purpose: Literal["first", "retry", "proof", "check", "replay"]
-    """`first`: they have no attempt yet, and need several devices or are the rest of a group.
+    """`first`: they have no attempt yet, and need whole devices or are the rest of a group.
     `proof`: to see whether suspects are victims. `check`: to see whether a device is sick."""
     tests: tuple[str, ...]
     seed: int

@@ -48,6 +48,7 @@ class World:
     seconds: dict = field(default_factory=dict)
     groups: dict = field(default_factory=dict)
     needs: dict = field(default_factory=dict)
+    exclusive: frozenset = frozenset()
     replays: tuple = ()
     cost: float = 0.0
     """What a fresh worker takes."""
@@ -149,7 +150,7 @@ class Simulation:
             return
         if not self._learnt:
             self._learnt = True
-            scheduler.learn(self._due, world.seconds, world.groups, world.needs)
+            scheduler.learn(self._due, world.seconds, world.groups, world.needs, world.exclusive)
         while run := scheduler.assign(worker.name):
             if self._chance and self._chance.random() < 0.05:
                 break  # As in the teardown of what the last test left standing.

@@ -44,6 +44,7 @@ def worlds(
         groups=some(("t0", "port")),
         needs=some((2, 3)),
         cost=draw(st.sampled_from(costs)),
+        exclusive=frozenset(some((True,))),
         seed=seed,
     )
 
@@ -237,6 +238,40 @@ def test_a_test_has_the_devices_it_needs_and_shares_neither_those_nor_a_hungry_r
     for worker in alone + [each for each in run.workers if len(each.devices) > 1]:
         neighbours = filter(worker.lives_beside, run.workers)
         assert not any(set(each.devices) & set(worker.devices) for each in neighbours)
+
+
+def neighbours_of_exclusive_tests(run):
+    steps = (step for step in run.steps if step.test in run.world.exclusive)
+    return [
+        (step, other)
+        for step in steps
+        for other in run.workers
+        if other is not step.worker and {*other.devices} & {*step.worker.devices}
+        if other.born < step.ended and step.began < other.died
+    ]
+
+
+@often
+@given(worlds(), st.data())
+def test_an_exclusive_test_never_has_a_neighbour_in_a_run_a_resume_or_a_replay(world, data):
+    run = Simulation(world)
+    assert not neighbours_of_exclusive_tests(run)
+    earlier = run.steps[: data.draw(st.integers(0, len(run.steps)))]
+    resumed = Simulation(world, earlier=earlier)
+    del resumed.steps[: len(earlier)]
+    assert not neighbours_of_exclusive_tests(resumed)
+    replays = tuple(Replay((test,), 0) for test in list(world.fates)[:8])
+    assert not neighbours_of_exclusive_tests(Simulation(replace(world, replays=replays)))
+
+
+def test_exclusive_tests_share_a_worker_on_each_device_and_leave_the_others_theirs():
+    fates = {f"t{n}": [] for n in range(40)}
+    world = World(fates, workers=4, devices=("a", "b"), exclusive=frozenset([*fates][::5]))
+    run = Simulation(world)
+    assert (len(run.workers), run.now) == (4 + 2, 32 / 4 + 8 / 2)
+    unmarked = Simulation(replace(world, exclusive=frozenset()))
+    unmarked.world = world
+    assert neighbours_of_exclusive_tests(unmarked)
 
 
 @often

@@ -8,7 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.modtests_ci.run.schedule.simulation import FATAL, Sickness, Simulation, World
-from tests.modtests_ci.run.schedule.test_scheduler import fates, owed, worlds
+from tests.modtests_ci.run.schedule.test_scheduler import (
+    fates,
+    neighbours_of_exclusive_tests,
+    owed,
+    worlds,
+)
 
 WAYS = (*FATAL, "garbled", "unstartable")
 TESTS = [f"t{n}" for n in range(120)]
@@ -28,6 +33,7 @@ def machines(draw, healthy=(1, 2), onsets=(0, 0, 1, 20)):
         devices=tuple(devices),
         retries=draw(st.integers(0, 2)),
         groups={test: f"file{n // size}" for n, test in enumerate(TESTS) if size},
+        exclusive=frozenset(TESTS[:: draw(st.sampled_from([1, 7]))] * draw(st.booleans())),
         cost=draw(st.sampled_from([0.0, 60.0])),
         sick=sick,
         leaky=draw(st.booleans()),
@@ -46,6 +52,7 @@ def test_no_test_keeps_a_failure_that_a_sick_device_gave_it(world, maxfail):
     harmful = {step.worker.devices[0] for step in run.steps if step.by_device}
     assert harmful <= run.removed <= world.sick.keys()
     assert not run.scheduler.failures.standing
+    assert not neighbours_of_exclusive_tests(run)
 
 
 @often
