@@ -3,15 +3,18 @@
 import contextlib
 import gc
 import os
+import re
 import sys
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 import pytest
 
-from modtests.devices.presence import INSTALL_TORCH, DeviceAbsent, count_devices, has_torch
-from modtests_ci.backends import Backend
+from modtests.devices.presence import INSTALL_TORCH, DeviceAbsent, count_devices, has_torch, load
+from modtests_ci.backends import BUILT_IN, Backend
+from modtests_ci.plugin.hookspecs import Meter
 from modtests_ci.plugin.identity import SMALL, axes_of
+from modtests_ci.plugin.options import requested_backends
 
 pytest_plugins = ["modtests.devices.hooks"]
 
@@ -29,6 +32,25 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(_KeptSimulation(config))
     if config.option.mt_builtin:
         _add_suites(config)
+    if _is_told_of_sim(config):
+        _simulate(config.add_cleanup)
+
+
+def _is_told_of_sim(config: pytest.Config) -> bool:
+    """Whether a suite may choose the simulated device by itself, at any time from its import on."""
+    is_named = any(re.search(r"(^|=)lazy(:\d)?$", word) for word in config.invocation_params.args)
+    backends = requested_backends(config) if config.option.mt_backend else []
+    return any(each.device == "sim" and (is_named or each.args or each.env) for each in backends)
+
+
+def _simulate(at_the_end: Callable[[Callable[[], None]], object]) -> None:
+    with contextlib.suppress(DeviceAbsent):  # Whatever needs the device will say so itself.
+        load(BUILT_IN["sim"])
+        from modtests.devices.sim import simulate
+
+        simulation = contextlib.ExitStack()
+        simulation.enter_context(simulate())
+        at_the_end(simulation.close)
 
 
 def _add_suites(config: pytest.Config) -> None:
@@ -93,11 +115,8 @@ class _KeptSimulation:
         if axes_of(item).get("device") != "sim":
             self._close()
         elif self._open is None and "torch" in sys.modules:
-            from modtests.devices.sim import simulate
-
             self._open = contextlib.ExitStack()
-            with contextlib.suppress(DeviceAbsent):  # The cell will say so itself.
-                self._open.enter_context(simulate())
+            _simulate(self._open.callback)
 
     def _close(self) -> None:
         if self._open is not None:
@@ -114,6 +133,14 @@ def pytest_modtests_device_count(backend: Backend) -> int:
         return count_devices(backend)
     except DeviceAbsent as absence:  # A cuda cell under plain pytest, on a machine without a GPU.
         pytest.skip(str(absence))
+
+
+def pytest_modtests_meter(backend: Backend) -> Meter | None:
+    if backend.device == "cpu":
+        return None
+    from modtests.devices.meters import meter_for
+
+    return meter_for(backend)
 
 
 def pytest_modtests_seed(seed: int) -> None:

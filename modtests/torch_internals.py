@@ -221,6 +221,22 @@ def unregister_package(package: Any) -> None:
     torch.serialization._package_registry.remove(package)
 
 
+def allocator_statistics(device: str) -> list[tuple[object, str, str]]:
+    """The owner and names of each pair of functions that read a device's and reset its peaks.
+
+    None unless this build has them, and they are the only ways from Python to do so.
+    """
+    general = (_C, "_accelerator_getDeviceStats", "_accelerator_resetPeakStats")
+    own = (_C, f"_{device}_memoryStats", f"_{device}_resetPeakMemoryStats")
+    if device == "mps":
+        with contextlib.suppress(AttributeError, RuntimeError):  # torch 2.11 has none for it.
+            if torch.backends.mps.is_available() and _C._accelerator_isAllocatorInitialized():
+                return [general]
+    if device not in ("cuda", "xpu") or not hasattr(_C, own[1]):
+        return []
+    return [own, general] if hasattr(_C, general[1]) else [own]
+
+
 def stall(runtime: Any, cycles: int) -> None:
     """Keep the current stream of `torch.cuda` busy."""
     runtime._sleep(cycles)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from modtests_ci.records.finding import Finding
+from modtests_ci.records.summary import DeviceUse
 
 _ERROR_LINES, _ERROR_LENGTH = 6, 800
 
@@ -41,6 +42,32 @@ def duration(seconds: float) -> str:
     return (
         f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
     )
+
+
+def size(count: int) -> str:
+    """Of so many bytes, as in `1.5 GiB`."""
+    power = min(max(0, count.bit_length() - 1) // 10, 4)
+    return f"{count / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{count} B"
+
+
+def no_use(use: DeviceUse) -> str:
+    """For a run in which no test is known to have used the device."""
+    device = f"the device of {target_name(use.backend, use.variant)}"
+    return (
+        f"No test was seen to use {device}. {unknown_use(use)}"
+        if use.unknown
+        else f"No test used {device}."
+    )
+
+
+def unknown_use(use: DeviceUse) -> str:
+    others, sentences = use.unknown - use.with_children, []
+    if use.with_children:
+        tests = plural(use.with_children, "test")
+        sentences.append(f"{tests} had child processes, whose work is out of sight.")
+    if others:
+        sentences.append(f"Of {plural(others, 'test')}, torch's counters cannot tell.")
+    return " ".join(sentences)
 
 
 def target_name(backend: str, variant: str) -> str:

@@ -115,6 +115,15 @@ PROBES = {
     "composite_kernel": lambda: t.composite_kernel(torch.ops.aten.square.default)(-torch.ones(())),
     "takes_numbers": lambda: t.takes_numbers("add") and not t.takes_numbers("mm"),
     "unregister_package": unregisters,
+    "allocator_statistics": lambda: all(
+        f"_C._{name}(" in inspect.getsource(module.memory)
+        for module, names in {
+            torch.cuda: ("cuda_memoryStats", "cuda_resetPeakMemoryStats"),
+            torch.xpu: ("xpu_memoryStats", "xpu_resetPeakMemoryStats"),
+            torch.accelerator: ("accelerator_getDeviceStats", "accelerator_resetPeakStats"),
+        }.items()
+        for name in names
+    ),
     # A build without CUDA has no more of these two than their names.
     "stall": lambda: list(inspect.signature(torch.cuda._sleep).parameters) == ["cycles"],
     "leave_pool": lambda: (

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from modtests_ci.history.run import Run
-from modtests_ci.records.summary import Error, Note, ShardRun
+from modtests_ci.records.summary import DeviceUse, Error, Note, ShardRun
 
 
 class Scope(NamedTuple):
@@ -12,7 +12,7 @@ class Scope(NamedTuple):
     text: str
 
 
-Part = Run | ShardRun | Error | Note | Scope
+Part = Run | ShardRun | DeviceUse | Error | Note | Scope
 
 
 def incomplete(message: str, shard: str = "") -> Error:

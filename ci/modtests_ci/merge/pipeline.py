@@ -13,7 +13,7 @@ from modtests_ci.baseline.file import read_baseline
 from modtests_ci.baseline.update import review
 from modtests_ci.config import Config
 from modtests_ci.history.run import Run
-from modtests_ci.merge.analysis import config_entries, hardware, track_records
+from modtests_ci.merge.analysis import config_entries, device_use, hardware, track_records
 from modtests_ci.merge.analysis.commands import with_commands
 from modtests_ci.merge.analysis.groups import (
     group_failures,
@@ -33,7 +33,7 @@ from modtests_ci.merge.parts import Part, Scope, incomplete
 from modtests_ci.records.bulk import without_gc
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.plan import Revision
-from modtests_ci.records.summary import Error, Note, Result, ShardRun, Summary
+from modtests_ci.records.summary import DeviceUse, Error, Note, Result, ShardRun, Summary
 from modtests_ci.text import writable
 from modtests_ci.wording import listed, plural
 
@@ -72,7 +72,8 @@ def merge(
     planned_runs, refusals = read_planned_runs(inputs)
     parts: list[Part] = [*map(incomplete, problems), *refusals]
     for planned in planned_runs:
-        parts += settle(planned, only_shard)
+        parts += (settled := list(settle(planned, only_shard)))
+        parts += device_use.review(planned, settled, only_shard)
     parts += () if only_shard else judge_coverage(planned_runs)
     targets = {(planned.backend, planned.plan.variant) for planned in planned_runs}
     parts += (junit := list(read_junit(inputs.junit, backend, variant, revision, targets)))
@@ -132,6 +133,7 @@ def merge(
         settings=tuple(run.setting for run in runs),
         changes=tuple(past.changes.values()),
         time_by_file=time_by_file(runs),
+        device_use=tuple(_only(DeviceUse, parts)),
         **group_omissions(results),
     )
     if baseline and entries:

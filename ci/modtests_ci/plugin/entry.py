@@ -17,6 +17,7 @@ from modtests_ci.plugin.xfail import KnownFailures
 from modtests_ci.seeds import derive_seed
 
 DEVICES_MARK = "mt_devices"
+EXCLUSIVE_MARK = "mt_exclusive"
 
 RUNS_NO_TEST = pytest.StashKey[bool]()
 """Set in `config.stash` by a process that only directs workers, and must not touch a device."""
@@ -69,6 +70,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", f"{DEVICES_MARK}(count): the test needs this many devices, or is skipped"
     )
+    config.addinivalue_line("markers", f"{EXCLUSIVE_MARK}: in a run, it has its device to itself")
     if config.option.mt_seed is not None:
         config.pluginmanager.register(_Seeding())
     path = find_project(config.invocation_params.dir)

@@ -54,6 +54,10 @@ class Attempt(Struct, frozen=True, omit_defaults=True, gc=False):
     crashed or ran on a backend that cannot tell, and on cpu."""
     peak_bytes: int | None = None
     """The most memory that tensors held on one device meanwhile; `None` if unused or unknown."""
+    had_children: bool = False
+    """Its use is unknown, and another process may have done the work."""
+    wants_devices: int = 0
+    """Of a skip for want of several devices, which no mark asked for: how many."""
 
     @property
     def failed(self) -> bool:

@@ -148,6 +148,29 @@ class ShardRun(Struct, frozen=True):
     environment: Environment = Environment()
 
 
+class DeviceUse(Struct, frozen=True):
+    """How many tests of one backend and variant used its device."""
+
+    backend: str
+    variant: str
+    used: int
+    unused: int
+    unknown: int
+    with_children: int
+    """Those of the unknown whose child processes may have."""
+    seconds: float
+    """Of all their attempts."""
+    unused_seconds: float
+    unused_by_file: dict[str, float]
+    """The few files that have most of those."""
+    peak_bytes: int | None
+    peak_test: str
+
+    @property
+    def tests(self) -> int:
+        return self.used + self.unused + self.unknown
+
+
 class Summary(Struct, frozen=True):
     format: int
     verdict: Verdict
@@ -188,6 +211,8 @@ class Summary(Struct, frozen=True):
     """For each of those that the history has a run of the default branch for."""
     time_by_file: tuple[Spent, ...] = ()
     """Longest first."""
+    device_use: tuple[DeviceUse, ...] = ()
+    """For each backend and variant that is not on the CPU."""
 
 
 class FlakyTest(Struct, frozen=True):

@@ -16,7 +16,7 @@ from modtests_ci.report.phrases import (
     target_label,
     track_record_phrase,
 )
-from modtests_ci.wording import duration, listed, plural
+from modtests_ci.wording import duration, listed, no_use, plural
 
 
 class _Status(NamedTuple):
@@ -141,6 +141,8 @@ def _limits(summary: Summary) -> Iterator[str]:
         yield f"The baseline covers {plural(covered, 'failure')}, counted as xfailed."
     if summary.filters:
         yield f"This verdict covers only what these select: {listed(summary.filters, 10)}"
+    # Of a backend that cannot tell at all, there is nothing to remark in every run.
+    yield from (no_use(u) for u in summary.device_use if not u.used and u.unused + u.with_children)
     if summary.untested_backends:
         yield f"Configured, and left out of this run: {listed(summary.untested_backends, 10)}."
 

@@ -50,6 +50,9 @@ def render_junit(summary: Summary) -> Iterator[bytes]:
         details = _counted(totals[key]) + _origin(shards.get(key))
         recorded = {p: None for test in tests for a in test.attempts for p in a.suite_properties}
         labels = {"backend": backend, "variant": variant, "shard": shard, "scope": summary.scope}
+        if any(each.backend == backend for each in summary.device_use):
+            unused = (a.seconds for t in tests if t.used_device is False for a in t.attempts)
+            labels["unused-device-minutes"] = f"{sum(unused) / 60:.4f}"
         yield _open_suite(name, details, recorded, **labels)
         # Other tools know a test by classname and name, so the classname tells backends apart.
         classname = _attribute(target_name(backend, variant))
@@ -120,6 +123,8 @@ def _testcase(test: Result, classname: str) -> str:
         properties += _properties([("id", json.dumps(test.id))])
     if test.missing_operators:
         properties += _properties([("missing-operators", " ".join(test.missing_operators))])
+    if test.attempts and test.attempts[-1].used_device is not None:
+        properties += _device_properties(test.attempts[-1])
     if test.outcome != "passed":
         outcome = test.outcome if test.outcome in _OWN_OUTCOMES else ""
         properties += _properties(
@@ -189,6 +194,11 @@ def _error_case(number: int, error: Error) -> str:
         f"<properties>{properties}</properties>"
         f"{_element('error', error.verdict, error.message)}</testcase>\n"
     )
+
+
+def _device_properties(attempt: Attempt) -> str:
+    peak = "" if attempt.peak_bytes is None else str(attempt.peak_bytes)
+    return _properties([("used-device", str(attempt.used_device).lower()), ("peak-bytes", peak)])
 
 
 @functools.lru_cache(maxsize=4096)

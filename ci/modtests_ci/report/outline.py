@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from modtests_ci.records.summary import Error, Group, Note, Result, ShardRun, Summary
+from modtests_ci.records.summary import DeviceUse, Error, Group, Note, Result, ShardRun, Summary
 from modtests_ci.report.blocks import (
     Block,
     Command,
@@ -30,7 +30,7 @@ from modtests_ci.report.phrases import (
     track_record_phrase,
 )
 from modtests_ci.text import clip, excerpt
-from modtests_ci.wording import describe, duration, plural
+from modtests_ci.wording import describe, duration, listed, plural, size, unknown_use
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ def limits(digest: Digest) -> list[Line]:
 
 def sections(digest: Digest, limit: int, backends: Iterable[Section]) -> list[Section]:
     """`backends` are those on what each supports, in the form that suits the view."""
-    time = time_section(digest.summary.time_by_file, limit)
+    time = [*device_use(digest), *time_section(digest.summary.time_by_file, limit)]
     return [*topics(digest, limit), *backends, *_results(digest), *time, *shards(digest)]
 
 
@@ -99,6 +99,11 @@ def topics(digest: Digest, limit: int) -> list[Section]:
         grouped("Passed with a miss excused", "reason", "excused"),
     ]
     return [each for each in found if each.total]
+
+
+def device_use(digest: Digest) -> Iterator[Section]:
+    if entries := [*map(_use, digest.summary.device_use)]:
+        yield Section("Device use", entries, len(entries), "backend")
 
 
 def shards(digest: Digest) -> Iterator[Section]:
@@ -240,6 +245,27 @@ def _flaky(test: Result) -> Entry:
 
 def _quarantined(test: Result) -> Entry:
     return [_named(test, test.reason), Folded("Its failure", list(_evidence(test)))]
+
+
+def _use(use: DeviceUse) -> Entry:
+    seen = "were seen to use" if use.unknown else "used"
+    counted = f": {use.used:,} of {plural(use.tests, 'test')} {seen} the device."
+    lines = [_line(Span(target_label(use.backend, use.variant), "strong"), Span(counted))]
+    if use.unused:
+        files = [f"{file} ({duration(seconds)})" for file, seconds in use.unused_by_file.items()]
+        spent = (
+            f"{plural(use.unused, 'test')} never touched it, and took "
+            f"{use.unused_seconds / 60:,.2f} of {use.seconds / 60:,.2f} device minutes, "
+            f"most in {listed(files)}."
+        )
+        lines.append(_line(Span(spent)))
+    if use.unknown:
+        lines.append(_line(Span(unknown_use(use))))
+    if use.peak_bytes is not None:
+        to = link(test=use.peak_test, on=target_label(use.backend, use.variant))
+        most = Span(f"Peak memory: {size(use.peak_bytes)}, in ")
+        lines.append(_line(most, Span(use.peak_test, "code", to)))
+    return lines
 
 
 def _shard_row(shard: ShardRun) -> list[Spans]:

@@ -13,6 +13,7 @@ from modtests import torch_internals
 from modtests.devices.sim import generators, memory
 from modtests.devices.sim.memory import CPU, CPU_KERNEL, DEVICE_TYPE
 from modtests.devices.sim.rules import Operand, common_device
+from modtests.devices.sim.usage import USAGE
 from modtests.torch_internals import DispatchKey, DispatchKeySet, OpOverload, address, schema
 
 __tracebackhide__ = True
@@ -103,6 +104,7 @@ def _tuned_for_cpu() -> list[str]:
 
 
 def run(op: OpOverload[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    USAGE.operations += 1
     call = _Call(op)
     names = call.signature.names
     args = tuple(call.lower(name, value) for name, value in zip(names, args, strict=False))

@@ -8,6 +8,7 @@ from torch import Tensor, UntypedStorage
 
 from modtests import torch_internals
 from modtests.devices.presence import SIM_DEVICES
+from modtests.devices.sim.usage import Lease
 from modtests.torch_internals import (
     DispatchKey,
     DispatchKeySet,
@@ -50,6 +51,9 @@ def host_storage(storage: UntypedStorage) -> UntypedStorage:
 def device_storage(host: UntypedStorage, device: torch.device) -> UntypedStorage:
     storage = relabel(host, device)
     storage.host = host  # type: ignore[attr-defined]  # Keeps the memory alive.
+    # On the host's storage, since the parts of a sparse tensor stand for theirs many times over.
+    if getattr(getattr(host, "lease", None), "size", None) != host.nbytes():
+        host.lease = Lease(device.index or 0, host.nbytes())  # type: ignore[attr-defined]
     return storage
 
 

@@ -58,6 +58,7 @@ def render_page(digest: Digest) -> Iterator[bytes]:
         topics=outline.topics(digest, _ENTRIES),
         backends=[
             *backend_sections(digest.summary, _ROWS),
+            *outline.device_use(digest),
             *time_section(digest.summary.time_by_file, _ENTRIES),
         ],
         shards=outline.shards(digest),

@@ -121,6 +121,7 @@ class Test(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     group: str | None = None
     devices: int = 1
     small: bool = False
+    exclusive: bool = False
 
 
 class Found(_Message, frozen=True):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 
 import pytest
 
-from modtests_ci.plugin.entry import devices_needed
+from modtests_ci.plugin.entry import EXCLUSIVE_MARK, devices_needed
 from modtests_ci.plugin.groups import groups_of
 from modtests_ci.plugin.identity import SMALL, axes_of, id_of
 from modtests_ci.run.protocol.messages import Busy, Message, SessionError, Test
@@ -56,6 +56,13 @@ def describe(items: list[pytest.Item], dist: str) -> list[Test]:
     """`dist` is the `--dist` that the user gave."""
     grouped = zip(items, groups_of(items, dist), strict=True)
     return [
-        Test(id_of(i), axes_of(i), group, devices_needed(i), small=i.stash.get(SMALL, False))
-        for i, group in grouped
+        Test(
+            id_of(item),
+            axes_of(item),
+            group,
+            devices_needed(item),
+            small=item.stash.get(SMALL, False),
+            exclusive=item.get_closest_marker(EXCLUSIVE_MARK) is not None,
+        )
+        for item, group in grouped
     ]

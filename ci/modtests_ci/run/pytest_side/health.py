@@ -7,6 +7,7 @@ import pytest
 
 from modtests_ci.adapters.pytest_internals import error_text
 from modtests_ci.backends import Backend
+from modtests_ci.plugin.hookspecs import Meter
 
 # CUDA's and HIP's errors that last until the process ends. A suite may use a GPU of its own
 # accord under the cpu backend, where nothing synchronises.
@@ -18,13 +19,14 @@ _STICKY = re.compile(
 
 
 class Health:
-    def __init__(self, config: pytest.Config, backend: Backend) -> None:
-        self._config, self._backend = config, backend
+    def __init__(self, config: pytest.Config, backend: Backend, meter: Meter | None) -> None:
+        self._config, self._backend, self._meter = config, backend, meter
         self.poisoned = False
         """Whether a test has met an error that lasts."""
 
     def synchronize(self) -> None:
-        if self._backend.name != "cpu":
+        """That would start a device which no test has touched."""
+        if self._backend.name != "cpu" and (self._meter is None or self._meter.is_started()):
             self._config.hook.pytest_modtests_synchronize(backend=self._backend)
 
     @pytest.hookimpl(wrapper=True, trylast=True)

@@ -8,8 +8,10 @@ import msgspec
 import pytest
 
 from modtests_ci.adapters.coverage_internals import save_coverage
+from modtests_ci.plugin.entry import devices_needed
 from modtests_ci.plugin.identity import id_of
 from modtests_ci.plugin.options import requested_backends
+from modtests_ci.plugin.wants import devices_wanted
 from modtests_ci.records.finding import finding_of
 from modtests_ci.records.journal import Attempt, AttemptOutcome
 from modtests_ci.run.protocol.messages import (
@@ -25,6 +27,7 @@ from modtests_ci.run.protocol.messages import (
 from modtests_ci.run.protocol.stacks import expect_hang
 from modtests_ci.run.pytest_side.attempts import Attempts, has_failed, headline
 from modtests_ci.run.pytest_side.collecting import Collecting, describe
+from modtests_ci.run.pytest_side.device_use import DeviceUse
 from modtests_ci.run.pytest_side.fixtures import SharedFixtures
 from modtests_ci.run.pytest_side.health import Health
 from modtests_ci.run.pytest_side.output import Output
@@ -48,8 +51,12 @@ class Running:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        self._health = Health(session.config, requested_backends(session.config)[0])
-        session.config.pluginmanager.register(self._health)
+        config, self._backend = session.config, requested_backends(session.config)[0]
+        meter = config.hook.pytest_modtests_meter(backend=self._backend)
+        self._health = Health(config, self._backend, meter)
+        self._use = DeviceUse(meter) if meter else None
+        for plugin in filter(None, (self._health, self._use)):
+            config.pluginmanager.register(plugin)
         if self._ours.settings.describe:
             tests = describe(session.items, self._ours.dist)
         else:
@@ -83,9 +90,14 @@ class Running:
         # pytest would keep the function's own fixtures for a test that follows itself.
         self._prepared_for = cast("pytest.Item", item.parent) if following is item else following
         self._fixtures.in_test = True
+        if self._use:
+            self._use.begin()
         *earlier, last = self._attempt(item)
         self._fixtures.in_test = False
         last, self._fixtures.excused = self._examine(last)
+        attempts = [*earlier, self._with_want(item, last)]
+        if self._use:
+            attempts = self._use.finish(item, attempts)
         save_coverage(session.config)
         if reason := session.shouldstop or session.shouldfail:
             self._link.send(
@@ -93,7 +105,7 @@ class Running:
             )
         failed = earlier or last.failed
         seconds = self._fixtures.setup_seconds(item) if failed else 0.0
-        return Executed([*earlier, last], self._fixtures.excused, seconds, escaped(item.nodeid))
+        return Executed(attempts, self._fixtures.excused, seconds, escaped(item.nodeid))
 
     def _apply(self, config: pytest.Config, assignment: Assignment) -> None:
         option = config.option
@@ -127,6 +139,13 @@ class Running:
                 attempt = _amended(attempt, "When the device was synchronised", error)
             return attempt, True
         return attempt, attempt.outcome == "crashed" or self._health.poisoned
+
+    def _with_want(self, item: pytest.Item, attempt: Attempt) -> Attempt:
+        if attempt.outcome != "skipped" or self._backend.name == "cpu":
+            return attempt
+        count = devices_wanted(getattr(item, "function", None), attempt.message)
+        is_unmarked = count > devices_needed(item)
+        return msgspec.structs.replace(attempt, wants_devices=count) if is_unmarked else attempt
 
     def _tidy(self, session: pytest.Session, item: pytest.Item | None) -> None:
         if self._prepared_for not in (None, item):

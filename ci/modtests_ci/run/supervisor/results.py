@@ -217,6 +217,7 @@ class Results:
             seconds={test: known.get(test, usual) for test in due},
             groups={test.id: test.group for test in found.tests if test.group is not None},
             devices_needed={test.id: test.devices for test in found.tests if test.devices > 1},
+            exclusive=[test.id for test in found.tests if test.exclusive],
             quarantined={
                 test.id
                 for entry in (self._job.quarantine if plan.maxfail else ())

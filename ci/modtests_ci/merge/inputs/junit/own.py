@@ -37,6 +37,14 @@ def read_case(case: Element, suite: Mapping[str, str]) -> Result | Error:
         return Error(labels.get("shard", ""), attempts[-1].message)
     if stated == "error-incomplete":
         return incomplete(attempts[-1].message, labels.get("shard", ""))
+    if "used-device" in labels:
+        peak = labels.get("peak-bytes", "")
+        last = msgspec.structs.replace(
+            attempts[-1],
+            used_device=labels["used-device"] == "true",
+            peak_bytes=int(peak) if peak.isdecimal() and len(peak) < 19 else None,
+        )
+        attempts = (*attempts[:-1], last)
     outcome = _OUTCOMES.get(stated) or decide(attempts)
     return Result(
         id=_id(case, labels),

@@ -48,6 +48,10 @@ function attemptView(attempt, index) {
     attempt.host,
     attempt.worker && `worker ${attempt.worker}`,
     attempt.device && `device ${attempt.device}`,
+    attempt.used_device === false && "never touched the device",
+    attempt.used_device && "used the device",
+    attempt.peak_bytes && `peak ${(attempt.peak_bytes / 2 ** 20).toFixed(2)} MiB`,
+    attempt.had_children && "its child processes are out of sight",
   ];
   const note = el("small", {}, where.filter(Boolean).join(" · "));
   return [
