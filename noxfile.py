@@ -66,6 +66,9 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports")
     session.run("zizmor", "--offline", "--quiet", ".github")
     session.run(_program(session, "actionlint"), external=True)
+    session.run(python, "tests/workflows/lint_actions.py")
+    if shutil.which("shellcheck"):
+        session.run("shellcheck", ".github/actions/modtests.sh", external=True)
 
 
 @register

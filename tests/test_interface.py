@@ -65,6 +65,10 @@ def workflow_ports():
     workflow = yaml.safe_load((ROOT / ".github/workflows/modtests.yml").read_bytes())
     for kind, ports in workflow[True]["workflow_call"].items():  # YAML 1.1 reads `on` as true.
         yield from (f"workflow {kind} {name}" for name in ports)
+    for file in ROOT.glob(".github/actions/*/action.yml"):
+        action = yaml.safe_load(file.read_bytes())
+        for kind in ("inputs", "outputs"):
+            yield from (f"action {file.parent.name} {kind} {name}" for name in action.get(kind, ()))
 
 
 def surface(project):

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from modtests_ci.adopt.init import COPIES
 from tests.wheels import ROOT, SCRIPTS, distributions, offline, wheelhouse
-
-WORKFLOW = ".github/workflows/modtests.yml"
 
 
 @pytest.fixture
@@ -60,7 +59,8 @@ def test_the_main_job_runs_from(kind, project, home, install, tmp_path, tmp_path
 
     project.call(modtests, "init")
     assert f'"modtests @ {url}"' in (project.path / "noxfile.py").read_text()
-    assert (project.path / WORKFLOW).read_text() == (ROOT / WORKFLOW).read_text()
+    for name in COPIES:
+        assert (project.path / name).read_text() == (ROOT / name).read_text()
 
 
 def test_without_torch_a_plain_suite_runs_and_the_matrix_says_what_to_install(
@@ -87,5 +87,6 @@ def test_the_wheel_holds_both_packages_whole_and_typed(tmp_path_factory):
         for path in package.rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
-    assert names == expected | {Path("modtests_ci/adopt/templates/modtests.yml")}
+    copies = [name.removeprefix(".github/").removeprefix("workflows/") for name in COPIES]
+    assert names == expected | {Path("modtests_ci/adopt/templates", name) for name in copies}
     assert {Path("modtests/py.typed"), Path("modtests_ci/py.typed")} <= names

@@ -1,5 +1,6 @@
 # Plans a pytest suite, runs each shard on its backend's runner, and merges one report.
-# It runs the sessions of the calling repository's noxfile; `modtests init` writes both.
+# Its steps are the actions in the calling repository's .github/actions, which run the sessions of
+# its noxfile. `modtests init` writes them all.
 name: modtests (reusable)
 
 on:
@@ -30,15 +31,15 @@ on:
         type: number
         default: 0
       python-version:
-        description: The Python version.
+        description: The Python version. Empty takes each runner's own Python.
         type: string
         default: "3.12"
       torch-version:
-        description: The torch version, or none. Empty leaves it to the noxfile.
+        description: The torch version, or none. Empty leaves it to the noxfile and the project's pins.
         type: string
         default: ""
       torch-index:
-        description: The wheel index for torch in the shard jobs, as a URL, a name such as cu126, or pip.
+        description: The wheel index for torch in the shard jobs, as a URL, a name such as cu126, or pip; or JSON of those by backend.
         type: string
         default: ""
       variant:
@@ -77,6 +78,33 @@ on:
         description: How long a copy of the history is kept, in case the cache loses it. 0 keeps none.
         type: number
         default: 30
+      containers:
+        description: 'Containers by backend, as JSON: {"cuda": {"image": "NAME", "options": "--gpus all"}}.'
+        type: string
+        default: ""
+      env:
+        description: Environment variables for installing and testing, one NAME=value a line.
+        type: string
+        default: ""
+      submodules:
+        description: Whether to check out submodules. true, recursive or false.
+        type: string
+        default: "false"
+      working-directory:
+        description: The folder of noxfile.py.
+        type: string
+        default: .
+      max-parallel:
+        description: The most shard jobs that run at once. 0 sets no limit.
+        type: number
+        default: 0
+    secrets:
+      env:
+        description: Secret environment variables, one NAME=value a line. A fork's pull request gets none.
+        required: false
+      checkout-token:
+        description: A token that reads this repository and its private submodules. A fork's pull request gets none.
+        required: false
     outputs:
       verdict:
         description: passed, failed or incomplete.
@@ -84,17 +112,16 @@ on:
       counts:
         description: A JSON object of total, passed, failed, flaky, skipped, xfailed, quarantined and missing.
         value: ${{ jobs.report.outputs.counts }}
+      report:
+        description: The name of the artifact that holds the report. Empty if there is none.
+        value: ${{ jobs.report.outputs.report }}
 
 permissions: {}
 
-defaults:
-  run:
-    shell: bash
-
 env:
-  MODTESTS_TORCH: ${{ inputs.torch-version }}
-  MODTESTS_INSTALL: ${{ inputs.install }}
-  HISTORY_NAME: modtests-history@${{ inputs.backends }}@${{ inputs.variant }}
+  # A private repository can be set to send its secrets to forks, so GitHub's rule is not relied on.
+  FROM_FORK: ${{ github.event.pull_request && github.event.pull_request.head.repo.full_name != github.repository && 'true' || 'false' }}
+  MODTESTS_ENV: ${{ inputs.env }}
 
 # Each `runs-on` starts with the test for a fork, so that nothing a job outputs can overrule it.
 jobs:
@@ -103,55 +130,42 @@ jobs:
       ${{ github.event.pull_request && github.event.pull_request.head.repo.full_name != github.repository && inputs.fork-runner
       || inputs.plan-on-backend && fromJSON(inputs.runners || '{}')[inputs.backends]
       || inputs.runner }}
+    container: ${{ inputs.plan-on-backend && fromJSON(inputs.containers || '{}')[inputs.backends] || '' }} # zizmor: ignore[unpinned-images] the caller's to pin
     timeout-minutes: 30
     permissions:
       contents: read
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
       artifacts: ${{ steps.plan.outputs.artifacts }}
-    env:
-      NO_VENV: ${{ inputs.plan-on-backend && inputs.no-venv && '--no-venv' || '' }}
+      history: ${{ steps.plan.outputs.history }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
-        if: env.NO_VENV == ''
-        with:
-          python-version: ${{ inputs.python-version }}
-      - name: Cache pip's downloads and torch's CPU build
-        uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-        if: runner.environment != 'self-hosted'
-        with:
-          path: |
-            .nox/.cache/torch-*-cpu-*
-            ~/.cache/pip
-            ~/Library/Caches/pip
-            ~/AppData/Local/pip/Cache
-          key: modtests-pip-${{ runner.os }}-${{ runner.arch }}-${{ inputs.python-version }}-${{ inputs.torch-version }}-${{ inputs.plan-on-backend && inputs.backends || 'cpu' }}-${{ hashFiles('noxfile.py', 'pyproject.toml', 'requirements*.txt') }}
-      - name: Install nox
-        run: python -c 'import nox' 2>/dev/null || python -m pip install --quiet nox
-      - name: Restore the history
-        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-        with:
-          path: .modtests/history.db
-          key: ${{ env.HISTORY_NAME }}@
-          restore-keys: ${{ env.HISTORY_NAME }}@
-      - name: Plan
+          submodules: ${{ inputs.submodules }}
+          token: ${{ env.FROM_FORK == 'false' && secrets.checkout-token || github.token }}
+      - uses: ./.github/actions/modtests-plan # zizmor: ignore[self-repository] act has no $/
         id: plan
         env:
-          MODTESTS_INPUTS: ${{ toJSON(inputs) }}
-          MODTESTS_ARGS: ${{ inputs.args }}
-          MODTESTS_TORCH_INDEX: ${{ inputs.plan-on-backend && inputs.torch-index || '' }}
-          MODTESTS_FORK_RUNNER: ${{ github.event.pull_request && github.event.pull_request.head.repo.full_name != github.repository && inputs.fork-runner || '' }}
-        run: exec python -m nox ${NO_VENV:+"$NO_VENV"} -s github-plan
-      - name: Upload the plan
-        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+          MODTESTS_SECRETS: ${{ env.FROM_FORK == 'false' && secrets.env || '' }}
         with:
-          name: ${{ steps.plan.outputs.artifacts }}-plan
-          path: test-results/plan.json
-          if-no-files-found: error
-          overwrite: true # The name holds the plan's digest, so this replaces only its equal.
+          backends: ${{ inputs.backends }}
+          runners: ${{ inputs.runners }}
+          runner: ${{ inputs.runner }}
+          fork-runner: ${{ inputs.fork-runner }}
+          containers: ${{ inputs.containers }}
+          shards: ${{ inputs.shards }}
+          target-minutes: ${{ inputs.target-minutes }}
+          variant: ${{ inputs.variant }}
+          plan-on-backend: ${{ inputs.plan-on-backend }}
+          args: ${{ inputs.args }}
+          call: ${{ toJSON(inputs) }}
+          torch-version: ${{ inputs.torch-version }}
+          torch-index: ${{ inputs.torch-index }}
+          install: ${{ inputs.install }}
+          no-venv: ${{ inputs.plan-on-backend && inputs.no-venv }}
+          python-version: ${{ inputs.python-version }}
+          working-directory: ${{ inputs.working-directory }}
 
   shard:
     name: shard ${{ matrix.shard }}
@@ -159,55 +173,35 @@ jobs:
     if: needs.plan.outputs.matrix != '[]'
     strategy:
       fail-fast: false
+      max-parallel: ${{ inputs.max-parallel || 256 }}
       matrix:
         include: ${{ fromJSON(needs.plan.outputs.matrix || '[]') }}
     runs-on: >-
       ${{ github.event.pull_request && github.event.pull_request.head.repo.full_name != github.repository && inputs.fork-runner
       || matrix.runner }}
+    container: ${{ fromJSON(inputs.containers || '{}')[matrix.backend] || '' }} # zizmor: ignore[unpinned-images] the caller's to pin
     timeout-minutes: ${{ inputs.timeout-minutes }}
     permissions:
       contents: read
-    env:
-      NO_VENV: ${{ inputs.no-venv && '--no-venv' || '' }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
-        if: env.NO_VENV == ''
-        with:
-          python-version: ${{ inputs.python-version }}
-      - name: Cache pip's downloads and torch's CPU build
-        uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-        if: runner.environment != 'self-hosted'
-        with:
-          path: |
-            .nox/.cache/torch-*-cpu-*
-            ~/.cache/pip
-            ~/Library/Caches/pip
-            ~/AppData/Local/pip/Cache
-          key: modtests-pip-${{ runner.os }}-${{ runner.arch }}-${{ inputs.python-version }}-${{ inputs.torch-version }}-${{ matrix.backend == 'sim' && 'cpu' || matrix.backend }}-${{ hashFiles('noxfile.py', 'pyproject.toml', 'requirements*.txt') }}
-      - name: Install nox
-        run: python -c 'import nox' 2>/dev/null || python -m pip install --quiet nox
-      - name: Download the plan
-        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-        with:
-          name: ${{ needs.plan.outputs.artifacts }}-plan
-          path: test-results
-      - name: Run the shard
+          submodules: ${{ inputs.submodules }}
+          token: ${{ env.FROM_FORK == 'false' && secrets.checkout-token || github.token }}
+      - uses: ./.github/actions/modtests-shard # zizmor: ignore[self-repository] act has no $/
         env:
-          SHARD: ${{ matrix.shard }}
-          MODTESTS_ARGS: ${{ inputs.shard-args }}
-          MODTESTS_TORCH_INDEX: ${{ inputs.torch-index }}
-        # Cancelling signals the step's first process alone, hence `exec`.
-        run: exec python -m nox ${NO_VENV:+"$NO_VENV"} -s shard -- "$SHARD" --out test-results
-      - name: Upload its results
-        if: always()
-        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+          MODTESTS_SECRETS: ${{ env.FROM_FORK == 'false' && secrets.env || '' }}
         with:
-          name: ${{ needs.plan.outputs.artifacts }}-shard-${{ matrix.shard }}-attempt-${{ github.run_attempt }}
-          path: test-results/shards
-          if-no-files-found: error
+          shard: ${{ matrix.shard }}
+          artifacts: ${{ needs.plan.outputs.artifacts }}
+          args: ${{ inputs.shard-args }}
+          torch-version: ${{ inputs.torch-version }}
+          torch-index: ${{ inputs.torch-index }}
+          install: ${{ inputs.install }}
+          no-venv: ${{ inputs.no-venv }}
+          python-version: ${{ inputs.python-version }}
+          working-directory: ${{ inputs.working-directory }}
 
   report:
     needs: [plan, shard]
@@ -220,103 +214,25 @@ jobs:
       contents: read
       actions: read # to recover the history when the cache has lost it
     outputs:
-      verdict: ${{ steps.gate.outputs.verdict }}
-      counts: ${{ steps.gate.outputs.counts }}
-    env:
-      PLAN_RESULT: ${{ needs.plan.result }}
-      SHARD_RESULT: ${{ needs.shard.result }}
-      KEEP_HISTORY: >-
-        ${{ needs.plan.result == 'success' && !github.event.pull_request
-        && (github.event_name == 'schedule' || github.ref == format('refs/heads/{0}', github.event.repository.default_branch)) }}
+      verdict: ${{ steps.report.outputs.verdict || 'incomplete' }}
+      counts: ${{ steps.report.outputs.counts }}
+      report: ${{ steps.report.outputs.report }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+          submodules: ${{ inputs.submodules }}
+          token: ${{ env.FROM_FORK == 'false' && secrets.checkout-token || github.token }}
+      - uses: ./.github/actions/modtests-report # zizmor: ignore[self-repository] act has no $/
+        id: report
+        env:
+          MODTESTS_SECRETS: ${{ env.FROM_FORK == 'false' && secrets.env || '' }}
         with:
+          artifacts: ${{ needs.plan.outputs.artifacts }}
+          history: ${{ needs.plan.outputs.history }}
+          plan-result: ${{ needs.plan.result }}
+          shard-result: ${{ needs.shard.result }}
+          args: ${{ inputs.merge-args }}
+          history-days: ${{ inputs.history-days }}
           python-version: ${{ inputs.python-version }}
-          cache: pip
-          cache-dependency-path: noxfile.py
-      - name: Install modtests
-        run: |
-          python -c 'import nox' 2>/dev/null || python -m pip install --quiet nox
-          python -m nox -s merge --install-only
-      - name: Download the plan
-        if: needs.plan.result == 'success'
-        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-        with:
-          name: ${{ needs.plan.outputs.artifacts }}-plan
-          path: test-results
-      - name: Download every attempt of every shard
-        if: needs.plan.result == 'success'
-        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-        with:
-          pattern: ${{ needs.plan.outputs.artifacts }}-shard-*
-          path: test-results/shards
-      # Restored as late and saved as early as can be: a run that overlaps in between is lost.
-      - name: Restore the history
-        id: history
-        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-        with:
-          path: .modtests/history.db
-          key: ${{ env.HISTORY_NAME }}@
-          restore-keys: ${{ env.HISTORY_NAME }}@
-      - name: Recover the history from an earlier run
-        if: env.KEEP_HISTORY == 'true' && inputs.history-days > 0 && !steps.history.outputs.cache-matched-key
-        continue-on-error: true
-        env:
-          GH_TOKEN: ${{ github.token }}
-        run: python -m nox -s github-history
-      - name: Merge
-        id: merge
-        continue-on-error: true # The last step decides, once everything is saved.
-        env:
-          MODTESTS_ARGS: ${{ inputs.merge-args }}
-        run: |
-          set -- test-results --out test-results --history .modtests/history.db --github
-          if [ "$PLAN_RESULT" != success ]; then
-            set -- "$@" --problem "The plan job did not succeed ($PLAN_RESULT). Its log has the cause."
-          elif [ "$SHARD_RESULT" != success ] && [ "$SHARD_RESULT" != failure ]; then
-            set -- "$@" --problem "A shard job was $SHARD_RESULT."
-          fi
-          mkdir -p test-results
-          exec python -m nox -s merge -- "$@"
-      - name: Save the history
-        if: env.KEEP_HISTORY == 'true' && steps.merge.outputs.verdict
-        uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-        with:
-          path: .modtests/history.db
-          key: ${{ env.HISTORY_NAME }}@${{ github.run_id }}-${{ github.run_attempt }}-${{ needs.plan.outputs.artifacts }}
-      - name: Keep a copy of the history
-        if: env.KEEP_HISTORY == 'true' && steps.merge.outputs.verdict && inputs.history-days > 0
-        continue-on-error: true
-        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
-        with:
-          name: ${{ env.HISTORY_NAME }}
-          path: .modtests/history.db
-          include-hidden-files: true
-          overwrite: true
-          retention-days: ${{ inputs.history-days }}
-      - name: Upload the report
-        if: needs.plan.result == 'success'
-        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
-        with:
-          name: ${{ needs.plan.outputs.artifacts }}-report-attempt-${{ github.run_attempt }}
-          path: test-results
-      - name: Give the verdict
-        id: gate
-        if: always()
-        env:
-          VERDICT: ${{ steps.merge.outputs.verdict }}
-          MERGE_RESULT: ${{ steps.merge.outcome }}
-        run: |
-          if [ -z "$VERDICT" ] || { [ "$VERDICT" = passed ] && [ "$SHARD_RESULT $MERGE_RESULT" != "success success" ]; }; then
-            VERDICT=incomplete
-            echo "**Incomplete.** Plan: $PLAN_RESULT. Shards: $SHARD_RESULT. Merge: $MERGE_RESULT. See their logs." | tee -a "$GITHUB_STEP_SUMMARY"
-          fi
-          echo "verdict=$VERDICT" | tee -a "$GITHUB_OUTPUT"
-          if [ -f test-results/summary.json ]; then
-            python -c 'import json, sys; print("counts=" + json.dumps(json.load(sys.stdin.buffer)["counts"]))' \
-              < test-results/summary.json >> "$GITHUB_OUTPUT"
-          fi
-          [ "$VERDICT" = passed ]
+          working-directory: ${{ inputs.working-directory }}

@@ -113,7 +113,7 @@ class Hub:
 
     def _replacements(self):
         """act copies the repository itself in place of actions/checkout."""
-        text = (ROOT / ".github/workflows/modtests.yml").read_text()
+        text = "".join(file.read_text() for file in ROOT.glob(".github/actions/*/action.yml"))
         for name, commit in set(re.findall(r"uses: actions/(?!checkout)(\S+)@(\w+)", text)):
             yield f"--local-repository=actions/{name}@{commit}={self.state / 'actions' / name}"
 

@@ -14,6 +14,11 @@ from modtests_ci.source import checkout, source_url
 
 WORKFLOW = ".github/workflows/modtests.yml"
 CALLER = ".github/workflows/modtests-ci.yml"
+COPIES = (
+    WORKFLOW,
+    *(f".github/actions/modtests-{stage}/action.yml" for stage in ("plan", "shard", "report")),
+    ".github/actions/modtests.sh",
+)
 OUTPUTS = (".modtests/", ".nox/", "test-results/")
 
 
@@ -27,7 +32,7 @@ def init(root: Path, source: str | None = None) -> list[str]:
         .replace("@ARGUMENTS@", session_arguments(root, project))
         .replace("@REQUIREMENT@", json.dumps(f"modtests @ {url}", ensure_ascii=False)),
         CALLER: _template("caller.yml").replace("@BRANCHES@", json.dumps(_default_branches(root))),
-        WORKFLOW: _reusable_workflow(),
+        **{name: _original(name) for name in COPIES},
     }
     try:
         lines = [_create(root, name, text) for name, text in files.items()]
@@ -108,11 +113,11 @@ def _default_branches(root: Path) -> list[str]:
     return [answer.stdout.strip().removeprefix("origin/")]
 
 
-def _reusable_workflow() -> str:
+def _original(name: str) -> str:
     """Its one source is the file that this repository runs, which the build puts in the wheel."""
     if root := checkout():
-        return (root / WORKFLOW).read_text(encoding="utf-8")
-    return _template("modtests.yml")
+        return (root / name).read_text(encoding="utf-8")
+    return _template(name.removeprefix(".github/").removeprefix("workflows/"))
 
 
 def _template(name: str) -> str:

@@ -1,4 +1,4 @@
-"""The reusable workflow's logic: which jobs exist, where they run, what artifacts are named."""
+"""The actions' logic: which jobs exist, where they run, what artifacts are named."""
 
 import hashlib
 import json
@@ -17,6 +17,8 @@ from modtests_ci.sessions.stages import Project, modtests
 
 PLAN = Path("test-results/plan.json")
 HISTORY = Path(".modtests/history.db")
+SWITCHES = ("plan-on-backend", "no-venv")
+NUMBERS = ("shards", "target-minutes")
 
 Inputs = Mapping[str, Any]
 Runner = Any
@@ -25,7 +27,14 @@ Runner = Any
 
 def plan(project: Project, session: nox.Session) -> None:
     """The workflow's plan job."""
-    inputs = json.loads(os.environ["MODTESTS_INPUTS"])
+    if os.environ.get("GITHUB_EVENT_NAME") == "pull_request_target":
+        # The actions refuse it sooner, and a copy of the workflow may be older than they are.
+        raise UsageError(
+            "modtests refuses pull_request_target, which tests the default branch and not the "
+            "pull request. Use pull_request."
+        )
+    inputs = read_inputs(os.environ["MODTESTS_INPUTS"])
+    check_containers(inputs, project.backends)
     runners, left_out = assign_runners(inputs, project.backends, os.environ["MODTESTS_FORK_RUNNER"])
     for message in left_out:
         print(f"::warning title=A backend was left out::{message}", flush=True)
@@ -35,6 +44,8 @@ def plan(project: Project, session: nox.Session) -> None:
     options = plan_options(inputs, list(runners))
     options += [f"--untested={name}" for name in inputs["backends"].split() if name not in runners]
     planner = project.backends[next(iter(runners)) if inputs["plan-on-backend"] else "cpu"]
+    if not inputs["plan-on-backend"] and os.environ.get("MODTESTS_TORCH_INDEX", "")[:1] != "{":
+        os.environ.pop("MODTESTS_TORCH_INDEX", None)  # A plain value is for the shards.
     PLAN.unlink(missing_ok=True)
     # A plan records what went wrong in collection, and the report fails for it after the rest ran.
     modtests(session, project.prepare(session, planner), "plan", *options, codes=(0, 1, 3))
@@ -62,6 +73,25 @@ def recover_history(project: Project, session: nox.Session) -> None:
     session.run("gh", "run", "download", str(run), *where, external=True)
 
 
+def read_inputs(text: str) -> Inputs:
+    """An action's inputs are all text. An older copy of the workflow sends its own, with types."""
+    inputs = json.loads(text)
+    for name in SWITCHES:
+        value = str(inputs.get(name, "")).casefold()
+        if value not in ("true", "false", ""):
+            raise UsageError(f"The input `{name}` is {value!r}. Give true or false.")
+        inputs[name] = value == "true"
+    return {**inputs, **{name: 0 for name in NUMBERS if inputs[name] == "0"}}
+
+
+def check_containers(inputs: Inputs, backends: Mapping[str, Backend]) -> None:
+    """GitHub would pass over a misspelt backend, and run its shards on the host."""
+    example = '{"cuda": {"image": "NAME", "options": "--gpus all"}}'
+    for name, each in _by_backend(inputs, "containers", backends, example).items():
+        if not isinstance(each.get("image") if isinstance(each, dict) else each, str):
+            raise UsageError(f"The input `containers` names no image for {name}. Write {example}.")
+
+
 def assign_runners(
     inputs: Inputs, backends: Mapping[str, Backend], fork_runner: str
 ) -> tuple[dict[str, Runner], list[str]]:
@@ -72,7 +102,7 @@ def assign_runners(
             "Give lower-case names with single spaces between them, as in `cpu cuda`."
         )
     wanted = [find(name, backends) for name in dict.fromkeys(inputs["backends"].split())]
-    given = _given_runners(inputs["runners"], backends)
+    given = _by_backend(inputs, "runners", backends, '{"cuda": ["self-hosted", "gpu"]}')
     if inputs["plan-on-backend"] and (len(wanted) > 1 or _only_configured(wanted[0], given)):
         raise UsageError(
             "With `plan-on-backend`, call the workflow once for each backend, "
@@ -127,17 +157,17 @@ def newest_trusted_run(artifacts: Sequence[Mapping[str, Any]], branch: str) -> i
     return max(trusted)[1] if trusted else None
 
 
-def _given_runners(text: str, backends: Mapping[str, Backend]) -> dict[str, Runner]:
+def _by_backend(
+    inputs: Inputs, input: str, backends: Mapping[str, Backend], example: str
+) -> dict[str, Any]:
+    text = inputs.get(input)
     try:
         given = json.loads(text or "{}")
     except ValueError:
         given = None
     if not isinstance(given, dict):
-        raise UsageError(
-            f"The input `runners` is {text!r}. "
-            'Give a JSON object, as in {"cuda": ["self-hosted", "gpu"]}.'
-        )
-    return {find(name, backends).name: runner for name, runner in given.items()}
+        raise UsageError(f"The input `{input}` is {text!r}. Give a JSON object, as in {example}.")
+    return {find(name, backends).name: value for name, value in given.items()}
 
 
 def _only_configured(backend: Backend, given: Mapping[str, Runner]) -> bool:

@@ -5,7 +5,7 @@ import tomllib
 import nox
 import pytest
 
-from modtests_ci.adopt.init import CALLER, WORKFLOW, init
+from modtests_ci.adopt.init import CALLER, COPIES, WORKFLOW, init
 from modtests_ci.config import load_config
 from modtests_ci.errors import UsageError
 from tests.wheels import ROOT, THIS_PYTHON_FIRST, distributions, offline, wheelhouse
@@ -19,8 +19,8 @@ def files(folder):
 
 def test_it_writes_a_noxfile_the_workflows_and_a_table(tmp_path):
     lines = init(tmp_path, URL)
-    written = ["noxfile.py", CALLER, WORKFLOW, "pyproject.toml", ".gitignore"]
-    assert lines[:5] == [f"wrote    {name}" for name in written]
+    written = ["noxfile.py", CALLER, *COPIES, "pyproject.toml", ".gitignore"]
+    assert lines[: len(written)] == [f"wrote    {name}" for name in written]
     script = nox.project.load_toml(tmp_path / "noxfile.py")
     assert script["dependencies"] == ["nox", f"modtests @ {URL}"]
     assert (tmp_path / WORKFLOW).read_text() == (ROOT / WORKFLOW).read_text()
@@ -62,7 +62,7 @@ def test_what_a_run_leaves_is_added_to_what_git_ignores(tmp_path):
 
 def test_a_file_that_the_table_would_break_is_kept(tmp_path):
     (tmp_path / "pyproject.toml").write_text("tool = {ruff = {}}")
-    assert "cannot be added to" in init(tmp_path, URL)[3]
+    assert "cannot be added to" in "".join(init(tmp_path, URL))
     assert (tmp_path / "pyproject.toml").read_text() == "tool = {ruff = {}}"
 
 

@@ -13,7 +13,11 @@ from tests.wheels import ROOT
 
 FILES = sorted(ROOT.glob(".github/workflows/*"))
 JOBS = yaml.safe_load((ROOT / ".github/workflows/modtests.yml").read_bytes())["jobs"]
-REPORT_STEPS = {step.get("id"): step for step in JOBS["report"]["steps"]}
+ACTIONS = {
+    file.parent.name.removeprefix("modtests-"): yaml.safe_load(file.read_bytes())
+    for file in sorted(ROOT.glob(".github/actions/*/action.yml"))
+}
+REPORT_STEPS = {step.get("id"): step for step in ACTIONS["report"]["runs"]["steps"]}
 RESULTS = ("success", "failure", "cancelled", "skipped")
 
 
@@ -27,6 +31,8 @@ def run_step(tmp_path):
 
     def run(id, **env):
         files = {"GITHUB_OUTPUT": "output", "GITHUB_STEP_SUMMARY": "summary"}
+        files |= {"GITHUB_ACTION_PATH": ROOT / ".github/actions/modtests-report"}
+        files |= {"MODTESTS_PYTHON": "python"}
         return subprocess.run(
             [bash, "--noprofile", "--norc", "-eo", "pipefail", "-c", REPORT_STEPS[id]["run"]],
             cwd=tmp_path,
@@ -80,7 +86,8 @@ def test_jobs_have_time_limits_pinned_actions_and_no_expression_in_a_script(path
     jobs = [job for job in workflow["jobs"].values() if "uses" not in job]
     steps = [step for job in jobs for step in job["steps"]]
     assert all("timeout-minutes" in job for job in jobs)
-    assert all(re.search(r"@[0-9a-f]{40}$", step["uses"]) for step in steps if "uses" in step)
+    steps += [step for action in ACTIONS.values() for step in action["runs"]["steps"]]
+    assert all(re.search(r"^\./|@[0-9a-f]{40}$", step["uses"]) for step in steps if "uses" in step)
     assert not [step for step in steps if "${{" in step.get("run", "")]
     assert workflow["permissions"] == {}
     assert "write" not in json.dumps([job["permissions"] for job in workflow["jobs"].values()])
