@@ -1,5 +1,7 @@
-"""Reading pyproject.toml. Standard library only: a noxfile needs it before any install."""
+"""A project's pyproject.toml and paths. Standard library only: a noxfile needs it at once."""
 
+import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -25,3 +27,19 @@ def table(document: dict[str, Any], *keys: str) -> dict[str, Any]:
             name = ".".join(keys[:depth])
             raise UsageError(f"In pyproject.toml, {name} must be a table, written [{name}].")
     return document
+
+
+def repository_root(folder: Path) -> Path:
+    """In a container without git, GitHub's checkout leaves no .git to go by."""
+    above = (folder, *folder.parents)
+    workspace = os.environ.get("GITHUB_WORKSPACE")
+    known = [each for each in above if workspace and each == Path(workspace).resolve()]
+    return next(
+        (each for each in (*known, *above) if (each / ".git").exists()), (*known, folder)[0]
+    )
+
+
+def installed_name(path: str) -> str:
+    """What follows site-packages in a path with forward slashes; empty for any other."""
+    match = re.search(r".*\b(?:site|dist)-packages/(.+)", path)
+    return match[1] if match else ""

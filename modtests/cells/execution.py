@@ -16,7 +16,7 @@ from modtests.devices.access import use
 from modtests.devices.gaps import missing_kernel
 from modtests.devices.predictions import not_borne_out
 from modtests.devices.presence import DeviceAbsent
-from modtests.engine.building.factories import describe
+from modtests.engine.building.factories import describe, first_line_of
 from modtests.engine.building.modules import identical
 from modtests.engine.building.sizing import sized
 from modtests.engine.diagnosis.experiments import blame_unregistered
@@ -179,7 +179,10 @@ def _result(
 def _located(cell: Cell, case: Case, finding: Finding) -> Finding:
     name, check = describe(case, cell.family.name), cell.check
     echoes = (*check.echoes, *finding.echoes) if finding.kind in ("failure", "advisory") else ()
-    return msgspec.structs.replace(finding, check=check.name, case=name, echoes=echoes)
+    where = first_line_of(case) if finding.kind in ("failure", "advisory") else ""
+    return msgspec.structs.replace(
+        finding, check=check.name, case=name, echoes=echoes, defined=where
+    )
 
 
 def _needs_real_device(trial: Trial, finding: Finding) -> bool:

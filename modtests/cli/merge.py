@@ -31,7 +31,9 @@ from modtests_ci.revision import detect_revision
     help="Something went wrong that the files cannot show, so the run is not green. May repeat.",
 )
 @click.option(
-    "--github", is_flag=True, help="Also write a step summary, annotations and step outputs."
+    "--github",
+    is_flag=True,
+    help="Also write a step summary, annotations, step outputs and the text of a comment.",
 )
 @options.history
 @options.commit
@@ -65,5 +67,5 @@ def merge(
     )
     status = conclude(summary, out)
     if github:
-        publish_to_github(summary)
+        publish_to_github(summary, out)
     return status

@@ -55,7 +55,7 @@ def conclude(summary: Summary, out: Path) -> int:
     """Write the four outputs and print the summary. Returns the exit status."""
     written = None
     try:
-        set_aside_namesakes(out, say)
+        set_aside_namesakes(summary, out, say)
         write_reports(summary, out)
         written = out
     finally:

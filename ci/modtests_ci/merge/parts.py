@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from modtests_ci.history.run import Run
+from modtests_ci.records.coverage import Total
 from modtests_ci.records.summary import DeviceUse, Error, Note, ShardRun
 
 
@@ -12,7 +13,7 @@ class Scope(NamedTuple):
     text: str
 
 
-Part = Run | ShardRun | DeviceUse | Error | Note | Scope
+Part = Run | ShardRun | DeviceUse | Error | Note | Scope | Total
 
 
 def incomplete(message: str, shard: str = "") -> Error:

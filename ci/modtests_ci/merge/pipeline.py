@@ -26,11 +26,12 @@ from modtests_ci.merge.inputs import extents
 from modtests_ci.merge.inputs.junit.combine import read_junit
 from modtests_ci.merge.inputs.search import find_inputs
 from modtests_ci.merge.inputs.uploads import read_planned_runs
-from modtests_ci.merge.ledger.coverage import judge_coverage
+from modtests_ci.merge.ledger.coverage import merge_coverage
 from modtests_ci.merge.ledger.results import settle
 from modtests_ci.merge.ledger.verdict import count, idleness, verdict
 from modtests_ci.merge.parts import Part, Scope, incomplete
 from modtests_ci.records.bulk import without_gc
+from modtests_ci.records.coverage import Total
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.plan import Revision
 from modtests_ci.records.summary import DeviceUse, Error, Note, Result, ShardRun, Summary
@@ -74,7 +75,7 @@ def merge(
     for planned in planned_runs:
         parts += (settled := list(settle(planned, only_shard)))
         parts += device_use.review(planned, settled, only_shard)
-    parts += () if only_shard else judge_coverage(planned_runs)
+    parts += () if only_shard else merge_coverage(planned_runs)
     targets = {(planned.backend, planned.plan.variant) for planned in planned_runs}
     parts += (junit := list(read_junit(inputs.junit, backend, variant, revision, targets)))
     if not _only(Scope, junit):
@@ -129,6 +130,7 @@ def merge(
         untested_backends=tuple(sorted(untested - {backend for backend, _ in targets})),
         missing_operators=rank_missing_operators(results),
         slow=bool(plans) and all(plan.selection.slow for plan in plans),
+        coverage=tuple(_only(Total, parts)),
         is_rerun=any(plan.origin != plan.id for plan in plans),
         settings=tuple(run.setting for run in runs),
         changes=tuple(past.changes.values()),

@@ -58,6 +58,8 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     known_from: Source = ""
     caller: str = ""
     """The code in a test's own function that led to `line`, if that lies elsewhere."""
+    defined: str = ""
+    """Of a cell's failure: where its module's method or its function begins, in `line`'s form."""
 
 
 def type_name(kind: type) -> str:

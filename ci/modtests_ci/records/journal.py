@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from modtests_ci.errors import UsageError
+from modtests_ci.records.coverage import Coverage
 from modtests_ci.records.finding import Finding
 from modtests_ci.records.formats import decode
 from modtests_ci.records.plan import Axes, Revision
@@ -108,13 +109,6 @@ class Explanation(Struct, frozen=True):
     """One sentence on what was tried and seen."""
 
 
-class Coverage(Struct, frozen=True):
-    threshold: float
-    precision: int
-    files: dict[str, tuple[int, tuple[str, ...]]]
-    """How many lines and branches each has, and those that were missed."""
-
-
 class _Event(Struct, frozen=True, tag_field="event", tag=str.lower):
     pass
 
@@ -179,7 +173,7 @@ class Finished(_Event, frozen=True):
     stopped: str = ""
     """Why tests were left without a result on purpose."""
     coverage: Coverage | None = None
-    """For a threshold that only the merge can judge."""
+    """Under pytest-cov."""
 
 
 Event = Started | Collected | Ran | Problem | Note | Explained | Finished

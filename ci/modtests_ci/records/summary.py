@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from modtests_ci.records.changes import Changes, Setting, Spent
+from modtests_ci.records.coverage import Total
 from modtests_ci.records.finding import Finding
 from modtests_ci.records.journal import Attempt, Environment, Explanation
 from modtests_ci.records.plan import Axes, Revision
@@ -203,6 +204,8 @@ class Summary(Struct, frozen=True):
     """The cells that each blocks on one backend and variant, be they failed or not. Most first."""
     slow: bool = False
     """It was run with `--slow`."""
+    coverage: tuple[Total, ...] = ()
+    """Under pytest-cov: one for each variant."""
     is_rerun: bool = False
     """It replays some of the tests of another run."""
     settings: tuple[Setting, ...] = ()

@@ -9,6 +9,7 @@ from modtests_ci.records.bulk import without_gc
 from modtests_ci.records.summary import SUMMARY_FILE, Summary
 from modtests_ci.report.digest import Digest, digest_of
 from modtests_ci.report.junit import render_junit
+from modtests_ci.report.lcov import LCOV_FILE, LCOV_MARK, render_lcov
 from modtests_ci.report.markdown import render_markdown
 from modtests_ci.report.page import render_page
 from modtests_ci.report.summary_json import render_json
@@ -34,6 +35,7 @@ _FORMATS = {
 }
 
 REPORT_FILES = tuple(_FORMATS)
+_MARKS = {name: format.mark for name, format in _FORMATS.items()} | {LCOV_FILE: LCOV_MARK}
 
 
 @without_gc()
@@ -42,19 +44,23 @@ def write_reports(summary: Summary, out: Path) -> None:
     digest = digest_of(summary)
     for name, format in _FORMATS.items():
         save(format.render(digest), out / name, _CURE)
+    if summary.coverage:
+        save(render_lcov(summary.coverage), out / LCOV_FILE, _CURE)
+    elif bears_mark(out / LCOV_FILE, LCOV_MARK):
+        (out / LCOV_FILE).unlink()
 
 
 def delete_reports(out: Path) -> None:
     """Delete those that we wrote."""
-    for name, format in _FORMATS.items():
-        if bears_mark(out / name, format.mark):
+    for name, mark in _MARKS.items():
+        if bears_mark(out / name, mark):
             (out / name).unlink()
 
 
-def set_aside_namesakes(out: Path, say: Callable[[str], None]) -> None:
+def set_aside_namesakes(summary: Summary, out: Path, say: Callable[[str], None]) -> None:
     """Rename other programs' files that a report would replace."""
-    for name, format in _FORMATS.items():
-        set_aside(out / name, format.mark, say)
+    for name in _MARKS if summary.coverage else _FORMATS:
+        set_aside(out / name, _MARKS[name], say)
 
 
 def write_junit(summary: Summary, path: Path) -> None:

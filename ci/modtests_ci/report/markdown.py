@@ -29,6 +29,8 @@ SIZE_LIMIT = 2**20 - 1024
 _ENTRIES = 50
 _OPEN_ENTRIES = 5
 _ROWS = 300
+_BRIEF_ENTRIES = 10
+_BRIEF_TOPICS = ("Failures", "Errors outside the tests", "Missing", "What changed", "Flaky")
 # For a section's heading, its fold, and the line on what is left out.
 _SECTION_FRAME_SIZE = 250
 _SIGNS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️"}
@@ -37,6 +39,11 @@ _LOUD = frozenset(
 )
 # Besides Markdown's own: HTML, entities, tables, maths, references, emoji and bare links.
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#@]|:(?=[\w/+-])|(?<=www)\.", re.IGNORECASE)
+# GitHub finds mentions and references in the rendered text, after it has dropped the backslashes.
+# Only code is spared.
+_REFERENCE = re.compile(
+    r"((?:@\w[\w/-]*|#\d+|\bGH-\d+|/(?:issues|pull|discussions)/\d+)+)", re.IGNORECASE
+)
 _BLOCK_START = re.compile(r"^(\d*)(?=[-+=.)])")
 
 
@@ -54,6 +61,15 @@ def markdown(digest: Digest, size: int) -> bytes:
 
     sections = outline.sections(digest, _ENTRIES, backend_sections(digest.summary, _ROWS))
     return _document(head, sections, size, "See report.html.")
+
+
+def brief_markdown(digest: Digest, label: str, size: int) -> str:
+    """For a comment: the totals and what a reviewer must act on, in about `size` bytes."""
+    totals = _spans([Span(f"{clip(label, 200)}:", "strong"), Span(" "), *outline.totals(digest)])
+    lines = [f"{_SIGNS[digest.summary.verdict]} {totals}", *map(_block, outline.preamble(digest))]
+    topics = outline.topics(digest, _BRIEF_ENTRIES)
+    sections = [each for each in topics if size and each.title in _BRIEF_TOPICS]
+    return _document(_paragraphs(lines), sections, size, "See report.html.").decode()
 
 
 def comparison_markdown(found: Sequence[Changes], caveats: Sequence[str]) -> bytes:
@@ -119,7 +135,11 @@ def _block(block: Block) -> str:
 
 
 def _spans(spans: Spans) -> str:
-    return "".join(_span(bracketed(span)) for span in spans)
+    text = ""
+    for piece in (_span(bracketed(span)) for span in spans):
+        # Two pieces of code that touch would be read as one.
+        text += f"<!-- -->{piece}" if text.endswith("`") and piece.startswith("`") else piece
+    return text
 
 
 def _span(span: Span) -> str:
@@ -132,7 +152,8 @@ def _span(span: Span) -> str:
 
 
 def _prose(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", one_line(text))
+    pieces = enumerate(_REFERENCE.split(one_line(text)))
+    return "".join(f"`{each}`" if at % 2 else _MARKUP.sub(r"\\\g<0>", each) for at, each in pieces)
 
 
 def _fenced(text: str, language: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
+from modtests_ci.records.coverage import Total
 from modtests_ci.records.summary import DeviceUse, Error, Group, Note, Result, ShardRun, Summary
 from modtests_ci.report.blocks import (
     Block,
@@ -57,6 +58,7 @@ def preamble(digest: Digest) -> Iterator[Line]:
     if digest.novelty:
         yield _line(Span("Is it your change?", "strong"), Span(f" {digest.novelty}"))
     yield from against_default_branch(digest.summary.changes)
+    yield from map(_coverage, digest.summary.coverage)
     yield from limits(digest)
     if digest.simulated:
         caveat = "is a device simulated on the CPU: it is no evidence about real hardware."
@@ -123,6 +125,13 @@ def shards(digest: Digest) -> Iterator[Section]:
         table = Table(header, [[[Span(cell)] for cell in row] for row in rows])
         entries.append([Folded("Each device", [table])])
     yield Section("Shards", entries, len(entries), "item")
+
+
+def _coverage(total: Total) -> Line:
+    size = f"{total.percent:.{total.precision}f}% of {plural(len(total.files), 'file')}"
+    rest = "" if total.is_whole else ", without the shards that did not finish"
+    label = Span(f"Coverage{total.variant and f' of {total.variant}'}:", "strong")
+    return _line(label, Span(f" {size}{rest}."))
 
 
 def _results(digest: Digest) -> Iterator[Section]:

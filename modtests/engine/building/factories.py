@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from modtests import torch_internals
 from modtests.case import Case
+from modtests.engine.lines import is_own, show_line
 from modtests.subjects import function_behind, is_autograd_function, module_behind
 
 _KIND = inspect.Parameter
@@ -69,6 +70,22 @@ def declared_name(case: Case) -> str:
         factory = factory.func
     name = getattr(factory, "__name__", "")
     return case.name or (name if name.isidentifier() else "")
+
+
+def first_line_of(case: Case) -> str:
+    """Where the user's own code for the case begins: its method, or else its constructor."""
+    function, built = function_behind(case.factory), module_behind(case.factory)
+    owner: Any = case.factory if built is None else type(built)
+    while isinstance(owner, functools.partial):
+        owner = owner.func
+    candidates = [getattr(owner, case.method, None), getattr(owner, "__init__", None), owner]
+    if function is not None:
+        candidates = [getattr(function, "forward", None), getattr(function, "func", function)]
+    for each in filter(inspect.isfunction, candidates):
+        code = getattr(inspect.unwrap(each), "__code__", None)
+        if code and is_own(code.co_filename):
+            return show_line(code.co_filename, code.co_firstlineno)
+    return ""
 
 
 def _input_names(case: Case) -> Sequence[str]:

@@ -18,13 +18,16 @@ from tests.modtests_ci.report.helpers import (
 @pytest.fixture
 def publish(tmp_path, monkeypatch, capsys):
     """Returns the annotations as the runner reads them: severity, title and message."""
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GITHUB_OUTPUT", str(tmp_path / "output"))
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "step.md"))
 
     def publish(summary):
         publish_to_github(summary)
         lines = capsys.readouterr().out.splitlines()
-        found = [re.fullmatch(r"::(error|warning) title=([^:,]*)::(.*)", line) for line in lines]
+        found = [
+            re.fullmatch(r"::(error|warning|notice) title=([^:,]*)::(.*)", line) for line in lines
+        ]
         return [tuple(map(unquote, match.groups())) for match in found]
 
     return publish
@@ -66,6 +69,12 @@ def test_hostile_text_stays_inside_its_annotation(publish, text):
     assert len(annotations) == 5
     for _, title, message in annotations:
         assert_inert(f"{title}\n{message}")
+
+
+def test_a_green_run_says_which_backend_it_left_out(publish, tmp_path):
+    [notice] = publish(summary_of(result("t"), untested_backends=("cuda",)))
+    assert notice == ("notice", "A backend was left out", "The verdict says nothing of cuda.")
+    assert "left out of this run: cuda" in (tmp_path / "step.md").read_text(encoding="utf-8")
 
 
 def test_a_percent_sign_is_not_decoded_twice(publish):

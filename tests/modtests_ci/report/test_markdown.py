@@ -1,3 +1,5 @@
+import re
+
 import lxml.html
 import pytest
 from hypothesis import given, settings
@@ -18,6 +20,14 @@ from tests.modtests_ci.report.helpers import (
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [*"\\`*_[]()<>&|~#!-+=.1 \n", "```", "<b>", "</details>", "    ", "---", "a"]
+REFERENCES = [
+    "@octocat",
+    "@org/team",
+    "#12",
+    "o/r#3",
+    " GH-4",
+    "https://example.invalid/o/r/pull/5",
+]
 
 
 def source(summary):
@@ -69,6 +79,16 @@ def test_bare_links_emoji_and_maths_are_escaped_for_github():
     note = Note("see https://example.invalid www.example.invalid :smile: $x$")
     expected = rb"see https\://example.invalid www\.example.invalid \:smile: \$x\$"
     assert expected in source(summary_of(notes=(note,)))
+
+
+@settings(max_examples=60)
+@given(st.lists(st.sampled_from([*PIECES, *REFERENCES]), min_size=1, max_size=6).map("".join))
+def test_mentions_and_references_stand_only_in_code(text):
+    """GitHub looks for them in the rendered text, where a backslash is gone."""
+    page = rendered(hostile_summary(f"a {text} z"))
+    assert page.find(".//tbody/tr/td").text_content() == one_line(f"a {text} z")
+    for prose in page.xpath(".//text()[not(ancestor::code)]"):
+        assert not re.search(r"@\w|#\d|\bGH-\d|/pull/\d", prose)
 
 
 def test_too_much_is_cut_by_bytes_with_the_totals_first_and_every_section_kept():

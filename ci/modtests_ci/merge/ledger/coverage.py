@@ -1,40 +1,103 @@
-"""A coverage threshold, held against what all shards covered together."""
+"""What all shards covered together, and a threshold held against that."""
 
+import posixpath
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from modtests_ci.merge.inputs.uploads import PlannedRun
-from modtests_ci.records.journal import Coverage, Finished
+from modtests_ci.records.coverage import Coverage, Measured, Total
 from modtests_ci.records.summary import Error
+from modtests_ci.wording import listed
+
+_LISTED_FILES = 20
+_ABSOLUTE = re.compile(r"/|[a-zA-Z]:/")
 
 
-def judge_coverage(planned_runs: Sequence[PlannedRun]) -> Iterator[Error]:
-    """Of each plan whose shards have all ended. Any other is not green anyway."""
-    ends: dict[str, list[Finished | None]] = {planned.plan.id: [] for planned in planned_runs}
-    for planned in planned_runs:
-        ends[planned.plan.id] += (upload.journal.finished for upload in planned.newest.values())
-    for plan in {planned.plan.id: planned.plan for planned in planned_runs}.values():
-        whole = [end for end in ends[plan.id] if end and not (end.interrupted or end.stopped)]
-        measured = [end.coverage for end in whole if end.coverage]
-        if measured and len(whole) == len(plan.shards):
-            yield from _judge(measured)
+def merge_coverage(planned_runs: Sequence[PlannedRun]) -> Iterator[Total | Error]:
+    """For each variant. A part is not judged: a run that lacks a shard is not green anyway."""
+    for variant in dict.fromkeys(planned.plan.variant for planned in planned_runs):
+        runs = [planned for planned in planned_runs if planned.plan.variant == variant]
+        ends = [upload.journal.finished for planned in runs for upload in planned.newest.values()]
+        if not (shards := [end.coverage for end in ends if end and end.coverage]):
+            continue
+        plans = {planned.plan.id: planned.plan for planned in runs}.values()
+        ended = sum(bool(end and not (end.interrupted or end.stopped)) for end in ends)
+        is_whole = ended == sum(len(plan.shards) for plan in plans)
+        precision = max(shard.precision for shard in shards)
+        files = _united(shards)
+        total = Total(variant, _percent(files, precision), precision, is_whole, files)
+        yield total
+        threshold = max(shard.threshold for shard in shards)
+        if is_whole and total.percent < threshold:
+            untested = {name for plan in plans for name in plan.untested_backends}
+            yield _failure(total, threshold, sorted(untested - {each.backend for each in runs}))
 
 
-def _judge(shards: Sequence[Coverage]) -> Iterator[Error]:
-    sizes: dict[str, int] = {}
-    missed: dict[str, set[str]] = {}
+def _united(shards: Sequence[Coverage]) -> dict[str, Measured]:
+    names = _same_files(shards)
+    copies = defaultdict(list)
     for shard in shards:
-        for file, (size, here) in shard.files.items():
-            sizes[file] = size
-            missed.setdefault(file, set(here)).intersection_update(here)
-    size, threshold, digits = sum(sizes.values()), shards[0].threshold, shards[0].precision
-    total = 100 * (size - sum(map(len, missed.values()))) / size if size else 100.0 * bool(sizes)
-    # As in coverage.py, only all of it is 100%.
-    shown = min(round(total, digits), 100 if total == 100 else 100 - 10**-digits)
-    if (total if threshold == 100 else round(total, digits)) < threshold:
-        worst = sorted(filter(missed.get, missed), key=lambda file: -len(missed[file]))[:20]
-        rows = "".join(f"\n{file}: {len(missed[file])} of {sizes[file]} missed" for file in worst)
-        yield Error(
-            "",
-            f"Coverage failure: total of {shown:.{digits}f} over all shards is less than "
-            f"fail-under={threshold:.{digits}f}\n{rows}",
+        for name, measured in shard.files.items():
+            copies[names[name]].append(measured)
+    return {
+        name: Measured(
+            max(each.size for each in found),
+            tuple(sorted(set.intersection(*(set(each.missed) for each in found)))),
+            tuple(sorted({item for each in found for item in each.covered})),
+            found[0].digest,
         )
+        for name, found in sorted(copies.items())
+    }
+
+
+def _same_files(shards: Sequence[Coverage]) -> dict[str, str]:
+    """One name for a file that the runners know by several, as its installed copy and its source.
+
+    Equal files that one shard has both of are two.
+    """
+    alike: defaultdict[tuple[str, str], dict[str, set[int]]] = defaultdict(dict)
+    for number, shard in enumerate(shards):
+        for name, measured in shard.files.items():
+            alike[posixpath.basename(name), measured.digest].setdefault(name, set()).add(number)
+    names: dict[str, str] = {}
+    for seen in alike.values():
+        kept: dict[str, set[int]] = {}
+        for name in sorted(seen, key=lambda name: (bool(_ABSOLUTE.match(name)), -len(name), name)):
+            others = [
+                other
+                for other in kept
+                if kept[other].isdisjoint(seen[name])
+                and (_ABSOLUTE.match(name) or other.endswith(f"/{name}"))
+            ]
+            names[name] = max(others, key=lambda other: _shared_end(name, other), default=name)
+            kept.setdefault(names[name], set()).update(seen[name])
+    return names
+
+
+def _shared_end(one: str, other: str) -> int:
+    return len(posixpath.commonprefix([one[::-1], other[::-1]]))
+
+
+def _percent(files: dict[str, Measured], digits: int) -> float:
+    size = sum(each.size for each in files.values())
+    if missed := sum(len(each.missed) for each in files.values()):
+        # As in coverage.py, only all of it is 100%.
+        return float(min(round(100 * (size - missed) / size, digits), 100 - 10**-digits))
+    return 100.0 if files else 0.0
+
+
+def _failure(total: Total, threshold: float, untested: Sequence[str]) -> Error:
+    files, digits = total.files, total.precision
+    worst = sorted(files, key=lambda name: -len(files[name].missed))[:_LISTED_FILES]
+    rows = [
+        f"{n}: {len(files[n].missed)} of {files[n].size} missed" for n in worst if files[n].missed
+    ]
+    if untested:
+        rows.append(f"This run left out {listed(untested)}, whose tests may cover more.")
+    return Error(
+        "",
+        f"Coverage failure: total of {total.percent:.{digits}f} over all shards"
+        f"{total.variant and f' of {total.variant}'} is less than fail-under={threshold:g}\n\n"
+        + "\n".join(rows),
+    )

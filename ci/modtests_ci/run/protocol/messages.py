@@ -4,7 +4,8 @@ from collections import Counter
 
 from msgspec import Struct
 
-from modtests_ci.records.journal import Attempt, Coverage
+from modtests_ci.records.coverage import Coverage
+from modtests_ci.records.journal import Attempt
 from modtests_ci.records.plan import Axes
 
 CONTROLLER = "controller"

@@ -19,7 +19,7 @@ class Controlling:
     def __init__(self, session: Session, scratch: Path) -> None:
         self._ours, self._listener = session, Listener(scratch / f"xdist{os.getpid()}")
         self._scratch = scratch
-        self._threshold: float | None = None
+        self._threshold = 0.0
         self._last_failed: tuple[str, ...] | None = None
 
     @pytest.hookimpl(tryfirst=True)
@@ -58,8 +58,7 @@ class Controlling:
         return True
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._threshold:
-            self._ours.coverage = read_coverage(session.config, self._threshold, self._scratch)
+        self._ours.coverage = read_coverage(session.config, self._threshold, self._scratch)
 
     def _admit_workers(self) -> None:
         while True:

@@ -7,7 +7,7 @@ from collections.abc import Generator
 
 import pytest
 
-from modtests_ci.records.journal import Coverage
+from modtests_ci.records.coverage import Coverage
 from modtests_ci.run.protocol.messages import Ended, Refused, SessionError, Settings
 from modtests_ci.run.protocol.sockets import Link, dial
 from modtests_ci.run.protocol.stacks import reclaim_fault_handler, without_machinery

@@ -8,7 +8,8 @@ from typing import TextIO
 
 import msgspec
 
-from modtests_ci.records.journal import Collected, Coverage, Finished, Note, Problem, Ran
+from modtests_ci.records.coverage import Coverage
+from modtests_ci.records.journal import Collected, Finished, Note, Problem, Ran
 from modtests_ci.records.outcome import decide
 from modtests_ci.records.plan import Axes
 from modtests_ci.run.protocol.messages import LONGEST_MESSAGE, Executed, Found, Listening
