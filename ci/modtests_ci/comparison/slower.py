@@ -1,5 +1,6 @@
 """Which tests have grown slower, by more than the machine, noise or their order explain."""
 
+import heapq
 import itertools
 import math
 import statistics
@@ -15,6 +16,9 @@ DEVIATIONS = 5
 
 _ENOUGH = 5
 """Of fewer tests than this, a median says nothing about the machine."""
+_PLENTY = 2_000
+_SHARED_COSTS = 200
+"""No more than so many of the tests that became quicker are searched for a cost that moved."""
 _SUBSTANTIAL = 0.02
 _TICK = 0.001
 """Added to each time before two are divided, since JUnit rounds the shortest to 0."""
@@ -27,18 +31,18 @@ def slower_tests(
     samples, now = [*map(_flat, old.timings)], _flat(new.timings[0])
     latest: dict[str, float] = {}
     for sample in reversed(samples):
-        latest |= sample
+        latest.update(sample)
     timed = [test for test in passed if test in latest and test in now]
     pace, noise = _pace_and_noise([(latest[test], now[test]) for test in timed])
     alike = (old.setting.backend, old.setting.devices) == (new.setting.backend, new.setting.devices)
     factor, scale = max(FACTOR if alike else OTHER_HARDWARE_FACTOR, noise), max(1.0, pace)
     gains = {}
-    for test in timed:
-        if now[test] >= LEAST_GAIN and (test in old.importers or test not in new.importers):
-            own = now[test] - new.shared_seconds.get(test, 0.0)
-            expected = scale * max(sample.get(test, 0.0) for sample in samples)
-            if own >= max(factor * expected, expected + LEAST_GAIN):
-                gains[test] = own - expected
+    for test in [t for t in timed if now[t] >= LEAST_GAIN and now[t] >= factor * latest[t]]:
+        own = now[test] - new.shared_seconds.get(test, 0.0)
+        expected = scale * max(sample.get(test, 0.0) for sample in samples)
+        begins_to_import = test in new.importers and test not in old.importers
+        if own >= max(factor * expected, expected + LEAST_GAIN) and not begins_to_import:
+            gains[test] = own - expected
     moved = {*_moved_costs(gains, old.timings[0], new.timings[0], scale)} if gains else set()
     found = [test for test in sorted(gains, key=lambda test: -gains[test]) if test not in moved]
     slower = [Change(t, seconds=(round(latest[t], 3), round(now[t], 3))) for t in found]
@@ -61,7 +65,8 @@ def _pace_and_noise(times: Sequence[tuple[float, float]]) -> tuple[float, float]
     substantial = [pair for pair in times if pair[0] >= _SUBSTANTIAL]
     for pairs in (times, substantial):
         if len(pairs) >= _ENOUGH:
-            logs = [math.log((now + _TICK) / (before + _TICK)) for before, now in pairs]
+            some = pairs[:: 1 + len(pairs) // _PLENTY]
+            logs = [math.log((max(0, now) + _TICK) / (max(0, old) + _TICK)) for old, now in some]
             paces.append(middle := statistics.median(logs))
             if pairs is substantial:
                 deviation = 1.4826 * statistics.median([abs(each - middle) for each in logs])
@@ -83,6 +88,7 @@ def _moved_costs(gains: Mapping[str, float], old: Lanes, new: Lanes, scale: floa
         for test, seconds in before.items()
         if (saved := scale * seconds - now.get(test, 0.0)) >= max(LEAST_GAIN, scale * seconds) / 2
     }
+    most_saved = heapq.nlargest(_SHARED_COSTS, savings, key=savings.__getitem__)
     for test, gain in gains.items():
         if test not in old_places:  # It was last timed in an earlier run, in an unknown order.
             if any(test in openers.values() for openers in new_openers):
@@ -91,7 +97,7 @@ def _moved_costs(gains: Mapping[str, float], old: Lanes, new: Lanes, scale: floa
         (old_lane, old_turn), (new_lane, new_turn) = old_places[test], new_places[test]
         opened = [key for key in ("", _file(test)) if new_openers[new_lane][key] == test]
         payers = {old_openers[old_lane][key] for key in opened} - {test}
-        relieved = [other for other, saved in savings.items() if saved >= gain / 2]
+        relieved = (other for other in most_saved if savings[other] >= gain / 2)
         if any(scale * before[other] >= gain / 2 for other in payers) or any(
             _precedes(old_places[other], old_lane, old_turn)
             and not _precedes(new_places.get(other), new_lane, new_turn)

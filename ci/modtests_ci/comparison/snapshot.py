@@ -66,6 +66,8 @@ def _reason(test: Result) -> str:
 
 
 def _lanes(ran: Sequence[Result]) -> Lanes:
+    if not any(test.shard for test in ran):  # JUnit tells of no workers and no order.
+        return [{test.id: test.attempts[-1].seconds for test in ran}]
     lanes: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     for test in sorted(ran, key=lambda test: test.attempts[-1].started):
         last = test.attempts[-1]

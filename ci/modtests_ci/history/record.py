@@ -70,28 +70,25 @@ class Record(Struct, frozen=True):
         return self.among([self.ids[number] for number in sorted(used)])
 
 
-def heading_of(run: Run, time: float = 0.0) -> Heading:
-    extent = run.extent
-    if any(result.outcome == "missing" for result in run.results):
-        extent = replace(extent, lost=True)
-    rank = len(run.sources), sum(run.sources.values()), time
-    return Heading(run.revision, run.torch, joint_sources(run.sources), run.devices, extent, rank)
-
-
 def record_of(run: Run, snapshot: Snapshot, time: float, day: datetime.date) -> Record:
     ids = [result.id for result in run.results]
     numbers = dict(zip(ids, itertools.count()))
     details = Details(
         [
-            {numbers[test]: round(s * 1e6) for test, s in lane.items() if 0 <= s < MAX_SECONDS}
+            {numbers[test]: int(s * 1e6 + 0.5) for test, s in lane.items() if 0 <= s < MAX_SECONDS}
             for lane in snapshot.timings[0]
         ],
         {numbers[test]: cause for test, cause in snapshot.causes.items()},
-        [numbers[test] for test, outcome in snapshot.outcomes.items() if outcome == "xfailed"],
+        [numbers[test] for test in snapshot.reasons if snapshot.outcomes.get(test) == "xfailed"],
         sorted(numbers[test] for test in snapshot.importers),
     )
-    heading = heading_of(run, time)
-    return Record(run.backend, run.variant, time, day, heading, ids, _row(run), details)
+    row = _row(run)
+    extent = replace(run.extent, lost=run.extent.lost or NOT_RUN.encode() in row.letters)
+    rank = len(run.sources), sum(run.sources.values()), time
+    heading = Heading(
+        run.revision, run.torch, joint_sources(run.sources), run.devices, extent, rank
+    )
+    return Record(run.backend, run.variant, time, day, heading, ids, row, details)
 
 
 def join(one: Record, other: Record) -> Record:

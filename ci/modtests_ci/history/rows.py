@@ -78,6 +78,8 @@ def enrol(
     roster: Roster, tests: Sequence[str], run_id: int, oldest_kept: int
 ) -> tuple[Roster, list[int]]:
     """The roster with a run's tests, and the number of each."""
+    if not roster.ids or roster.ids == tests:
+        return Roster([*tests], [run_id] * len(tests)), [*range(len(tests))]
     known = dict(zip(roster.ids, itertools.count()))
     numbers = [known.get(test, -1) for test in tests]
     unknown = numbers.count(-1)

@@ -21,8 +21,9 @@ class _FirstRoster(msgspec.Struct):
 
 def _move_durations(database: sqlite3.Connection) -> None:
     """Format 1 had each test's average time in the roster. It becomes the newest run's time."""
-    query = """SELECT rosters.rowid, tests, max(id) FROM rosters JOIN runs USING (backend, variant)
-        GROUP BY 1"""
+    query = """SELECT rosters.rowid, tests, newest FROM rosters
+        JOIN (SELECT backend, variant, max(id) AS newest FROM runs GROUP BY backend, variant)
+        USING (backend, variant)"""
     for rowid, tests, newest in database.execute(query).fetchall():
         first = msgspec.json.decode(tests, type=_FirstRoster)
         lane = {at: round(each * 1e6) for at, each in enumerate(first.seconds) if each is not None}

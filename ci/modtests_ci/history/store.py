@@ -14,7 +14,7 @@ import msgspec
 from modtests_ci.comparison.snapshot import snapshot_of
 from modtests_ci.errors import UsageError
 from modtests_ci.history import rows, schema
-from modtests_ci.history.record import Record, heading_of, join, joint_sources, record_of
+from modtests_ci.history.record import Record, join, joint_sources, record_of
 from modtests_ci.history.rows import Details, Heading, Roster, Row
 from modtests_ci.history.run import Run, on_trunk
 from modtests_ci.history.timeline import Timeline
@@ -49,15 +49,13 @@ class History:
             raise ValueError("its list of tests is uneven")
         return roster
 
-    def headings(
-        self, backend: str, variant: str, before: Heading | None = None
-    ) -> dict[int, Heading]:
+    def headings(self, backend: str, variant: str, before: Run | None = None) -> dict[int, Heading]:
         """By id, oldest first. With `before`, those that preceded it, be it recorded or not."""
         query = f"SELECT id, heading FROM runs WHERE {_OF_TARGET} {_IN_ORDER}"
-        headings = {}
+        headings, own = {}, Heading(before.revision, "", {**before.sources}) if before else None
         for run_id, packed in self.database.execute(query, (backend, variant)).fetchall():
             heading = msgspec.json.decode(packed, type=Heading)
-            if before is not None and heading.same_run(before):
+            if own and heading.same_run(own):
                 break
             headings[run_id] = heading
         return headings
@@ -72,7 +70,7 @@ class History:
         return rows.decode(found[0], Details) if found else None
 
     def timeline(self, backend: str, variant: str, before: Run | None = None) -> Timeline:
-        headings = self.headings(backend, variant, heading_of(before) if before else None)
+        headings = self.headings(backend, variant, before)
         runs = [(heading, self.row(run_id)) for run_id, heading in headings.items()]
         return Timeline(self.roster(backend, variant).ids, runs)
 

@@ -191,14 +191,17 @@ def wilson_interval(events: int, trials: int) -> tuple[float, float]:
 
 def _weigh(strip: str, same_code: Sequence[list[int]], trunk: Sequence[int]) -> Evidence:
     failures = [found.start() for found in _FAILURE.finditer(strip)]
-    codes = {same_code[at][0] for at in failures}
-    passing = {code for code in codes if any(strip[at] in _PASSING for at in same_code[code])}
-    flaky = tuple(at for at in failures if same_code[at][0] in passing)
+    passing = {
+        code
+        for code in {same_code[at][0] for at in failures if len(same_code[at]) > 1}
+        if any(strip[at] in _PASSING for at in same_code[code])
+    }
+    flaky = tuple([at for at in failures if strip[at] == FLAKY or same_code[at][0] in passing])
     runs = strip.count(PASSED) + len(failures)
     if flaky:
         return Evidence(runs, flaky, suspect=False)
-    settled = [strip[at] for at in trunk[-RECENT_RUNS:] if strip[at] in (PASSED, FAILED)]
-    flips = sum(a != b for a, b in itertools.pairwise(settled))
+    settled = "".join([strip[at] for at in trunk[-RECENT_RUNS:] if strip[at] in (PASSED, FAILED)])
+    flips = settled.count(PASSED + FAILED) + settled.count(FAILED + PASSED)
     return Evidence(runs, flaky, suspect=flips >= SUSPICIOUS_FLIPS)
 
 

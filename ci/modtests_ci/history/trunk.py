@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from modtests_ci.comparison.causes import Cause
 from modtests_ci.comparison.snapshot import Lanes, Listing, Snapshot
-from modtests_ci.history.record import heading_of
 from modtests_ci.history.rows import UNKNOWN_EXTENT, Details, Heading
 from modtests_ci.history.run import FAILED, FLAKY, PASSED, SKIPPED, Run, on_trunk
 from modtests_ci.history.store import DETAILED_RUNS, History
@@ -22,7 +21,7 @@ _OUTCOMES: Mapping[int, Outcome] = {
 
 def default_branch(history: History, run: Run) -> Snapshot | None:
     """Each test's newest result, from the runs before this one. `None` if there is none."""
-    earlier = history.headings(run.backend, run.variant, before=heading_of(run))
+    earlier = history.headings(run.backend, run.variant, before=run)
     headings = {
         run_id: heading
         for run_id, heading in earlier.items()

@@ -18,7 +18,7 @@ def run(*workers, devices=()):
         for number, tests in enumerate(workers)
         for turn, (test, seconds) in enumerate(tests.items())
     }
-    results = [Result(t, "cpu", "", "", "passed", {}, (attempts[t],)) for t in sorted(attempts)]
+    results = [Result(t, "cpu", "", "1", "passed", {}, (attempts[t],)) for t in sorted(attempts)]
     return snapshot_of(Setting("cpu", "", devices=devices), results)
 
 

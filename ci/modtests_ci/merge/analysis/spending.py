@@ -1,5 +1,6 @@
 """Where the time went."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from modtests_ci.history.run import Run
@@ -13,12 +14,12 @@ def time_by_file(runs: Sequence[Run]) -> tuple[Spent, ...]:
 
 
 def _spent(run: Run) -> Iterator[Spent]:
-    times: dict[str, list[float]] = {}
+    times: defaultdict[str, list[float]] = defaultdict(list)
     for test in run.results:
         if attempts := test.attempts:
             once = len(attempts) == 1
             seconds = attempts[0].seconds if once else sum(each.seconds for each in attempts)
             file, inside, _ = test.id.partition("::")
-            times.setdefault(file if inside else "", []).append(seconds)
+            times[file if inside else ""].append(seconds)
     for file, each in times.items():
         yield Spent(run.backend, run.variant, file, len(each), round(sum(each), 3))
