@@ -101,7 +101,7 @@ def _renamed(snapshot: Snapshot, ids: Mapping[str, str]) -> Snapshot:
         snapshot.setting,
         {ids.get(test, test): outcome for test, outcome in snapshot.outcomes.items()},
         {ids.get(test, test): cause for test, cause in snapshot.causes.items()},
-        [[{ids.get(t, t): s for t, s in lane.items()} for lane in snapshot.timings[0]]],
+        [{ids.get(t, t): s for t, s in lane.items()} for lane in snapshot.lanes],
         [Listing(each.extent, {ids.get(t, t) for t in each.tests}) for each in snapshot.listings],
         {ids.get(test, test) for test in snapshot.importers},
     )

@@ -28,10 +28,7 @@ def slower_tests(
     old: Snapshot, new: Snapshot, passed: Collection[str]
 ) -> tuple[list[Change], tuple[float, float]]:
     """Of the tests that `passed` in both, those that gained most first; and the total times."""
-    samples, now = [*map(_flat, old.timings)], _flat(new.timings[0])
-    latest: dict[str, float] = {}
-    for sample in reversed(samples):
-        latest.update(sample)
+    latest, now = {**old.longest, **_flat(old.lanes)}, _flat(new.lanes)
     timed = [test for test in passed if test in latest and test in now]
     pace, noise = _pace_and_noise([(latest[test], now[test]) for test in timed])
     alike = (old.setting.backend, old.setting.devices) == (new.setting.backend, new.setting.devices)
@@ -39,11 +36,11 @@ def slower_tests(
     gains = {}
     for test in [t for t in timed if now[t] >= LEAST_GAIN and now[t] >= factor * latest[t]]:
         own = now[test] - new.shared_seconds.get(test, 0.0)
-        expected = scale * max(sample.get(test, 0.0) for sample in samples)
+        expected = scale * old.longest.get(test, latest[test])
         begins_to_import = test in new.importers and test not in old.importers
         if own >= max(factor * expected, expected + LEAST_GAIN) and not begins_to_import:
             gains[test] = own - expected
-    moved = {*_moved_costs(gains, old.timings[0], new.timings[0], scale)} if gains else set()
+    moved = {*_moved_costs(gains, old.lanes, new.lanes, scale)} if gains else set()
     found = [test for test in sorted(gains, key=lambda test: -gains[test]) if test not in moved]
     slower = [Change(t, seconds=(round(latest[t], 3), round(now[t], 3))) for t in found]
     before, after = (round(sum(map(each.__getitem__, timed)), 3) for each in (latest, now))

@@ -25,11 +25,12 @@ class Snapshot:
     setting: Setting
     outcomes: Mapping[str, Outcome]
     causes: Mapping[str, Cause]
-    timings: Sequence[Lanes]
-    """Those of one run, or of the last few with the newest first."""
+    lanes: Lanes
     listings: Sequence[Listing]
     importers: Collection[str]
     """The tests whose time includes the import of a large library."""
+    longest: Mapping[str, float] = field(default_factory=dict)
+    """From the runs before that of `lanes`: the longest time of each test that took longer."""
     shared_seconds: Mapping[str, float] = field(default_factory=dict)
     reasons: Mapping[str, str] = field(default_factory=dict)
     """Why a test failed, was skipped or is missing, and why a file was skipped."""
@@ -50,7 +51,7 @@ def snapshot_of(setting: Setting, results: Sequence[Result]) -> Snapshot:
         setting,
         outcomes,
         causes,
-        timings=[_lanes(ran)],
+        lanes=_lanes(ran),
         listings=[Listing(setting.extent, outcomes)],
         importers={test.id for test in burdened if test.attempts[-1].imported},
         shared_seconds={test.id: test.attempts[-1].shared_seconds for test in burdened},

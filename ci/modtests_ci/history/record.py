@@ -76,7 +76,7 @@ def record_of(run: Run, snapshot: Snapshot, time: float, day: datetime.date) -> 
     details = Details(
         [
             {numbers[test]: int(s * 1e6 + 0.5) for test, s in lane.items() if 0 <= s < MAX_SECONDS}
-            for lane in snapshot.timings[0]
+            for lane in snapshot.lanes
         ],
         {numbers[test]: cause for test, cause in snapshot.causes.items()},
         [numbers[test] for test in snapshot.reasons if snapshot.outcomes.get(test) == "xfailed"],

@@ -1,6 +1,6 @@
 """How the default branch stands, as one snapshot for a run to be compared with."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from modtests_ci.comparison.causes import Cause
 from modtests_ci.comparison.snapshot import Lanes, Listing, Snapshot
@@ -53,7 +53,8 @@ def default_branch(history: History, run: Run) -> Snapshot | None:
     newest = headings[order[-1]]
     setting = Setting(run.backend, run.variant, newest.revision, newest.torch, newest.devices)
     importers = {ids[number] for each in details.values() if each for number in each.importers}
-    return Snapshot(setting, outcomes, causes, _timings(details.values(), ids), listings, importers)
+    lanes, longest = _timings([*filter(None, details.values())], ids)
+    return Snapshot(setting, outcomes, causes, lanes, listings, importers, longest)
 
 
 def _drop_unknown(
@@ -67,9 +68,18 @@ def _drop_unknown(
         del headings[run_id]
 
 
-def _timings(details: Iterable[Details | None], ids: Sequence[str]) -> list[Lanes]:
-    return [
-        [{ids[number]: time / 1e6 for number, time in lane.items()} for lane in each.lanes]
-        for each in details
-        if each
-    ] or [[]]
+def _timings(newest_first: Sequence[Details], ids: Sequence[str]) -> tuple[Lanes, dict[str, float]]:
+    """As `Snapshot.lanes` and `Snapshot.longest`."""
+    newest = newest_first[0].lanes if newest_first else []
+    peaks, longest = [-1] * len(ids), {}
+    for lane in newest:
+        for number, time in lane.items():
+            peaks[number] = time
+    for lane in (lane for each in newest_first[1:] for lane in each.lanes):
+        for number, time in lane.items():
+            if time > peaks[number]:
+                peaks[number] = longest[number] = time
+    *lanes, by_id = (
+        {ids[n]: time / 1e6 for n, time in each.items()} for each in (*newest, longest)
+    )
+    return lanes, by_id
