@@ -146,7 +146,7 @@ def _spread(given: PlanOptions, backend: Backend) -> tuple[int, float | None]:
         return given.shards, None
     if backend.shards and not options.typed("target_minutes"):
         return backend.shards, None
-    return given.shards, given.target_minutes and given.target_minutes * 60
+    return backend.shards or given.shards, given.target_minutes and given.target_minutes * 60
 
 
 def _durations(given: PlanOptions, backend: str) -> Mapping[str, float]:

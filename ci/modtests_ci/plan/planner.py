@@ -42,7 +42,12 @@ class Workload:
     workers: int
     shards: int = 1
     target_seconds: float | None = None
-    """If given, it decides the number of shards."""
+    """If given, it decides the number of shards, but never by a guess over several `shards`."""
+
+    @property
+    def target(self) -> float | None:
+        is_known = any(test.id in self.durations for test in self.collection.tests)
+        return self.target_seconds if is_known or self.shards == 1 else None
 
     def estimates(self) -> dict[str, float]:
         ids = [test.id for test in self.collection.tests]
@@ -119,8 +124,8 @@ def _shard_counts(
 ) -> list[int]:
     counts = [
         each.shards
-        if each.target_seconds is None
-        else shards_for(seconds, each.target_seconds, each.workers)
+        if (target := each.target) is None
+        else shards_for(seconds, target, each.workers)
         for each, seconds in zip(workloads, estimates, strict=True)
     ]
     flexible = [index for index, each in enumerate(workloads) if each.target_seconds is not None]

@@ -86,6 +86,15 @@ def test_a_target_time_decides_the_number_of_shards(target, workers, shards):
     assert len(made.shards) == shards
 
 
+@pytest.mark.parametrize(
+    ("history", "configured", "shards"),
+    [({}, 4, 4), ({"gone": 9}, 4, 4), ({"0": 1}, 4, 60), ({"0": 0.001}, 4, 1), ({}, 1, 3)],
+)
+def test_a_guess_never_overrides_the_configured_shards(history, configured, shards):
+    made = plan(workload(map(str, range(60)), history, shards=configured, target_seconds=1))
+    assert len(made.shards) == shards
+
+
 def test_all_backends_together_keep_within_githubs_matrix():
     seconds = {str(number): 10 for number in range(400)}
     flexible = workload(seconds, seconds, backend="cuda", target_seconds=10)
