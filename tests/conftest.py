@@ -18,7 +18,17 @@ with contextlib.suppress(ModuleNotFoundError):
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
     settings.load_profile("seeded")
 
-_OUTSIDE = ("GITHUB_", "CI_", "BUILDKITE", "PYTEST_", "MODTESTS_", "COV_", "GIT_", "FORCE_COLOR")
+_OUTSIDE = (
+    "RUNNER_",
+    "GITHUB_",
+    "CI_",
+    "BUILDKITE",
+    "PYTEST_",
+    "MODTESTS_",
+    "COV_",
+    "GIT_",
+    "FORCE_COLOR",
+)
 
 _SLOW_FIXTURES = {"project", "browser", "pytester"}
 

@@ -64,17 +64,18 @@ def offline(*folders):
     }
 
 
-def stand_in(folder, name, version):
+def stand_in(folder, name, version, *requires):
     """A wheel of one module, in place of a large package."""
     folder.mkdir(parents=True, exist_ok=True)
     path, info = folder / f"{name}-{version}-py3-none-any.whl", f"{name}-{version}.dist-info"
     with zipfile.ZipFile(path, "w") as wheel:
         wheel.writestr(f"{name}/__init__.py", f"__version__ = {version!r}")
-        wheel.writestr(
-            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"
-        )
+        fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+        fields += [f"Requires-Dist: {each}" for each in requires]
+        wheel.writestr(f"{info}/METADATA", "\n".join(fields))
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
-        wheel.writestr(f"{info}/RECORD", "")
+        names = [*wheel.namelist(), f"{info}/RECORD"]
+        wheel.writestr(f"{info}/RECORD", "".join(f"{each},,\n" for each in names))
     return path
 
 

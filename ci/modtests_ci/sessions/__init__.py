@@ -1,4 +1,4 @@
-"""The nox sessions. They import only nox and the standard library: nothing else is there yet."""
+"""The nox sessions. They import only nox, its `packaging` and the standard library."""
 
 from modtests_ci.sessions.register import add_sessions
 

@@ -14,6 +14,7 @@ import nox
 from modtests_ci.backends import Backend, find
 from modtests_ci.errors import UsageError
 from modtests_ci.sessions.stages import Project, modtests
+from modtests_ci.sessions.wheel_index import ALL, named_indexes
 
 PLAN = Path("test-results/plan.json")
 HISTORY = Path(".modtests/history.db")
@@ -44,8 +45,8 @@ def plan(project: Project, session: nox.Session) -> None:
     options = plan_options(inputs, list(runners))
     options += [f"--untested={name}" for name in inputs["backends"].split() if name not in runners]
     planner = project.backends[next(iter(runners)) if inputs["plan-on-backend"] else "cpu"]
-    if not inputs["plan-on-backend"] and os.environ.get("MODTESTS_TORCH_INDEX", "")[:1] != "{":
-        os.environ.pop("MODTESTS_TORCH_INDEX", None)  # A plain value is for the shards.
+    if not inputs["plan-on-backend"] and named_indexes().keys() == {ALL}:
+        del os.environ["MODTESTS_TORCH_INDEX"]  # A plain value is for the shards.
     PLAN.unlink(missing_ok=True)
     # A plan records what went wrong in collection, and the report fails for it after the rest ran.
     modtests(session, project.prepare(session, planner), "plan", *options, codes=(0, 1, 3))

@@ -11,6 +11,7 @@ import nox
 
 from modtests_ci import source
 from modtests_ci.sessions.interpreter import Python
+from modtests_ci.sessions.pins import requirements_text
 
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
@@ -24,7 +25,7 @@ def install(
     env: Mapping[str, str] | None = None,
 ) -> None:
     """`borrowed` are other site-packages folders, which `python` and its pip then see as well."""
-    site, arguments = Path(python.site_packages), [*_modtests(), *packages]
+    site, arguments = Path(python.site_packages), [*modtests_requirement(), *packages]
     # Path.is_file would raise for an argument that is no possible file name.
     files = filter(os.path.isfile, (*PROJECT_FILES, *packages))
     contents = [Path(file).read_bytes().hex() for file in files]
@@ -32,15 +33,26 @@ def install(
     stamp = site / f"modtests-{state}.stamp"
     if stamp.exists():
         return
-    links = "".join(f"import site; site.addsitedir({folder!a})\n" for folder in borrowed)
-    (site / "modtests-borrowed.pth").write_text(links, encoding="ascii")
+    borrow(python, borrowed)
     uninstall = (python.path, "-m", "pip", "uninstall", "--yes", "modtests")
     for old in site.glob("modtests-*.stamp"):
         # pip keeps an installed version, even when the source now holds other code.
         if session.run_install(*uninstall, silent=True) is not None:
             old.unlink()
+    # One file with hashes makes pip demand them of all else in its command, which a folder lacks.
+    for at in reversed(range(1, len(arguments))):
+        is_file = arguments[at - 1 : at] in (["-r"], ["--requirement"])
+        if is_file and re.search(r"^[^#\n]*--hash", requirements_text(Path(arguments[at])), re.M):
+            indexes = [each for each in packages if each.startswith("--extra-index-url=")]
+            pip_install(session, python.path, ["-r", arguments[at], *indexes], env or {})
+            del arguments[at - 1 : at + 1]
     if pip_install(session, python.path, arguments, env or {}):
         stamp.touch()
+
+
+def borrow(python: Python, folders: Sequence[str]) -> None:
+    links = "".join(f"import site; site.addsitedir({folder!a})\n" for folder in folders)
+    Path(python.site_packages, "modtests-borrowed.pth").write_text(links, encoding="ascii")
 
 
 def pip_install(
@@ -62,7 +74,7 @@ def digest(*parts: str) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
 
 
-def _modtests() -> list[str]:
+def modtests_requirement() -> list[str]:
     """The source that the noxfile's script block names, or else the one that this code has."""
     noxfile = Path("noxfile.py")
     if noxfile.is_file() and b"# /// script" in noxfile.read_bytes():

@@ -12,8 +12,7 @@ from modtests_ci.backends import Backend, declare
 from modtests_ci.errors import UsageError
 from modtests_ci.project import read_project, table
 from modtests_ci.sessions import github, stages
-from modtests_ci.sessions.environment import Needs
-from modtests_ci.sessions.releases import DEFAULT_TORCH
+from modtests_ci.sessions.environment import AUTO, Needs
 
 Action = Callable[[nox.Session], None]
 
@@ -23,7 +22,8 @@ def add_sessions(
     install: Sequence[str] = (),
     groups: Sequence[str] = (),
     install_for: Mapping[str, Sequence[str]] | None = None,
-    torch: str | None = DEFAULT_TORCH,
+    torch: str | None = AUTO,
+    uv: bool = False,
 ) -> None:
     """Define a nox session for each backend, and `plan`, `shard`, `merge` and `rerun`.
 
@@ -31,11 +31,13 @@ def add_sessions(
         install: What the tests need, as arguments of `pip install`: `["-e", ".[test]"]`.
         groups: Dependency groups of pyproject.toml to install as well.
         install_for: More arguments of `pip install`, by backend: `{"npu": ["torch_npu"]}`.
-        torch: The version of torch, or None for a suite that needs none.
+        torch: The version of torch, or None for a suite that needs none. By default it is the
+            one that the project's lock file or requirements ask for.
+        uv: Install with `uv sync`, whose arguments `install` and `install_for` then hold.
     """
     try:
         backends = _read_backends()
-        project = stages.Project(backends, Needs(torch, install, groups), install_for or {})
+        project = stages.Project(backends, Needs(torch, install, groups, uv), install_for or {})
         actions = _actions(project)
     except UsageError as error:
         sys.exit(f"modtests: {error}")

@@ -15,6 +15,7 @@ from modtests_ci.errors import UsageError
 from modtests_ci.sessions.environment import Needs, prepare
 from modtests_ci.sessions.hardware import what_is_lacking
 from modtests_ci.sessions.process import run_python
+from modtests_ci.sessions.wheel_index import ALL, named_indexes
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +25,7 @@ class Project:
     install_for: Mapping[str, Sequence[str]]
 
     def __post_init__(self) -> None:
-        for name in self.install_for:
+        for name in (*self.install_for, *(named_indexes().keys() - {ALL})):
             find(name, self.backends)
         for arguments in (self.needs.install, self.needs.groups, *self.install_for.values()):
             if isinstance(arguments, str):

@@ -1,5 +1,7 @@
 """torch is large: each build is installed once, and every session that wants it shares it."""
 
+import contextlib
+import os
 import re
 import tempfile
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from nox.command import CommandFailed
 
 from modtests_ci.errors import UsageError
 from modtests_ci.sessions.packages import digest, pip_install
+from modtests_ci.sessions.tool_cache import drop_unused_builds, tool_cache
 from modtests_ci.sessions.wheel_index import (
     SECONDS_FOR_A_SLOW_INDEX,
     any_build_serves,
@@ -22,6 +25,7 @@ from modtests_ci.sessions.wheel_index import (
 
 @dataclass(frozen=True, slots=True)
 class Build:
+    version: str
     site_packages: Path
     index: str | None
     """Where it came from; None for pip's own configuration."""
@@ -31,10 +35,16 @@ def provide_torch(session: nox.Session, abi: str, version: str, index: str | Non
     """None when nox is told to install nothing."""
     # The workflow caches the folders of the build `cpu`, by that name.
     build = re.split(r"[^\w.]", index)[-1] if index else "pip"
-    home = session.cache_dir.resolve() / f"torch-{version}-{build}-{digest(abi, str(index))}"
+    kept = tool_cache()
+    name = f"torch-{version}-{build}-{digest(abi, str(index))}"
+    home = (kept or session.cache_dir.resolve()) / name
+    if kept:
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(home)
+        drop_unused_builds(kept)
     if not home.exists():
         fault = why_unreachable(index, patience(index, version)) if index else None
-        if index and fault and not is_named():
+        if index and fault and not is_named(index):
             session.warn(
                 f"{without_login(index)} cannot be reached ({fault}), so torch comes from pip's "
                 "own configuration, which may hold another build."
@@ -43,14 +53,14 @@ def provide_torch(session: nox.Session, abi: str, version: str, index: str | Non
             return provide_torch(session, abi, version, None)
         if not _install(session, home, version, index, fault):
             return None
-    return Build(next(home.glob("**/torch-*.dist-info")).parent, index)
+    return Build(version, next(home.glob("**/torch-*.dist-info")).parent, index)
 
 
 def _install(
     session: nox.Session, home: Path, version: str, index: str | None, fault: str | None
 ) -> bool:
     # Built aside, so that an interrupted or concurrent install is never taken for a whole one.
-    with tempfile.TemporaryDirectory(dir=home.parent) as aside:
+    with tempfile.TemporaryDirectory(prefix="torch-aside-", dir=home.parent) as aside:
         torch = f"torch=={version}"
         if index and not any_build_serves(index):
             torch = _download(session, torch, index, fault, Path(aside, "wheel"))
@@ -60,8 +70,12 @@ def _install(
         ran = pip_install(
             session, "python", [torch, f"--prefix={prefix}", *apart], env, silent=False
         )
-        if ran and not home.exists():
-            prefix.rename(home)
+        try:
+            if ran:
+                prefix.rename(home)
+        except OSError:
+            if not home.exists():  # Else another job of this machine was quicker.
+                raise
     return ran
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import json
 import os
 import queue
 import re
@@ -17,39 +18,67 @@ from modtests_ci.errors import UsageError
 from modtests_ci.sessions.releases import DEFAULT_TORCH, cuda_build, release_of
 
 PYTORCH = "https://download.pytorch.org/whl"
+ALL = "*"
 SECONDS_TO_ANSWER = 3.0
 SECONDS_FOR_A_SLOW_INDEX = 60.0
 
 
 def index_for(backend: Backend, version: str = DEFAULT_TORCH) -> str | None:
     """The index's URL; None leaves the choice to pip's own configuration."""
-    name = os.environ.get("MODTESTS_TORCH_INDEX") or _default_name(backend, version)
+    return _url(named_for(backend) or _default_name(backend, version))
+
+
+def named_indexes() -> dict[str, str]:
+    """MODTESTS_TORCH_INDEX by backend. A plain value is for them all, and stands under `ALL`."""
+    text = os.environ.get("MODTESTS_TORCH_INDEX", "").strip()
+    try:
+        given = json.loads(text) if text.startswith(("{", "[")) else {ALL: text}
+    except ValueError:
+        given = None
+    if not isinstance(given, dict) or not all(isinstance(each, str) for each in given.values()):
+        raise UsageError(
+            f"MODTESTS_TORCH_INDEX is {without_login(text)!r}. For an index by backend, give a "
+            'JSON object, as in {"cuda": "cu126", "rocm": "rocm7.2"}.'
+        )
+    for name in filter(None, given.values()):
+        _url(name)
+    return {backend.casefold(): name for backend, name in given.items() if name}
+
+
+def named_for(backend: Backend) -> str | None:
+    """sim takes cpu's, and a declared backend that of the built-in one with its device."""
+    named = named_indexes()
+    return named.get(backend.name) or named.get(backend.wheels or ALL) or named.get(ALL)
+
+
+def _url(name: str | None) -> str | None:
     if name is None or name == "pip":
         return None
     if re.match(r"(https?|file)://", name):
         return name.rstrip("/")
     if not re.fullmatch(r"\w[\w./]*", name):
         raise UsageError(
-            f"MODTESTS_TORCH_INDEX is {name!r}. Give a URL, a name such as cu126, or pip."
+            f"MODTESTS_TORCH_INDEX names {without_login(name)!r}. "
+            "Give a URL, a name such as cu126, or pip."
         )
     return f"{PYTORCH}/{name}"
 
 
-def is_named() -> bool:
+def is_named(index: str) -> bool:
     """Whether the user chose the index, which is then never swapped for another."""
-    return bool(os.environ.get("MODTESTS_TORCH_INDEX"))
+    return index in map(_url, named_indexes().values())
 
 
 def any_build_serves(index: str) -> bool:
     """Every build runs on the CPU."""
-    return index == f"{PYTORCH}/cpu" and not is_named()
+    return index == f"{PYTORCH}/cpu" and not is_named(index)
 
 
 def patience(index: str, version: str) -> float:
     """Seconds to wait for it: many, if pip's own torch would then come, and be another build."""
     on_linux = sysconfig.get_platform().startswith("linux")
     is_on_pypi = on_linux and index == f"{PYTORCH}/{release_of(version).cuda[0].name}"
-    loses_nothing = is_named() or is_on_pypi or any_build_serves(index)
+    loses_nothing = is_named(index) or is_on_pypi or any_build_serves(index)
     return SECONDS_TO_ANSWER if loses_nothing else SECONDS_FOR_A_SLOW_INDEX
 
 
@@ -74,7 +103,7 @@ def also_from(index: str) -> tuple[list[str], dict[str, str]]:
 
 
 def without_login(url: str) -> str:
-    return re.sub(r"://[^/]*@", "://", url, count=1)
+    return re.sub(r"://[^/]*@", "://", url)
 
 
 def _ask(index: str, seconds: float) -> str | None:

@@ -1,5 +1,6 @@
 """Real environments and real pip, with a few lines in the place of torch."""
 
+import hashlib
 import os
 import shutil
 import sys
@@ -62,6 +63,30 @@ def test_an_environment_is_reused_until_what_it_needs_changes(nox, wheels, tmp_p
         assert "have 2.13.0+cpu 2" in nox("-s", "probe", env=env)
     assert "have 2.13.0+cpu 2" in nox("-s", "probe", env=env)
     assert len(list(nox.project.path.glob(".nox/.cache/torch-*-cpu-*"))) == 1
+
+
+def test_a_pinned_torch_outlasts_the_workspace_in_the_tool_cache(nox, wheels, tmp_path):
+    """The pins carry hashes, which pip would then demand of modtests too."""
+    pinned = {"torch==2.12.1": stand_in(wheels, "torch", "2.12.1")}
+    pinned["helper==1"] = next(wheels.glob("helper-*"))
+    stand_in(wheels, "helper", "2")
+    hashes = {pin: hashlib.sha256(file.read_bytes()).hexdigest() for pin, file in pinned.items()}
+    lines = (f"{pin} \\\n  --hash=sha256:{each}\n" for pin, each in hashes.items())
+    nox.project.write("pins.txt", "".join(lines))
+    nox.project.write(
+        "noxfile.py", PROBE.replace("Needs(groups", "Needs('auto', ['-r', 'pins.txt'], groups")
+    )
+    env = {"RUNNER_TOOL_CACHE": str(tmp_path / "tools"), "RUNNER_ENVIRONMENT": "self-hosted"}
+    assert "have 2.12.1 1" in nox("-s", "probe", env=env)
+
+    [build] = tmp_path.glob("tools/*/torch-2.12.1-*")
+    (unused := build.with_name("torch-2.0.0-cpu-0")).mkdir()
+    for each in (build, unused):
+        os.utime(each, (0, 0))
+    shutil.rmtree(nox.project.path / ".nox")
+    pinned["torch==2.12.1"].unlink()
+    assert "have 2.12.1 1" in nox("-s", "probe", env=env)
+    assert list(build.parent.iterdir()) == [build]
 
 
 def test_a_named_index_is_never_swapped_for_another(nox, wheels, tmp_path):

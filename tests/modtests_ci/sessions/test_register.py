@@ -22,6 +22,7 @@ def test_one_session_a_backend_and_only_cpu_by_default(nox):
         ("install='-e .'", "", "write ['-e', '.']"),
         ("install_for={'cudaa': ['x']}", "", "Did you mean cuda?"),
         ("groups=['tets']", "[dependency-groups]\ntest = []", "Did you mean test?"),
+        ("uv=True, install=['-e', '.']", "", "`uv sync`, which has no -e"),
         ("torch='latest'", "", "'latest' is not a torch version"),
     ],
 )
@@ -39,6 +40,6 @@ def test_the_sessions_import_only_nox_and_the_standard_library(project):
         before = set(sys.modules)
         import modtests_ci.sessions
         new = {name.partition(".")[0] for name in set(sys.modules) - before}
-        print(json.dumps(sorted(new - sys.stdlib_module_names - {"nox"})))
+        print(json.dumps(sorted(new - sys.stdlib_module_names - {"nox", "packaging"})))
     """
     assert json.loads(project.call(sys.executable, "-c", code)) == ["modtests_ci"]

@@ -47,6 +47,7 @@ def test_plan_shard_and_merge_with_further_arguments_from_the_environment(here):
     [
         (["shard"], {}, "Expected a shard's id, such as cuda-3"),
         (["shard", "--", "cudaa-1"], {}, "Did you mean cuda?"),
+        (["cpu"], {"MODTESTS_TORCH_INDEX": '{"cudaa": "cu126"}'}, "Did you mean cuda?"),
         (["merge"], {"MODTESTS_ARGS": "-k 'open"}, "No closing quotation"),
     ],
 )

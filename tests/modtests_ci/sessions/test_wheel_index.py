@@ -77,6 +77,22 @@ def test_the_index_can_be_set(monkeypatch, setting, url):
     assert index_for(BUILT_IN["cpu"]) == url
 
 
+def test_json_names_an_index_for_some_backends_alone(monkeypatch):
+    monkeypatch.setenv("MODTESTS_TORCH_INDEX", ' {"CUDA": "cu126", "mps": "", "xpu": "pip"}\n')
+    backends = declare({"big": {"device": "cuda"}})
+    found = [index_for(backends[name]) for name in ("cuda", "big", "cpu", "mps", "xpu")]
+    assert found == [f"{PYTORCH}/cu126", f"{PYTORCH}/cu126", f"{PYTORCH}/cpu", None, None]
+    assert [wheel_index.is_named(url) for url in found[1:3]] == [True, False]
+
+
+@pytest.mark.parametrize("text", ["{cuda: http://a:secret@b}", '["cu126"]', '{"cuda": 126}'])
+def test_wrong_json_is_refused_without_its_password(monkeypatch, text):
+    monkeypatch.setenv("MODTESTS_TORCH_INDEX", text)
+    with pytest.raises(UsageError, match="give a JSON object") as caught:
+        index_for(BUILT_IN["cpu"])
+    assert "secret" not in str(caught.value)
+
+
 def test_a_setting_that_is_neither_name_nor_url_is_refused(monkeypatch):
     monkeypatch.setenv("MODTESTS_TORCH_INDEX", "cuda 12")
     with pytest.raises(UsageError, match="a name such as cu126"):
