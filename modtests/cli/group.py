@@ -16,7 +16,7 @@ from modtests_ci.text import clip
 
 _COMMANDS = (
     *("run", "plan", "shard", "merge"),
-    *("rerun", "explain", "repro", "flaky", "compare", "baseline"),
+    *("rerun", "explain", "repro", "flaky", "absorb", "compare", "baseline"),
     *("check", "doctor", "init"),
 )
 

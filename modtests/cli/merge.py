@@ -36,6 +36,11 @@ from modtests_ci.revision import detect_revision
     help="Also write a step summary, annotations, step outputs and the text of a comment.",
 )
 @options.history
+@click.option(
+    "--history-record",
+    is_flag=True,
+    help="Also leave this run's record in OUT, for `modtests absorb` to add to any history.",
+)
 @options.commit
 @options.out
 def merge(
@@ -46,6 +51,7 @@ def merge(
     problem: tuple[str, ...],
     github: bool,
     history: Path,
+    history_record: bool,
     commit: str | None,
     out: Path,
 ) -> int:
@@ -58,6 +64,7 @@ def merge(
         config=load_config(Path.cwd()),
         baseline=find_baseline(Path.cwd()),
         history=history,
+        record_in=out if history_record else None,
         revision=detect_revision(Path.cwd(), commit),
         commit=commit or "",
         fail_on_flaky=fail_on_flaky,

@@ -7,8 +7,11 @@ import functools
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from modtests_ci.history.run import UNTRUSTED
 from modtests_ci.history.store import reading
-from modtests_ci.history.timeline import RECENT_RUNS, Timeline
+from modtests_ci.history.timeline import RECENT_RUNS, Timeline, wilson_interval
 from modtests_ci.records.summary import FlakyTest
 
 
@@ -25,13 +28,27 @@ def durations(path: Path, backend: str, variant: str = "") -> dict[str, float]:
 
 def flaky_tests(path: Path) -> list[FlakyTest]:
     """The costliest first; after them, the tests that are only suspected."""
+    tests: list[FlakyTest] = []
     with reading(path) as history:
-        tests = [
-            test
-            for target in history.targets()
-            for test in _flaky(*target, history.timeline(*target))
-        ]
+        for backend, variant in {(b, v.removesuffix(UNTRUSTED)) for b, v in history.targets()}:
+            timeline = history.timeline(backend, variant)
+            tests += (own := [*_flaky(backend, variant, timeline)])
+            untrusted = history.timeline(backend, variant + UNTRUSTED)
+            claimed, listed = _flaky(backend, variant, untrusted), {test.id for test in own}
+            tests += (_doubted(t, len(untrusted), timeline) for t in claimed if t.id not in listed)
     return sorted(tests, key=_rank)
+
+
+def _doubted(test: FlakyTest, runs: int, trusted: Timeline) -> FlakyTest:
+    """An untrusted run keeps only its flaky tests, so it is taken to have run them all."""
+    return replace(
+        test,
+        runs=runs,
+        interval=wilson_interval(test.flaky_runs, runs),
+        suspect=True,
+        untrusted=True,
+        gone=trusted.is_gone(trusted.strip(test.id)),
+    )
 
 
 def _rank(test: FlakyTest) -> tuple[object, ...]:

@@ -12,9 +12,9 @@ from modtests_ci.history.rows import Details, Heading, Row
 from modtests_ci.history.run import (
     FAILED,
     FLAKY,
+    LETTERS,
     NOT_RUN,
     PASSED,
-    SKIPPED,
     Run,
     hardware_of,
     letter,
@@ -22,8 +22,6 @@ from modtests_ci.history.run import (
 
 MAX_HARDWARE = 256
 MAX_SECONDS = 10**9
-
-_WEIGHT = NOT_RUN + SKIPPED + PASSED + FAILED + FLAKY
 
 
 class Record(Struct, frozen=True):
@@ -40,7 +38,8 @@ class Record(Struct, frozen=True):
     details: Details | None
 
     def renumbered(self, numbers: Sequence[int], ids: list[str]) -> "Record":
-        """`numbers` gives the place in `ids` of each of its tests, or -1 for one to leave out."""
+        """`numbers` gives the place in `ids` of each of its tests, or -1 for one to leave out,
+        which must have no details."""
         if ids == self.ids:
             return self
         row, details = self.row, self.details
@@ -48,7 +47,9 @@ class Record(Struct, frozen=True):
         for number, mark, place in zip(numbers, row.letters, row.first_hardware, strict=False):
             if number >= 0:
                 letters[number], first[number] = mark, place
-        failed = {numbers[at]: seconds for at, seconds in row.failed_seconds.items()}
+        failed = {
+            numbers[at]: seconds for at, seconds in row.failed_seconds.items() if numbers[at] >= 0
+        }
         if details:
             details = Details(
                 [{numbers[at]: time for at, time in lane.items()} for lane in details.lanes],
@@ -66,7 +67,8 @@ class Record(Struct, frozen=True):
     def trimmed(self) -> "Record":
         """Without the tests of which it says nothing."""
         used = {*self.row.ran(range(len(self.ids)))}
-        used.update(*(self.details.lanes if self.details else ()))
+        if more := self.details:
+            used.update(more.causes, more.xfailed, more.importers, *more.lanes)
         return self.among([self.ids[number] for number in sorted(used)])
 
 
@@ -99,7 +101,7 @@ def join(one: Record, other: Record) -> Record:
     letters, first_hardware, hardware = [], bytearray(), {"": 0}
     for sides in zip(_entries(low.row), _entries(high.row), strict=True):
         marks = {mark for _, _, mark in sides}
-        letters.append(FLAKY if marks == {PASSED, FAILED} else max(marks, key=_WEIGHT.index))
+        letters.append(FLAKY if marks == {PASSED, FAILED} else max(marks, key=LETTERS.index))
         first_hardware.append(_index(hardware, max(sides)[1]))
     failed_seconds = {
         number: max(each.row.failed_seconds.get(number, 0.0) for each in (low, high))

@@ -9,6 +9,11 @@ from modtests_ci.records.plan import Revision
 from modtests_ci.records.summary import Result
 
 PASSED, FAILED, FLAKY, SKIPPED, NOT_RUN = "p", "F", "k", "s", "-"
+LETTERS = NOT_RUN + SKIPPED + PASSED + FAILED + FLAKY
+"""From the one that says least to the one that says most."""
+
+UNTRUSTED = " (untrusted)"
+"""Ends the variant under which untrusted runs are kept apart. No label may hold a space."""
 
 _PLAIN = {"passed": PASSED, "skipped": SKIPPED, "xfailed": SKIPPED, "missing": NOT_RUN}
 

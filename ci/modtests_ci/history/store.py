@@ -16,7 +16,7 @@ from modtests_ci.errors import UsageError
 from modtests_ci.history import rows, schema
 from modtests_ci.history.record import Record, join, joint_sources, record_of
 from modtests_ci.history.rows import Details, Heading, Roster, Row
-from modtests_ci.history.run import Run, on_trunk
+from modtests_ci.history.run import UNTRUSTED, Run, on_trunk
 from modtests_ci.history.timeline import Timeline
 
 KEPT_RUNS = 200
@@ -83,7 +83,8 @@ class History:
         """Adds a run that is being merged, as the newest whatever the clocks say."""
         headings = self.headings(record.backend, record.variant).values()
         known = joint_sources(*(each.sources for each in headings if each.same_run(record.heading)))
-        (newest,) = self.database.execute("SELECT max(time) FROM runs").fetchone()
+        query = f"SELECT max(time) FROM runs WHERE {_OF_TARGET}"
+        (newest,) = self.database.execute(query, (record.backend, record.variant)).fetchone()
         record = msgspec.structs.replace(record, time=max(record.time, (newest or 0) + 0.001))
         if joint_sources(known, record.heading.sources) != known:
             self.absorb(record)
@@ -92,8 +93,11 @@ class History:
     def absorb(self, record: Record) -> bool:
         """Adds it at its own place in time. False if that is a run which was there already."""
         target = record.backend, record.variant
-        headings, roster = self.headings(*target), self.roster(*target)
+        headings = self.headings(*target)
         earlier = [run_id for run_id, each in headings.items() if each.same_run(record.heading)]
+        if any(self._holds(run_id, headings[run_id], record) for run_id in earlier):
+            return False
+        roster = self.roster(*target)
         others = [self._record(run_id, headings[run_id], roster.ids) for run_id in earlier]
         record = functools.reduce(join, others, record)
         for earlier_id in earlier:
@@ -135,6 +139,13 @@ class History:
                 WHERE age > ?)""",
             ((today - datetime.timedelta(days=KEPT_DAYS)).isoformat(), KEPT_RUNS),
         )
+        # An untrusted record may invent backends, so all of those share one allowance.
+        self.database.execute(
+            f"""DELETE FROM runs WHERE id IN (
+                SELECT id FROM runs WHERE variant LIKE ?
+                {_NEWEST_FIRST}, backend, variant LIMIT -1 OFFSET ?)""",
+            (f"%{UNTRUSTED}", KEPT_RUNS),
+        )
         self.database.execute(
             f"""DELETE FROM details WHERE run NOT IN (
                 SELECT id FROM (
@@ -148,6 +159,14 @@ class History:
             """DELETE FROM rosters
             WHERE (backend, variant) NOT IN (SELECT backend, variant FROM runs)"""
         )
+
+    def _holds(self, run_id: int, heading: Heading, record: Record) -> bool:
+        """Whether joining the record to that run would change nothing."""
+        query = "SELECT time <= ? AND day >= ? FROM runs WHERE id = ?"
+        when = record.time, record.day.isoformat()
+        (spans_it,) = self.database.execute(query, (*when, run_id)).fetchone()
+        has_all = joint_sources(heading.sources, record.heading.sources) == heading.sources
+        return spans_it and has_all and heading.rank >= record.heading.rank
 
     def _record(self, run_id: int, heading: Heading, ids: list[str]) -> Record:
         query = "SELECT backend, variant, time, day FROM runs WHERE id = ?"

@@ -52,6 +52,7 @@ def merge(
     config: Config = _DEFAULTS,
     baseline: Path | None = None,
     history: Path | None = None,
+    record_in: Path | None = None,
     revision: Revision = _UNKNOWN,
     commit: str = "",
     fail_on_flaky: bool = False,
@@ -66,6 +67,7 @@ def merge(
     `revision`, `backend` and `variant` label the JUnit files of other producers, whereas `commit`
     overrides what any result says. `problems` are losses that the files cannot show. The
     `baseline` was applied as the tests ran, and is read here only for notes on its stale entries.
+    What goes to the history is also written as a record into the folder `record_in`.
     """
     today = today or datetime.date.today()
     entries = read_baseline(baseline) if baseline else []
@@ -89,6 +91,7 @@ def merge(
     runs = [extents.with_losses(run, errors, scopes) for run in runs]
     past = track_records.consult_and_record(history, runs, today)
     notes += past.faults
+    notes += track_records.leave_record(past, record_in)
     for index, run in enumerate(runs):
         if run.sources and (timeline := past.timelines.get((run.backend, run.variant))):
             runs[index] = track_records.with_track_records(run, timeline, past.changes.get(index))

@@ -32,7 +32,7 @@ def read_saved(path: Path, config: Config) -> tuple[Summary, list[str]]:
                 raise
             caveats.append(f"{error} The results beside it were read instead.")
     summary = merge([path], config=config)
-    if summary.tests or summary.shards:
+    if summary.settings:
         return summary, caveats
     if caveats and (junit := path / "junit.xml").is_file():
         return read_saved(junit, config)[0], caveats

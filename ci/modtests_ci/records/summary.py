@@ -235,3 +235,5 @@ class FlakyTest(Struct, frozen=True):
     """Listed apart: it only flips across commits, or was flaky only in untrusted runs."""
     gone: bool = False
     """It was deleted or renamed: a later run that would have had it did not."""
+    untrusted: bool = False
+    """It is a suspect because only untrusted runs found it flaky."""

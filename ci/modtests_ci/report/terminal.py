@@ -89,7 +89,7 @@ def print_flaky(rows: Sequence[FlakyTest], console: Console) -> None:
     gone = sum(row.gone for row in rows)
     rows = [row for row in rows if not row.gone]
     proven = [row for row in rows if not row.suspect]
-    suspects = [row for row in rows if row.suspect]
+    suspects = [row for row in rows if row.suspect and not row.untrusted]
     none = "No test that still exists" if gone else "No test"
     lines: list[Spans] = [[Span(f"{none} has both failed and passed on the same code.")]]
     if proven:
@@ -97,6 +97,9 @@ def print_flaky(rows: Sequence[FlakyTest], console: Console) -> None:
     if suspects:
         title = "Suspects: they often flip between commits, which does not prove them flaky"
         lines += [[], [Span(title, "strong")], *_flaky_rows(suspects)]
+    if claimed := [row for row in rows if row.untrusted]:
+        title = "Suspects: only untrusted runs found them flaky"
+        lines += [[], [Span(title, "strong")], *_flaky_rows(claimed)]
     if rows:
         lines += [[], [Span(f"Recent runs are {RECENT_LEGEND}.", "quiet")]]
     if gone:

@@ -13,6 +13,7 @@ from modtests_ci.comparison.compare import compare
 from modtests_ci.comparison.snapshot import snapshot_of
 from modtests_ci.errors import UsageError
 from modtests_ci.history import store
+from modtests_ci.history.exchange import write_record
 from modtests_ci.history.record import Record, record_of
 from modtests_ci.history.run import Run, letter
 from modtests_ci.history.timeline import RECENT_RUNS, Timeline
@@ -61,6 +62,14 @@ def consult_and_record(path: Path | None, runs: Sequence[Run], today: datetime.d
     except UsageError as error:
         past.faults.append(Note(f"{error} This run was not recorded."))
     return past
+
+
+def leave_record(past: Past, folder: Path | None) -> Iterator[Note]:
+    if folder and past.records:
+        try:
+            write_record(past.records, folder)
+        except UsageError as error:
+            yield Note(f"{error} This run has no record.")
 
 
 def with_track_records(run: Run, timeline: Timeline, changes: Changes | None) -> Run:
