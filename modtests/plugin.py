@@ -138,8 +138,10 @@ def pytest_modtests_device_count(backend: Backend) -> int:
 def pytest_modtests_meter(backend: Backend) -> Meter | None:
     if backend.device == "cpu":
         return None
-    from modtests.devices.meters import meter_for
-
+    try:
+        from modtests.devices.meters import meter_for
+    except (ImportError, AttributeError):  # A suite of the user's own may be on an older torch.
+        return None
     return meter_for(backend)
 
 

@@ -10,7 +10,6 @@ import torch
 
 from modtests import torch_internals
 from modtests.devices.presence import count_devices
-from modtests.devices.sim.usage import USAGE
 from modtests_ci.backends import Backend
 from modtests_ci.plugin.hookspecs import Meter, Reading, together
 
@@ -44,11 +43,16 @@ def meter_for(backend: Backend) -> Meter:
 class _Simulated:
     """It sees every operation, so none on a tensor that is held can go unseen."""
 
+    def __init__(self) -> None:
+        from modtests.devices.sim.usage import USAGE  # With all of sim, which no other needs.
+
+        self._usage = USAGE
+
     def is_started(self) -> bool:
         return True
 
     def read(self) -> Reading:
-        operations, peak = USAGE.take()
+        operations, peak = self._usage.take()
         return Reading(bool(operations), peak)
 
 

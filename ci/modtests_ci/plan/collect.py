@@ -59,7 +59,7 @@ def collect(selection: Selection, backend: Backend, seed: int, timeout: float) -
         found = next((event for event in events if isinstance(event, Found)), None)
         if status == _USAGE_ERROR and "while loading conftest" not in output:
             if not errors and not failures:
-                raise UsageError(_complaint(output) + _reminder(backend))
+                raise UsageError(_complaint(output) + _reminder(backend, output))
             # A test that was asked for by name lies in a file that cannot be imported.
             return Collection((), (*errors, *failures), selection.left_out)
         if found is not None:
@@ -135,13 +135,12 @@ def _ending(status: int | None) -> str:
     return "hung (timeout)" if status is None else describe_exit(status)
 
 
-def _reminder(backend: Backend) -> str:
+def _reminder(backend: Backend, output: str) -> str:
     if not backend.args:
         return ""
-    return (
-        f"\n[tool.modtests.backends.{backend.name}] adds {shlex.join(backend.args)}. A conftest.py "
-        "that defines an option must lie in or above a path that is given, or one of `testpaths`."
-    )
+    where = " A conftest.py that defines an option must lie in or above a path, or in `testpaths`."
+    hint = where if "unrecognized arguments" in output else ""
+    return f"\n[tool.modtests.backends.{backend.name}] adds {shlex.join(backend.args)}.{hint}"
 
 
 def _complaint(output: str) -> str:

@@ -261,11 +261,11 @@ def _use(use: DeviceUse) -> Entry:
     counted = f": {use.used:,} of {plural(use.tests, 'test')} {seen} the device."
     lines = [_line(Span(target_label(use.backend, use.variant), "strong"), Span(counted))]
     if use.unused:
-        files = [f"{file} ({duration(seconds)})" for file, seconds in use.unused_by_file.items()]
+        files = [f"{file} ({duration(s)})" for file, s in use.unused_by_file.items() if s >= 0.05]
+        where = f", most in {listed(files)}" if files else ""
         spent = (
             f"{plural(use.unused, 'test')} never touched it, and took "
-            f"{use.unused_seconds / 60:,.2f} of {use.seconds / 60:,.2f} device minutes, "
-            f"most in {listed(files)}."
+            f"{use.unused_seconds / 60:,.2f} of {use.seconds / 60:,.2f} device minutes{where}."
         )
         lines.append(_line(Span(spent)))
     if use.unknown:

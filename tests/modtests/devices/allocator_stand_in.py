@@ -9,7 +9,7 @@ _KINDS = """allocation segment active inactive_split allocated_bytes reserved_by
 class Allocator:
     def __init__(self, patch, devices=1):
         """`patch` is called as `setattr` is."""
-        self._patch, self.resets, self.synchronised = patch, 0, 0
+        self._patch, self.resets = patch, 0
         zeros = {"current": 0, "peak": 0, "allocated": 0, "freed": 0}
         self._stats = [{kind: dict(zeros) for kind in _KINDS} for _ in range(devices)]
         for name, function in {

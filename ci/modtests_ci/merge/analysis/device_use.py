@@ -89,7 +89,7 @@ def _wants(run: Run) -> Iterator[Note]:
     for count, ids in sorted(tests.items()):
         yield Note(
             f"On {run.label}, {plural(len(ids), 'test')} skipped for want of {count} devices: "
-            f"{listed(ids, 3)}. A worker sees one, however many the machine has. "
+            f"{listed(ids, 3)}. A worker sees one GPU, however many the machine has. "
             f"A test that is marked mt_devices({count}) gets {count}.",
             f"@pytest.mark.mt_devices({count})",
         )
@@ -102,7 +102,7 @@ def _wanting_files(planned: PlannedRun, run: Run) -> Iterator[Note]:
     if wants := {file: n for file, why in reasons.items() if (n := devices_named(why)) > 1}:
         yield Note(
             f"On {run.label}, {plural(len(wants), 'file')} skipped whole for want of several "
-            f"devices: {listed(list(wants), 3)}. The planner and each worker see one, however "
-            "many the machine has. Put a mark in the place of that skip.",
+            f"devices: {listed(list(wants), 3)}. The planner and each worker see one GPU, "
+            "however many the machine has. Put a mark in the place of that skip.",
             f"pytestmark = pytest.mark.mt_devices({max(wants.values())})",
         )
