@@ -169,3 +169,9 @@ def pytest_modtests_synchronize(backend: Backend) -> None:
     runtime = getattr(sys.modules.get("torch"), backend.device, None)
     if synchronize := getattr(runtime, "synchronize", None):
         synchronize()
+
+
+def pytest_modtests_avoid_native_threads() -> None:
+    """Autograd has a thread for each accelerator, in which it calls hooks and `backward`."""
+    if autograd := sys.modules.get("torch.autograd"):
+        autograd.set_multithreading_enabled(False)

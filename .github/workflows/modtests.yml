@@ -58,6 +58,10 @@ on:
         description: Plan on the backend's own runner, for a suite whose collection depends on the hardware.
         type: boolean
         default: false
+      only-affected:
+        description: A pull request runs only the tests that it can affect. The default branch runs all, and maps them.
+        type: boolean
+        default: false
       args:
         description: Further arguments of `modtests plan`; pytest's come after `--`.
         type: string
@@ -142,6 +146,8 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+          # The map may be of any commit of the default branch.
+          fetch-depth: ${{ inputs.only-affected && github.event.pull_request && '0' || '1' }}
           submodules: ${{ inputs.submodules }}
           token: ${{ env.FROM_FORK == 'false' && secrets.checkout-token || github.token }}
       - uses: ./.github/actions/modtests-plan # zizmor: ignore[self-repository] act has no $/
@@ -158,6 +164,7 @@ jobs:
           target-minutes: ${{ inputs.target-minutes }}
           variant: ${{ inputs.variant }}
           plan-on-backend: ${{ inputs.plan-on-backend }}
+          only-affected: ${{ inputs.only-affected }}
           args: ${{ inputs.args }}
           call: ${{ toJSON(inputs) }}
           torch-version: ${{ inputs.torch-version }}
@@ -231,7 +238,8 @@ jobs:
           artifacts: ${{ needs.plan.outputs.artifacts }}
           history: ${{ needs.plan.outputs.history }}
           plan-result: ${{ needs.plan.result }}
-          shard-result: ${{ needs.shard.result }}
+          # A change that reaches no test has no shard. The merge holds that against the plan.
+          shard-result: ${{ needs.plan.outputs.matrix == '[]' && 'success' || needs.shard.result }}
           args: ${{ inputs.merge-args }}
           history-days: ${{ inputs.history-days }}
           python-version: ${{ inputs.python-version }}

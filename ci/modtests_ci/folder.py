@@ -7,6 +7,7 @@ from pathlib import Path
 
 from modtests_ci.claims import claim
 from modtests_ci.namesakes import bears_mark, set_aside
+from modtests_ci.records.code_map import TRACES_FILE
 from modtests_ci.records.journal import JOURNAL_FILE
 from modtests_ci.records.plan import PLAN_FILE, Plan, write_plan
 from modtests_ci.report.files import delete_reports
@@ -14,7 +15,7 @@ from modtests_ci.run.shard import LOG_FILE
 
 SHARD_JUNIT = "junit.xml"
 
-_SHARD_FILES = (PLAN_FILE, JOURNAL_FILE, SHARD_JUNIT, LOG_FILE)
+_SHARD_FILES = (PLAN_FILE, JOURNAL_FILE, SHARD_JUNIT, LOG_FILE, TRACES_FILE)
 _PLAN_MARK, _JOURNAL_MARK = b'{"format":', b'{"event":"started"'
 
 

@@ -94,9 +94,13 @@ def _first(env: Mapping[str, str], names: tuple[str, ...]) -> str:
 
 
 def _git(folder: Path, *args: str) -> str:
-    """Empty without git, or outside a repository."""
+    return os.fsdecode(git(folder, *args) or b"").rstrip("\r\n")
+
+
+def git(folder: Path, *args: str, input: bytes = b"") -> bytes | None:
+    """Its output. `None` if it fails, as without git or outside a repository."""
     try:
-        done = subprocess.run(["git", *args], cwd=folder, capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return ""
-    return os.fsdecode(done.stdout).rstrip("\r\n")
+        done = subprocess.run(["git", *args], cwd=folder, input=input, capture_output=True)
+    except (OSError, ValueError):
+        return None
+    return None if done.returncode else done.stdout

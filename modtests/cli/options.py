@@ -96,6 +96,12 @@ def _label(_context: click.Context, _option: click.Parameter, value: str) -> str
     return value
 
 
+def _reference(_context: click.Context, _option: click.Parameter, value: str | None) -> str | None:
+    if value is not None and (not value.strip() or value.startswith("-")):
+        raise click.BadParameter("give a branch, tag or commit, as in origin/main.")
+    return value
+
+
 def test_id(text: str) -> str:
     """Commands in a summary spell an id in UTF-8, whatever the locale that they are typed in."""
     try:
@@ -210,6 +216,15 @@ require_device = click.option(
     "--require-device/--no-require-device",
     help="Whether the run is incomplete if no test used a backend's device.",
 )
+map_code = click.option(
+    "--map-code", is_flag=True, help="Record in the history what code each test runs."
+)
+changed_since = click.option(
+    "--changed-since",
+    callback=_reference,
+    metavar="REF",
+    help="Only the tests that the changes since this git commit can affect, by the recorded map.",
+)
 workers = click.option(
     "--workers",
     cls=Bounded,
@@ -265,5 +280,5 @@ machine = together(workers, devices, cold)
 planning = together(
     *(backend, builtin, filters, slow, shards, target_minutes),
     *(seed, variant, retries, maxfail, exit_first, failure_budget, timeout, require_device),
-    *(history, commit, pytest_args),
+    *(map_code, changed_since, history, commit, pytest_args),
 )

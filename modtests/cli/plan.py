@@ -1,5 +1,6 @@
 """`modtests plan`."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +15,13 @@ from modtests_ci.config import load_config
 from modtests_ci.errors import UsageError
 from modtests_ci.folder import RunFolder
 from modtests_ci.history import durations
+from modtests_ci.impact.conditions import conditions_of, packages
+from modtests_ci.impact.tree import Checkout
+from modtests_ci.plan.affected import Chooser
 from modtests_ci.plan.collect import collect
 from modtests_ci.plan.planner import Workload, make_plan
 from modtests_ci.plugin.setups import setup_of
-from modtests_ci.records.plan import Plan, Revision, Selection
+from modtests_ci.records.plan import Conditions, Plan, Revision, Selection
 from modtests_ci.records.summary import EXIT_CODES
 from modtests_ci.revision import detect_revision
 from modtests_ci.run.resources import Resources
@@ -44,6 +48,8 @@ class PlanOptions:
     failure_budget: int
     timeout: float
     require_device: bool
+    map_code: bool
+    changed_since: str | None
     history: Path
     commit: str | None
     pytest_args: tuple[str, ...]
@@ -79,39 +85,54 @@ def plan(workers: int | None, devices: tuple[str, ...], out: Path, **planning: A
     folder = RunFolder(out)
     with folder.take_over():
         resources = [Resources(backend, workers, devices) for backend in given.backends]
-        made = plan_run(given, resources, detect_revision(Path.cwd(), given.commit))
+        made = plan_run(given, resources, detect_revision(Path.cwd(), given.commit), out)
         folder.begin(made, say)
     for shard in made.shards:
         estimate = f", about {duration(shard.seconds)}" if shard.estimates else ""
         click.echo(f"{shard.id}: {plural(len(shard.tests), 'test')}{estimate}")
+    for name, choice in made.choices.items():
+        count = sum(len(shard.tests) for shard in made.shards if shard.backend == name)
+        why = choice.everything and f": {choice.everything}"
+        say(f"Chose {count:,} of {plural(choice.tests, 'test')} on {name}{why}.")
     for error in made.errors:
         say(f"Error on {error.backend}: {error.message}")
     say(f"Wrote {folder.plan}")
     if made.errors:
         return EXIT_CODES["failed"]
     idle = {each.backend for each in made.shards} - {s.backend for s in made.shards if s.tests}
-    if idle:
+    if idle := {name for name in idle if not made.spares(name)}:
         say(f"No test for {', '.join(sorted(idle))}. Name a path after --, or add --builtin.")
     return EXIT_CODES["incomplete" if idle else "passed"]
 
 
 def plan_run(
-    given: PlanOptions, resources: list[Resources], revision: Revision, agreed: int | None = None
+    given: PlanOptions,
+    resources: list[Resources],
+    revision: Revision,
+    out: Path,
+    agreed: int | None = None,
 ) -> Plan:
-    """With `agreed` shards, use nothing that may differ between machines: history, or cores."""
+    """With `agreed` shards, deal by nothing that may differ between machines: times, or cores."""
     if options.typed("shards") and options.typed("target_minutes"):
         raise UsageError("Give either --shards or --target-minutes, not both.")
-    workloads = []
+    workloads, conditions = [], {}
+    is_traced = given.map_code or given.changed_since
+    checkout = Checkout.around(Path.cwd(), ours=[out, given.history]) if is_traced else None
+    chooser = Chooser(checkout, given.changed_since or "", given.history, given.variant)
+    installed = packages(checkout.root) if checkout else {}
     for each in resources:
         name = each.backend.name
         found = collect(given.selection, each.backend, given.seed, given.timeout)
+        conditions[name], affected = _conditions(given, each.backend, installed), None
+        if given.changed_since:
+            affected = chooser.choose(name, found.tests, conditions[name])
         if agreed:
-            workloads.append(Workload(name, found, durations={}, workers=1, shards=agreed))
+            workloads.append(Workload(name, found, {}, 1, agreed, affected=affected, fixed=True))
         else:
             spread = _spread(given, each.backend)
             known = _durations(given, name)
             sized = each.sized_for(len(found.tests), small=all(test.small for test in found.tests))
-            workloads.append(Workload(name, found, known, sized.worker_count(), *spread))
+            workloads.append(Workload(name, found, known, sized.worker_count(), *spread, affected))
     return make_plan(
         workloads,
         given.selection,
@@ -124,8 +145,15 @@ def plan_run(
         failure_budget=given.failure_budget,
         require_device=given.require_device,
         setups={each.backend.name: setup_of(each.backend) for each in resources},
+        conditions=conditions if given.map_code else None,
         configured=[*_configured_backends(), *given.untested],
     )
+
+
+def _conditions(given: PlanOptions, backend: Backend, installed: Mapping[str, str]) -> Conditions:
+    arguments = (*backend.args, *given.selection.pytest_args)
+    asked = {"--seed": given.seed, "--slow": given.slow, "--builtin": given.builtin}
+    return conditions_of(arguments, asked, backend.environ(os.environ), installed)
 
 
 def _maxfail(given: PlanOptions, of_pytest: int) -> int:

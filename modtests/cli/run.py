@@ -85,7 +85,7 @@ def run(
             }
             say(f"Collecting the tests for {', '.join(machines)}")
             resources = [machine.resources for machine in machines.values()]
-            plan = plan_run(given, resources, revision, agreed=part[1] if part else None)
+            plan = plan_run(given, resources, revision, out, agreed=part[1] if part else None)
         except KeyboardInterrupt:
             problem = "The run was interrupted while it was planned."
             return conclude(merge([], problems=[problem]), out)

@@ -79,7 +79,8 @@ class Hub:
         self._commit()
         payload = {"repository": {"default_branch": "main", "full_name": NAME}}
         if event == "pull_request":
-            payload |= {"number": 1, "pull_request": {"head": {"repo": {"full_name": head}}}}
+            request = {"head": {"repo": {"full_name": head}}, "base": {"ref": "main"}}
+            payload |= {"number": 1, "pull_request": request}
         else:
             payload |= {"ref": "refs/heads/main"}
         ids = {"GITHUB_RUN_ID": id, "GITHUB_RUN_ATTEMPT": attempt, "GITHUB_REPOSITORY": NAME}

@@ -107,6 +107,24 @@ def test_a_flaky_test_is_green_and_history_outlives_the_cache_and_reaches_the_pl
     assert (flaky["id"], flaky["runs"]) == ("tests/test_it.py::test_d", 2)
 
 
+def test_the_default_branch_maps_and_a_pull_request_runs_what_it_affects(hub):
+    hub.project.write("pyproject.toml", NPU)
+    hub.call({"backends": "npu", "only-affected": True, "args": "--retries 0"})
+    served = "--platform=npu-box=-self-hosted"
+    assert hub.run(served).outcomes() == ALL_PASSED
+    hub.project.call("git", "update-ref", "refs/remotes/origin/main", "HEAD")
+
+    hub.project.write("README.md", "Only words.")
+    idle = hub.run(id=2, event="pull_request")
+    assert (idle.green, idle.verdicts, idle.shards()) == (True, ["passed"], {})
+    assert "npu-box" not in idle.log, "a job was started on the accelerator"
+    assert "No change since origin/main reaches any of the 4 tests on npu" in idle.log
+
+    hub.project.write("tests/test_it.py", SUITE.replace("test_c(): pass", "test_c(): 1 / 0"))
+    broken = hub.run(served, id=3, event="pull_request")
+    assert (broken.green, broken.outcomes()) == (False, {"test_c": "failed"})
+
+
 def test_a_failed_plan_is_red(hub):
     hub.call({"args": "--no-such-option"})
     run = hub.run()

@@ -29,6 +29,9 @@ inputs:
   plan-on-backend:
     description: This job is on the one backend's own runner, and plans with that backend's torch.
     default: "false"
+  only-affected:
+    description: A pull request runs only the tests that it can affect, given a checkout with `fetch-depth` 0. The default branch maps them.
+    default: "false"
   args:
     description: Further arguments of `modtests plan`; pytest's come after `--`.
     default: ""
@@ -120,6 +123,10 @@ runs:
         MODTESTS_ARGS: ${{ inputs.args }}
         MODTESTS_INPUTS: ${{ toJSON(inputs) }}
         MODTESTS_FORK_RUNNER: ${{ github.event.pull_request && github.event.pull_request.head.repo.full_name != github.repository && inputs.fork-runner || '' }}
+        MODTESTS_BASE: ${{ github.event.pull_request.base.ref }}
+        MODTESTS_KEEPS_HISTORY: >-
+          ${{ !github.event.pull_request
+          && (github.event_name == 'schedule' || github.ref == format('refs/heads/{0}', github.event.repository.default_branch)) }}
       run: exec bash "$GITHUB_ACTION_PATH/../modtests.sh" nox -s github-plan
     - name: Upload the plan
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0

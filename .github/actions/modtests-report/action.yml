@@ -12,7 +12,7 @@ inputs:
     description: How the plan job ended, which is needs.plan.result.
     required: true
   shard-result:
-    description: How the shard jobs ended, which is needs.shard.result.
+    description: How the shard jobs ended, which is needs.shard.result; or success, if the plan's matrix is empty.
     required: true
   args:
     description: Further arguments of `modtests merge`.

@@ -27,9 +27,7 @@ def around_shared_teardowns(context: Callable[[str], AbstractContextManager[None
     def finish_within(self: pytest.FixtureDef[Any], request: Any) -> None:
         if self.cached_result is None or isinstance(request.node, pytest.Item):
             return finish(self, request)
-        where = "" if isinstance(request.node, pytest.Session) else f" of {request.node.nodeid}"
-        name = f"the {self.scope} fixture {self.argname!r}{where}"
-        with context(name), _own_warnings(request.config):
+        with context(shared_fixture_name(self, request)), _own_warnings(request.config):
             return finish(self, request)
 
     def add_within(self: pytest.Collector, fin: Callable[[], object]) -> None:
@@ -45,6 +43,16 @@ def around_shared_teardowns(context: Callable[[str], AbstractContextManager[None
 
     pytest.FixtureDef.finish = finish_within  # type: ignore[method-assign]
     pytest.Collector.addfinalizer = add_within  # type: ignore[method-assign,assignment]
+
+
+def shared_fixture_name(fixture: pytest.FixtureDef[Any], request: pytest.FixtureRequest) -> str:
+    where = "" if isinstance(request.node, pytest.Session) else f" of {request.node.nodeid}"
+    return f"the {fixture.scope} fixture {fixture.argname!r}{where}"
+
+
+def fixtures_asked_for(item: pytest.Item) -> list[str]:
+    """Until its teardown has ended, with those that it got by `getfixturevalue`."""
+    return list(getattr(getattr(item, "_request", None) or item, "fixturenames", ()))
 
 
 @contextmanager

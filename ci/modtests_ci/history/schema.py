@@ -57,7 +57,14 @@ _STEPS: dict[int, tuple[Step, ...]] = {
             content BLOB NOT NULL  -- MessagePack, in zlib
         )""",
         _move_durations,
-        # A file of this package that has a table of its own lists its statements here.
+        """CREATE TABLE maps (
+            id INTEGER PRIMARY KEY,
+            backend TEXT NOT NULL, variant TEXT NOT NULL,
+            day TEXT NOT NULL, format INTEGER NOT NULL,
+            asked BLOB NOT NULL,  -- JSON
+            rank INTEGER NOT NULL,
+            content BLOB NOT NULL  -- MessagePack, in zlib
+        )""",
     ),
 }
 """What each format adds to the one before. A new file takes every step, so that it cannot differ

@@ -13,7 +13,7 @@ from modtests_ci.baseline.file import read_baseline
 from modtests_ci.baseline.update import review
 from modtests_ci.config import Config
 from modtests_ci.history.run import Run
-from modtests_ci.merge.analysis import config_entries, device_use, hardware, track_records
+from modtests_ci.merge.analysis import config_entries, device_use, hardware, impact, track_records
 from modtests_ci.merge.analysis.commands import with_commands
 from modtests_ci.merge.analysis.groups import (
     group_failures,
@@ -92,6 +92,7 @@ def merge(
     past = track_records.consult_and_record(history, runs, today)
     notes += past.faults
     notes += track_records.leave_record(past, record_in)
+    notes += impact.store_maps(history, planned_runs, runs, today)
     for index, run in enumerate(runs):
         if run.sources and (timeline := past.timelines.get((run.backend, run.variant))):
             runs[index] = track_records.with_track_records(run, timeline, past.changes.get(index))
@@ -139,6 +140,8 @@ def merge(
         changes=tuple(past.changes.values()),
         time_by_file=time_by_file(runs),
         device_use=tuple(_only(DeviceUse, parts)),
+        portions=() if only_shard else impact.portions(planned_runs, runs),
+        chosen=impact.group_reasons(planned_runs, results),
         **group_omissions(results),
     )
     if baseline and entries:

@@ -1,18 +1,23 @@
 """Makes a plan from what was collected and what history knows. Pure."""
 
 import hashlib
+import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from modtests_ci.errors import UsageError
+from modtests_ci.plan.affected import Affected
 from modtests_ci.plan.balance import balance, shards_for
 from modtests_ci.plan.collect import Collection
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.plan import (
+    CHANGED_SINCE,
     FAILURE_BUDGET,
+    Choice,
+    Conditions,
     Plan,
     PlanError,
     Revision,
@@ -43,6 +48,10 @@ class Workload:
     shards: int = 1
     target_seconds: float | None = None
     """If given, it decides the number of shards, but never by a guess over several `shards`."""
+    affected: Affected | None = None
+    """Under `--changed-since`."""
+    fixed: bool = False
+    """Whether it keeps its number of shards, however few tests are chosen."""
 
     @property
     def target(self) -> float | None:
@@ -70,19 +79,24 @@ def make_plan(
     failure_budget: int = FAILURE_BUDGET,
     require_device: bool = False,
     setups: Mapping[str, Setup] | None = None,
+    conditions: Mapping[str, Conditions] | None = None,
 ) -> Plan:
     """`configured` are the backends that the project means to test, in this run or another."""
+    choices = {each.backend: _choice(each, each.affected) for each in workloads if each.affected}
+    workloads = [_chosen_part(each) for each in workloads]
     collections = [workload.collection for workload in workloads]
     estimates = [workload.estimates() for workload in workloads]
     counts = _shard_counts(workloads, estimates)
     shards = tuple(
-        shard for each in zip(workloads, estimates, counts, strict=True) for shard in _deal(*each)
+        shard
+        for workload, seconds, count in zip(workloads, estimates, counts, strict=True)
+        for shard in _deal(workload, seconds, count, choices.get(workload.backend))
     )
     left_out = {file for workload in workloads for file in workload.collection.left_out}
     contents = (seed, variant, revision.commit, [(each.id, sorted(each.tests)) for each in shards])
     return Plan(
         format=FORMAT,
-        id=hashlib.sha256(msgspec.json.encode(contents)).hexdigest()[:12],
+        id=hashlib.sha256(msgspec.json.encode((*contents, *sorted(choices)))).hexdigest()[:12],
         shards=shards,
         selection=msgspec.structs.replace(selection, left_out=tuple(sorted(left_out))),
         seed=seed,
@@ -104,6 +118,44 @@ def make_plan(
         failure_budget=failure_budget,
         require_device=require_device,
         setups=dict(setups or {}),
+        choices=choices,
+        conditions=dict(conditions or {}),
+    )
+
+
+def _choice(workload: Workload, affected: Affected) -> Choice:
+    seconds = workload.estimates()
+    chosen = math.fsum(seconds.get(test, 0.0) for test in affected.reasons)
+    is_timed = affected.spared and seconds and workload.durations
+    return Choice(
+        ref=affected.ref,
+        tests=len(affected.reasons) + len(affected.spared) or len(seconds),
+        is_part=bool(affected.spared),
+        share=round(chosen / math.fsum(seconds.values()), 4) if is_timed else None,
+        everything=affected.everything,
+        reasons=tuple(dict.fromkeys(affected.reasons.values())),
+        spared=tuple(affected.spared),
+        runners=tuple(affected.runners),
+        used_device=affected.used_device,
+    )
+
+
+def _chosen_part(workload: Workload) -> Workload:
+    """With no shard that would be idle. One may be needed for tests that only runners collect."""
+    affected, found = workload.affected, workload.collection
+    if not (affected and affected.spared):
+        return workload
+    tests = tuple(test for test in found.tests if test.id in affected.reasons)
+    found = replace(found, tests=tests, filters=(*found.filters, CHANGED_SINCE + affected.ref))
+    if workload.fixed:
+        return replace(workload, collection=found)
+    return replace(
+        workload,
+        collection=found,
+        shards=min(
+            workload.shards, len({t.group or t.id for t in tests}) or bool(affected.reasons)
+        ),
+        target_seconds=workload.target_seconds if tests else None,
     )
 
 
@@ -140,7 +192,13 @@ def _shard_counts(
     return counts
 
 
-def _deal(workload: Workload, seconds: Mapping[str, float], count: int) -> list[Shard]:
+def _deal(
+    workload: Workload, seconds: Mapping[str, float], count: int, choice: Choice | None
+) -> list[Shard]:
+    if not count:
+        return []
+    reasons = workload.affected.reasons if workload.affected else {}
+    numbers = {why: number for number, why in enumerate(choice.reasons if choice else ())}
     collected = workload.collection.tests
     groups = {test.id: test.group for test in collected if test.group is not None}
     shares = balance(seconds, count, workload.workers, groups)
@@ -157,6 +215,7 @@ def _deal(workload: Workload, seconds: Mapping[str, float], count: int) -> list[
             estimates=tuple(round(seconds[t.id], 4) for t in tests) if workload.durations else (),
             axes={test.id: test.axes for test in tests if test.axes},
             small=all(test.small for test in tests),
+            reasons=tuple(numbers[reasons[test.id]] for test in tests) if reasons else (),
         )
         for number, (share, tests) in enumerate(zip(shares, members, strict=True), start=1)
     ]

@@ -57,3 +57,8 @@ def pytest_modtests_seed(seed: int) -> None:
 @pytest.hookspec
 def pytest_modtests_synchronize(backend: Backend) -> None:
     """Wait for the device's queued work. Raise its error, or whenever it no longer answers."""
+
+
+@pytest.hookspec
+def pytest_modtests_avoid_native_threads() -> None:
+    """Have the framework call Python code in this thread, where Python 3.11 can trace it."""

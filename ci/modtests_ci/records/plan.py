@@ -12,6 +12,9 @@ from modtests_ci.records.formats import decode
 PLAN_FILE = "plan.json"
 AXES = ("module", "check", "device", "dtype", "mode")
 
+CHANGED_SINCE = "--changed-since "
+"""Starts one of `Plan.filters`."""
+
 FAILURE_BUDGET = 40
 """When more tests than this have failed, retries stop and a failure no longer retires a worker."""
 
@@ -68,6 +71,40 @@ class Shard(Struct, frozen=True):
     """How many tests it has, if this copy of the plan does not list them."""
     small: bool = False
     """Whether all its tests need so little of a device that several workers may share one."""
+    reasons: tuple[int, ...] = ()
+    """Why each test was chosen, as an index into `Choice.reasons`."""
+
+
+class Choice(Struct, frozen=True):
+    """What `--changed-since` made of one backend's tests. It has no shard if none was chosen."""
+
+    ref: str
+    tests: int
+    """How many there were to choose from."""
+    is_part: bool = False
+    share: float | None = None
+    """The chosen tests' part of the expected time, if the history has durations."""
+    everything: str = ""
+    """Why all were chosen, if for one reason."""
+    reasons: tuple[str, ...] = ()
+    spared: tuple[str, ...] = ()
+    """Those left out. A shard's copy of the plan does not list them."""
+    runners: tuple[str, ...] = ()
+    """As `MapHeading.runners`. A shard with other packages than those spares no test."""
+    used_device: bool = True
+    """Whether a chosen test used the backend's device when it was mapped."""
+
+
+class Conditions(Struct, frozen=True):
+    """What decides how tests behave, beside the repository's files, as the planner finds it."""
+
+    arguments: tuple[str, ...]
+    options: dict[str, str]
+    packages: dict[str, str]
+    variables: dict[str, str]
+    """A short digest of each value, most of them under a digest of the name."""
+    watched: list[str] = []
+    """In a map: the names that count, be they set or not."""
 
 
 class PlanError(Struct, frozen=True):
@@ -109,6 +146,10 @@ class Plan(Struct, frozen=True):
     """A backend on whose device no test was seen to work makes the run incomplete."""
     setups: dict[str, Setup] = {}
     """By backend."""
+    choices: dict[str, Choice] = {}
+    """By backend, under `--changed-since`."""
+    conditions: dict[str, Conditions] = {}
+    """By backend, under `--map-code`."""
 
     @property
     def origin(self) -> str:
@@ -125,11 +166,16 @@ class Plan(Struct, frozen=True):
     def setup(self, backend: str) -> Setup:
         return self.setups.get(backend, Setup())
 
+    def spares(self, backend: str) -> bool:
+        """Whether `--changed-since` has left out some of its tests."""
+        return backend in self.choices and self.choices[backend].is_part
+
     def copy_for(self, id: str) -> "Plan":
         """What that shard's folder carries. Of a large plan it lists only the next few shards'
         tests beside its own, which is enough to name those of a shard that is lost."""
+        choices = {name: msgspec.structs.replace(c, spared=()) for name, c in self.choices.items()}
         if sum(len(shard.tests) for shard in self.shards) <= _SMALL:
-            return self
+            return msgspec.structs.replace(self, choices=choices)
         own = self.shards.index(self.shard(id))
         shards = (
             shard
@@ -137,7 +183,7 @@ class Plan(Struct, frozen=True):
             else Shard(shard.id, shard.backend, (), shard.seconds, unlisted=len(shard.tests))
             for place, shard in enumerate(self.shards)
         )
-        return msgspec.structs.replace(self, shards=tuple(shards))
+        return msgspec.structs.replace(self, shards=tuple(shards), choices=choices)
 
     def adopter(self, test: str, backend: str) -> Shard:
         """The one shard that runs a test which the runners collect and the planner did not."""

@@ -172,6 +172,20 @@ class DeviceUse(Struct, frozen=True):
         return self.used + self.unused + self.unknown
 
 
+class Portion(Struct, frozen=True):
+    """How much of one backend and variant `--changed-since` chose."""
+
+    backend: str
+    variant: str
+    ref: str
+    chosen: int
+    tests: int
+    share: float | None
+    """Of the expected time, if the history has durations."""
+    everything: str
+    """Why all were chosen, if for one reason."""
+
+
 class Summary(Struct, frozen=True):
     format: int
     verdict: Verdict
@@ -216,6 +230,9 @@ class Summary(Struct, frozen=True):
     """Longest first."""
     device_use: tuple[DeviceUse, ...] = ()
     """For each backend and variant that is not on the CPU."""
+    portions: tuple[Portion, ...] = ()
+    chosen: tuple[Group, ...] = ()
+    """Under `--changed-since`: the tests by why they were chosen."""
 
 
 class FlakyTest(Struct, frozen=True):

@@ -8,10 +8,12 @@ from typing import NamedTuple
 import msgspec
 
 from modtests_ci.records.bulk import without_gc
+from modtests_ci.records.plan import CHANGED_SINCE
 from modtests_ci.records.summary import Group, Outcome, Result, ShardRun, Summary, TrackRecord
 from modtests_ci.report.phrases import (
     SIMULATED,
     novelty_phrase,
+    portion_sentence,
     revision_phrase,
     target_label,
     track_record_phrase,
@@ -139,8 +141,10 @@ def _limits(summary: Summary) -> Iterator[str]:
         yield f"{'Shard' if len(lost) == 1 else 'Shards'} {listed(lost)} did not finish."
     if covered := len({index for group in summary.baselined for index in group.members}):
         yield f"The baseline covers {plural(covered, 'failure')}, counted as xfailed."
-    if summary.filters:
-        yield f"This verdict covers only what these select: {listed(summary.filters, 10)}"
+    yield from map(portion_sentence, summary.portions)
+    told = CHANGED_SINCE if summary.portions else ()
+    if filters := [each for each in summary.filters if not each.startswith(told)]:
+        yield f"This verdict covers only what these select: {listed(filters, 10)}"
     # Of a backend that cannot tell at all, there is nothing to remark in every run.
     yield from (no_use(u) for u in summary.device_use if not u.used and u.unused + u.with_children)
     if summary.untested_backends:

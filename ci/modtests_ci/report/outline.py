@@ -95,6 +95,7 @@ def topics(digest: Digest, limit: int) -> list[Section]:
         section("Quarantined", "quarantined test", digest.quarantined, _quarantined),
         grouped("Advisories", "advisory", "advisories"),
         section("Notes", "note", summary.notes, _note),
+        grouped("Chosen because", "reason", "chosen"),
         grouped("Covered by the baseline", "entry", "baselined"),
         grouped("Skipped", "reason", "skips"),
         grouped("Passed with a case unchecked", "reason", "unchecked"),
@@ -129,7 +130,7 @@ def shards(digest: Digest) -> Iterator[Section]:
 
 def _coverage(total: Total) -> Line:
     size = f"{total.percent:.{total.precision}f}% of {plural(len(total.files), 'file')}"
-    rest = "" if total.is_whole else ", without the shards that did not finish"
+    rest = "" if total.is_whole else ", from only a part of the tests"
     label = Span(f"Coverage{total.variant and f' of {total.variant}'}:", "strong")
     return _line(label, Span(f" {size}{rest}."))
 

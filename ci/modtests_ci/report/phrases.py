@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from modtests_ci.records.journal import Explanation
 from modtests_ci.records.plan import Revision
-from modtests_ci.records.summary import FlakyTest, Outcome, Result, ShardRun, TrackRecord
+from modtests_ci.records.summary import FlakyTest, Outcome, Portion, Result, ShardRun, TrackRecord
 from modtests_ci.text import clip
 from modtests_ci.wording import listed, plural, target_name
 
@@ -100,6 +100,22 @@ def explanation_phrase(explanation: Explanation) -> str:
         "deterministic": "fails every time",
         "not-reproduced": "did not fail again",
     }.get(explanation.cause, f"cause: {explanation.cause}")
+
+
+def portion_sentence(portion: Portion) -> str:
+    target, since = target_label(portion.backend, portion.variant), f"since {portion.ref}"
+    if portion.everything:
+        return f"No test on {target} is left out as unchanged {since}: {portion.everything}."
+    if not portion.chosen:
+        tests = plural(portion.tests, "test")
+        return f"No change {since} reaches any of the {tests} on {target}, so none was chosen."
+    if portion.chosen >= portion.tests:
+        return f"No test on {target} is left out as unchanged {since}."
+    share = "" if portion.share is None else f", {max(portion.share, 0.001):.1%} of their time"
+    return (
+        f"This verdict covers {portion.chosen:,} of {plural(portion.tests, 'test')} on {target}"
+        f"{share}. No change {since} reaches the others."
+    )
 
 
 def device_sentences(runs: Iterable[ShardRun]) -> list[str]:

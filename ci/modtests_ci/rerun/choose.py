@@ -128,6 +128,8 @@ def plan_of(choices: Sequence[Choice], revision: Revision, setups: dict[str, Set
         revision=revision,
         untested_backends=(),
         errors=(),
+        choices={},
+        conditions={},
         require_device=False,
         setups=setups,
     )

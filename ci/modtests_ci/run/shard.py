@@ -9,10 +9,13 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from modtests_ci.config import Quarantine
 from modtests_ci.errors import UsageError
+from modtests_ci.impact.sealing import mapping
 from modtests_ci.plugin.arguments import hash_seed
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.journal import JOURNAL_FILE, Environment, Started
@@ -76,7 +79,9 @@ def run_shard(
                 results.note(note)
             cut_short = True
             try:
-                _supervise(job, results, resources, signals)
+                is_mapped = shard.backend in plan.conditions and not replays
+                with mapping(folder, started.execution) if is_mapped else nullcontext("") as logs:
+                    _supervise(replace(job, map_folder=logs), results, resources, signals)
                 cut_short = bool(signals)
             except UsageError as error:
                 results.note(str(error))

@@ -18,7 +18,7 @@ from modtests_ci.sessions.wheel_index import ALL, named_indexes
 
 PLAN = Path("test-results/plan.json")
 HISTORY = Path(".modtests/history.db")
-SWITCHES = ("plan-on-backend", "no-venv")
+SWITCHES = ("only-affected", "plan-on-backend", "no-venv")
 NUMBERS = ("shards", "target-minutes")
 
 Inputs = Mapping[str, Any]
@@ -44,6 +44,7 @@ def plan(project: Project, session: nox.Session) -> None:
         raise UsageError("No backend has a runner, so nothing can be tested.")
     options = plan_options(inputs, list(runners))
     options += [f"--untested={name}" for name in inputs["backends"].split() if name not in runners]
+    options += selecting_options(inputs, os.environ)
     planner = project.backends[next(iter(runners)) if inputs["plan-on-backend"] else "cpu"]
     if not inputs["plan-on-backend"] and named_indexes().keys() == {ALL}:
         del os.environ["MODTESTS_TORCH_INDEX"]  # A plain value is for the shards.
@@ -127,6 +128,15 @@ def plan_options(inputs: Inputs, backends: Sequence[str]) -> list[str]:
     ]
     chosen = [f"--backend={name}" for name in backends]
     return [*chosen, *given, f"--out={PLAN.parent}", f"--history={HISTORY}"]
+
+
+def selecting_options(inputs: Inputs, environ: Mapping[str, str]) -> list[str]:
+    """Other branches run everything, and make no map, since their history is not kept."""
+    if not inputs["only-affected"]:
+        return []
+    if base := environ.get("MODTESTS_BASE"):
+        return [f"--changed-since=origin/{base}"]
+    return ["--map-code"] if environ.get("MODTESTS_KEEPS_HISTORY") == "true" else []
 
 
 def job_matrix(planned: Mapping[str, Any], runners: Mapping[str, Runner]) -> list[dict[str, Any]]:

@@ -18,9 +18,11 @@ _FILES = 3
 def is_required(plan: Plan, backend: str) -> bool:
     """Whether the run is incomplete unless a test of this backend used its device.
 
-    On cpu every test does.
+    On cpu every test does. A part of the tests may rightly hold none for the device.
     """
-    return plan.require_device and _has_device(plan, backend)
+    choice = plan.choices.get(backend)
+    is_due = choice is None or choice.used_device
+    return plan.require_device and is_due and _has_device(plan, backend)
 
 
 def review(planned: PlannedRun, settled: Sequence[Part], only_shard: str | None) -> Iterator[Part]:

@@ -30,7 +30,10 @@ def extent_of(plan: Plan, backend: str, alone: bool = False) -> Extent:
         filters=tuple(sorted(filters)) if is_known else None,
         arguments=hashlib.sha256(typed).hexdigest()[:12],
         slow=chosen.slow,
-        partial=alone or is_rerun or any(w in _BY_LAST_RUN for w in (*words, *filters)),
+        partial=alone
+        or is_rerun
+        or plan.spares(backend)
+        or any(w in _BY_LAST_RUN for w in (*words, *filters)),
         lost=any(error.backend == backend for error in plan.errors)
         or any(shard.unlisted for shard in plan.shards if shard.backend == backend),
     )
@@ -47,7 +50,7 @@ def with_losses(run: Run, errors: Sequence[Error], scopes: Sequence[Scope]) -> R
 
 def is_narrowed(plan: Plan) -> bool:
     """Whether the plan is known to leave tests out."""
-    return _picks(plan) or bool(plan.errors)
+    return _picks(plan) or bool(plan.errors) or any(map(plan.spares, plan.choices))
 
 
 def _picks(plan: Plan) -> bool:

@@ -61,7 +61,8 @@ def read_planned_runs(inputs: Inputs) -> tuple[list[PlannedRun], list[Error]]:
     uploads = _read_uploads(inputs.journals, plans, errors)
     rivals: dict[tuple[str, str], dict[str, Plan]] = defaultdict(dict)
     for plan in plans.values():
-        for backend in [s.backend for s in plan.shards] + [e.backend for e in plan.errors]:
+        backends = [s.backend for s in plan.shards] + [e.backend for e in plan.errors]
+        for backend in (*backends, *plan.choices):
             rivals[backend, plan.variant][plan.id] = plan
     planned_runs = []
     for (backend, variant), candidates in rivals.items():

@@ -15,7 +15,7 @@ _ABSOLUTE = re.compile(r"/|[a-zA-Z]:/")
 
 
 def merge_coverage(planned_runs: Sequence[PlannedRun]) -> Iterator[Total | Error]:
-    """For each variant. A part is not judged: a run that lacks a shard is not green anyway."""
+    """For each variant. A part is not judged: it lacks a shard, or was chosen by a change."""
     for variant in dict.fromkeys(planned.plan.variant for planned in planned_runs):
         runs = [planned for planned in planned_runs if planned.plan.variant == variant]
         ends = [upload.journal.finished for planned in runs for upload in planned.newest.values()]
@@ -24,6 +24,7 @@ def merge_coverage(planned_runs: Sequence[PlannedRun]) -> Iterator[Total | Error
         plans = {planned.plan.id: planned.plan for planned in runs}.values()
         ended = sum(bool(end and not (end.interrupted or end.stopped)) for end in ends)
         is_whole = ended == sum(len(plan.shards) for plan in plans)
+        is_whole &= not any(plan.spares(name) for plan in plans for name in plan.choices)
         precision = max(shard.precision for shard in shards)
         files = _united(shards)
         total = Total(variant, _percent(files, precision), precision, is_whole, files)

@@ -56,7 +56,8 @@ def settle(planned: PlannedRun, only_shard: str | None) -> Iterator[Part]:
     skipped = {file: why for event in collected for file, why in event.skipped_files.items()}
     target = planned.backend, plan.variant
     yield (run := Run(*target, results, revision, torch, sources, extent, devices, skipped))
-    if len(results) == sum(len(owed[each.id]) + each.unlisted for each in its_shards):
+    is_whole = len(results) == sum(len(owed[each.id]) + each.unlisted for each in its_shards)
+    if is_whole and not plan.spares(planned.backend):
         yield from idleness(run)
     if only_shard:
         yield Scope(f"shard {only_shard} of {len(plan.shards)} alone")

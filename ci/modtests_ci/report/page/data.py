@@ -17,7 +17,15 @@ from modtests_ci.wording import describe, first_line
 
 _SLICE = 2_000
 _HEADLINE_LIMIT = 200
-_OMISSIONS = ("advisories", "skips", "unchecked", "excused", "baselined", "missing_operators")
+_OMISSIONS = (
+    "advisories",
+    "skips",
+    "unchecked",
+    "excused",
+    "baselined",
+    "missing_operators",
+    "chosen",
+)
 
 
 def packed_records(digest: Digest) -> Iterator[tuple[str, str]]:

@@ -68,6 +68,8 @@ class Settings(_Message, frozen=True):
     append_coverage: bool
     one_of_many: bool
     """Whether the run has other shards, with which this one shares a coverage threshold."""
+    map_folder: str = ""
+    """Under `--map-code`, where to record what each test runs."""
 
 
 class Assignment(_Message, frozen=True):

@@ -7,6 +7,7 @@ from collections.abc import Generator
 
 import pytest
 
+from modtests_ci.impact.tracing.recorder import recording
 from modtests_ci.records.coverage import Coverage
 from modtests_ci.run.protocol.messages import Ended, Refused, SessionError, Settings
 from modtests_ci.run.protocol.sockets import Link, dial
@@ -50,7 +51,8 @@ class Session:
     def run(self, *plugins: object) -> None:
         sys.argv[1:] = self.settings.arguments
         try:
-            pytest.main(self.settings.arguments, plugins=[self, *plugins])
+            with recording(self.settings.map_folder) as recorders:
+                pytest.main(self.settings.arguments, plugins=[self, *plugins, *recorders])
         except BaseException as error:
             self.complain("pytest failed outside the tests", error)
         self.link.send(Ended(self._failed_by_hook, self.coverage))

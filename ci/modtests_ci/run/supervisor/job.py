@@ -27,6 +27,7 @@ class Job:
     earlier_failures: int | None
     """How many tests failed in the shards that this command ran before; `None` for its first."""
     quarantine: Sequence[Quarantine]
+    map_folder: str = ""
 
     @property
     def maxfail(self) -> int | None:
@@ -47,7 +48,8 @@ class Job:
             describe=describe,
             replaying=bool(self.replays),
             append_coverage=self.resume or self.earlier_failures is not None,
-            one_of_many=len(plan.shards) > 1,
+            one_of_many=len(plan.shards) > 1 or plan.spares(backend),
+            map_folder=self.map_folder,
         )
 
     def log_tail(self) -> str:

@@ -8,6 +8,7 @@ from typing import TextIO
 
 import msgspec
 
+from modtests_ci.impact.conditions import spared_here
 from modtests_ci.records.coverage import Coverage
 from modtests_ci.records.journal import Collected, Finished, Note, Problem, Ran
 from modtests_ci.records.outcome import decide
@@ -33,6 +34,7 @@ class Results:
         self._job, self._journal = job, journal
         backend = job.shard.backend
         self._known = {t for each in job.plan.shards if each.backend == backend for t in each.tests}
+        self._known.update(spared_here(job.plan.choices.get(backend)))
         self._uncollectable = {error.file for error in job.plan.errors if error.backend == backend}
         self.has_collection = False
         self.coverage: Coverage | None = None

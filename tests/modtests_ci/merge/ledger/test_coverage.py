@@ -61,7 +61,7 @@ def test_a_part_is_shown_as_one_and_is_not_judged(tmp_path):
     summary = merged(tmp_path, {"a.py": half(1)}, None)
     write_reports(summary, tmp_path)
     assert summary.verdict == "incomplete"
-    assert "50% of 1 file, without the shards" in (tmp_path / "summary.md").read_text("utf-8")
+    assert "50% of 1 file, from only a part" in (tmp_path / "summary.md").read_text("utf-8")
 
 
 def test_an_older_runs_file_does_not_outlive_it(tmp_path):

@@ -1,0 +1,1 @@
+"""Records, within a pytest process, which of the project's functions and files each test uses."""
