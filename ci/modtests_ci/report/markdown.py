@@ -69,7 +69,15 @@ def brief_markdown(digest: Digest, label: str, size: int) -> str:
     lines = [f"{_SIGNS[digest.summary.verdict]} {totals}", *map(_block, outline.preamble(digest))]
     topics = outline.topics(digest, _BRIEF_ENTRIES)
     sections = [each for each in topics if size and each.title in _BRIEF_TOPICS]
-    return _document(_paragraphs(lines), sections, size, "See report.html.").decode()
+    whole = _document(_paragraphs(lines), sections, SIZE_LIMIT, "See report.html.")
+    if len(whole) <= size:
+        return whole.decode()
+    lean = [s._replace(entries=[*map(_without_tracebacks, s.entries)]) for s in sections]
+    return _document(_paragraphs(lines), lean, size, "See report.html.").decode()
+
+
+def _without_tracebacks(entry: Sequence[Block]) -> list[Block]:
+    return [b for b in entry if not (isinstance(b, Folded) and isinstance(b.blocks[0], Listing))]
 
 
 def comparison_markdown(found: Sequence[Changes], caveats: Sequence[str]) -> bytes:

@@ -1,10 +1,14 @@
+import inspect
 import shutil
 import sys
 import tomllib
 
 import nox
 import pytest
+import yaml
 
+from modtests_ci.adopt import post_comment
+from modtests_ci.adopt.copies import COMMENT
 from modtests_ci.adopt.init import CALLER, COPIES, WORKFLOW, init
 from modtests_ci.config import load_config
 from modtests_ci.errors import UsageError
@@ -19,7 +23,7 @@ def files(folder):
 
 def test_it_writes_a_noxfile_the_workflows_and_a_table(tmp_path):
     lines = init(tmp_path, URL)
-    written = ["noxfile.py", CALLER, *COPIES, "pyproject.toml", ".gitignore"]
+    written = ["noxfile.py", CALLER, *COPIES, COMMENT, "pyproject.toml", ".gitignore"]
     assert lines[: len(written)] == [f"wrote    {name}" for name in written]
     script = nox.project.load_toml(tmp_path / "noxfile.py")
     assert script["dependencies"] == ["nox", f"modtests @ {URL}"]
@@ -90,11 +94,28 @@ def test_pushes_to_the_default_branch_are_tested(project):
     assert 'branches: ["trunk"]' in (project.path / CALLER).read_text()
 
 
-@pytest.mark.skipif(shutil.which("actionlint") is None, reason="actionlint is not on PATH")
-def test_the_workflows_pass_actionlint(project):
+@pytest.mark.parametrize("linter", ["actionlint", "zizmor --offline --quiet .github"])
+def test_the_workflows_pass(project, linter):
+    if shutil.which(linter.split()[0]) is None:
+        pytest.skip(f"{linter.split()[0]} is not on PATH")
     project.call("git", "init", "--quiet")
-    init(project.path, URL)
-    assert project.call("actionlint") == ""
+    project.write(".gitmodules", "")
+    init(project.write("my: ml/.python-version", "3.13").parent, URL)
+    assert project.call(*linter.split()).partition(".")[0] in ("", "No findings to report")
+
+
+def test_the_caller_suits_a_merge_queue_and_only_the_comment_may_write(tmp_path):
+    init(tmp_path, URL)
+    caller, comment = (yaml.safe_load((tmp_path / name).read_bytes()) for name in (CALLER, COMMENT))
+    assert "merge_group" in caller[True] and caller["concurrency"]["cancel-in-progress"]
+    assert caller["jobs"]["tests"]["with"]["args"] == "--require-device"
+    assert "write" not in caller["jobs"]["tests"]["permissions"].values()
+    job = comment["jobs"]["comment"]
+    assert caller["jobs"]["comment"]["permissions"] == job["permissions"]
+    download, write = job["steps"]
+    assert download["uses"].startswith("actions/download-artifact@")
+    assert download["uses"] in "".join((tmp_path / name).read_text() for name in COPIES)
+    assert write["run"] == inspect.getsource(post_comment) and "${{" not in write["run"]
 
 
 def test_plain_nox_then_runs_the_repositorys_suite(project, tmp_path_factory):
