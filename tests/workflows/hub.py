@@ -80,7 +80,7 @@ class Hub:
         payload = {"repository": {"default_branch": "main", "full_name": NAME}}
         if event == "pull_request":
             request = {"head": {"repo": {"full_name": head}}, "base": {"ref": "main"}}
-            payload |= {"number": 1, "pull_request": request}
+            payload |= {"number": 1, "pull_request": request | {"number": 1}}
         else:
             payload |= {"ref": "refs/heads/main"}
         ids = {"GITHUB_RUN_ID": id, "GITHUB_RUN_ATTEMPT": attempt, "GITHUB_REPOSITORY": NAME}

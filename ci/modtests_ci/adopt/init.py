@@ -53,6 +53,12 @@ def init(root: Path, source: str | None = None) -> list[str]:
         lines.append(_ignore_outputs(root))
         has_sessions = b"add_sessions" in (root / "noxfile.py").read_bytes()
     lines += ["", *(f"Found {each}." for each in proposal.found)]
+    theirs, ours = (
+        c.inputs.get("working-directory", ".") for c in (receipt.caller, proposal.caller)
+    )
+    if theirs != ours:
+        lines += ["", f"{CALLER} is for the project in {theirs}."]
+        lines.append(f"For this one, add a job like its `tests`, with working-directory: {ours}")
     backends = table(project, "tool", "modtests", "backends")
     if (
         configured

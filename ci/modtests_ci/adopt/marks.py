@@ -28,7 +28,7 @@ def backend_arguments(suite: Suite) -> tuple[dict[str, list[str]], list[str]]:
     found = [f"the GPU mark{'s' * (len(every) > 1)} {listed(every)}"] if every else []
     if every and usual == configured:
         arguments["cpu"] = ["-m", _all_of(usual, *(f"not {mark}" for mark in every))]
-    if unmarked := every and next(_unmarked(suite, every), ""):
+    if unmarked := next(_unmarked(suite, every), "") if every else "":
         found.append(f"that {unmarked} seems to use a device without one, so a GPU runs every test")
     has_cells = any(map(_CELLS.search, suite.tests.values()))
     for backend, own in marks.items():

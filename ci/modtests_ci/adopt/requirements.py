@@ -8,6 +8,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
+from modtests_ci.adopt import locks
 from modtests_ci.errors import UsageError
 from modtests_ci.project import table
 
@@ -40,18 +41,28 @@ def is_portable(url: str) -> bool:
 
 def session_arguments(root: Path, project: dict[str, Any]) -> str:
     """The arguments of `add_sessions` that install the repository and what its tests need."""
-    install = []
-    if "project" in project or "build-system" in project or (root / "setup.py").is_file():
-        extras = _for_tests(table(project, "project", "optional-dependencies"))
-        install += ["-e", f".[{extras[0]}]" if extras else "."]
+    extra = _for_tests(table(project, "project", "optional-dependencies"))[:1]
+    groups = _for_tests(table(project, "dependency-groups"))[:1]
+    if locks.uses_uv(root, project):
+        first = f"uv=True, install={json.dumps(['--extra', *extra] if extra else [])}"
+        rest = {"groups": groups, "install_for": locks.extras_by_backend(project)}
+    else:
+        first, rest = f"install={json.dumps(_for_pip(root, project, extra))}", {"groups": groups}
+    return ", ".join([first, *(f"{key}={json.dumps(v)}" for key, v in rest.items() if v)])
+
+
+def _for_pip(root: Path, project: dict[str, Any], extra: list[str]) -> list[str]:
+    install = locks.unpackaged(project)
+    if install is None:
+        is_package = project.keys() & {"project", "build-system"} or (root / "setup.py").is_file()
+        install = ["-e", f".[{extra[0]}]" if extra else "."] if is_package else []
     names = (pattern.format(name) for name in TEST_NAMES for pattern in TEST_REQUIREMENTS)
     for_tests = [name for name in names if (root / name).is_file()]
     for name in ["requirements.txt", *for_tests[:1]]:
         if (root / name).is_file():
             install += ["-r", name]
-    groups = _for_tests(table(project, "dependency-groups"))
-    arguments = f"install={json.dumps(install)}"
-    return f"{arguments}, groups={json.dumps(groups[:1])}" if groups else arguments
+    groups = locks.private_groups(project)
+    return install + [each for name in _for_tests(groups)[:1] for each in groups[name]]
 
 
 def _for_tests(names: Container[str]) -> list[str]:

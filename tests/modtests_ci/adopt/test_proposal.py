@@ -109,6 +109,24 @@ def test_a_project_in_a_subfolder_gets_its_workflows_where_github_looks(tmp_path
     assert (tmp_path / "ml #1/noxfile.py").exists()
 
 
+def test_a_member_of_a_uv_workspace_installs_from_the_lock_file_above_it(tmp_path):
+    (tmp_path / ".git").mkdir()
+    lock = '[manifest]\nmembers = ["my-net"]\n[[package]]\nname = "torch"\nversion = "2.12.0+cpu"'
+    (tmp_path / "uv.lock").write_text(lock)
+    for name in ("My_Net", "other"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "pyproject.toml").write_text(f'[project]\nname = "{name}"')
+        said, noxfile = (
+            "".join(init(tmp_path / name, URL)),
+            (tmp_path / name / "noxfile.py").read_text(),
+        )
+        is_member = name == "My_Net"
+        assert ("Found uv.lock with torch 2.12.0." in said, "(uv=True" in noxfile) == (
+            is_member,
+        ) * 2
+    assert "is for the project in My_Net" in said
+
+
 def test_pytest_takes_the_proposed_marks(project):
     cells = "import modtests, pytest\n@pytest.mark.mt_axes(module='M')\ndef test_cell(): pass"
     adopt(project.path, {"test_a.py": MARKED, "test_c.py": cells})

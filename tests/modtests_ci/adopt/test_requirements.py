@@ -50,6 +50,23 @@ def test_a_source_that_would_not_do_is_refused(tmp_path, source, message):
         ("[project.optional-dependencies]\ndev = []\ntests = []", [], 'install=["-e", ".[tests]"]'),
         ("[project]\n[dependency-groups]\ndev = []", [], 'install=["-e", "."], groups=["dev"]'),
         (
+            "[project.optional-dependencies]\ntest = []\ncu128 = []\n[dependency-groups]\ndev = []",
+            ["uv.lock", "requirements.txt"],
+            'uv=True, install=["--extra", "test"], groups=["dev"], '
+            'install_for={"cuda": ["--extra", "cu128"]}',
+        ),
+        (
+            '[build-system]\n[tool.poetry.group.test.dependencies]\nmock = "^5"\nx = {path = "x"}',
+            ["poetry.lock"],
+            'install=["-e", ".", "mock"]',
+        ),
+        (
+            '[project]\n[tool.poetry]\npackage-mode=false\ndependencies = {python = "*", x = "*"}',
+            ["poetry.lock"],
+            'install=["x"]',
+        ),
+        ('[tool.pdm.dev-dependencies]\ntest = ["mock>=5"]', ["pdm.lock"], 'install=["mock>=5"]'),
+        (
             "",
             ["requirements.txt", "requirements-dev.txt", "requirements-test.txt"],
             'install=["-r", "requirements.txt", "-r", "requirements-test.txt"]',

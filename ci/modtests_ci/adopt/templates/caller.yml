@@ -20,7 +20,7 @@ jobs:
     uses: ./.github/workflows/modtests.yml # zizmor: ignore[self-repository] act has no $/
     permissions:
       contents: read
-      actions: read # to recover the history when the cache has lost it
+      actions: read # to fetch the history that other runs kept
     with:
       # cuda gets jobs once pyproject.toml, or the input `runners`, names its runner.
       # With --require-device, the run is red if no test on such a backend used its device.
