@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from modtests.direct import check as check
     from modtests.engine.building.state import State as State
     from modtests.engine.trials.trial import Trial as Trial
+    from modtests.recording.direct import record as record
     from modtests.report import Finding as Finding
     from modtests.report import Report as Report
 
@@ -47,6 +48,7 @@ _HOMES = {
     "matrix": "devices.matrix",
     "not_on": "devices.matrix",
     "only_on": "devices.matrix",
+    "record": "recording.direct",
     "suite": "collect",
     "inputs": "inputs",
 }

@@ -28,6 +28,7 @@ __all__ = [
     "same_as",
     "signs",
     "uniform",
+    "written",
 ]
 
 Shape = tuple[int, ...]
@@ -57,6 +58,12 @@ class Constant:
 
 
 @dataclass(frozen=True, slots=True)
+class Written(Constant):
+    def __repr__(self) -> str:
+        return f"written({self.spec!r})"
+
+
+@dataclass(frozen=True, slots=True)
 class Verbatim:
     value: object
 
@@ -80,6 +87,11 @@ def same_as(position: int) -> SameAs:
 def constant(spec: object) -> Constant:
     """A floating input that takes no gradient: a target, a weight, an additive mask."""
     return Constant(spec)
+
+
+def written(spec: object) -> Written:
+    """An argument that the call is meant to write into, such as a cache. It takes no gradient."""
+    return Written(spec)
 
 
 def literal(value: object) -> Verbatim:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from modtests.cells.execution import Result
 from modtests.devices.dtypes import dtype_name
-from modtests_ci.grouping import group_findings
+from modtests_ci.grouping import group_findings, repeats
 from modtests_ci.records.finding import Kind
-from modtests_ci.wording import describe
+from modtests_ci.wording import describe, listed
 
 _WORDS: dict[Kind | None, str] = {
     "failure": "FAILED",
@@ -40,11 +40,14 @@ class Finding:
     line: str = ""
     """Where the fault starts, as `file:number: code`; empty if that is not known."""
     cure: str = ""
+    parents: tuple[str, ...] = ()
+    """The modules that hold this one, and show the same fault."""
 
     def __str__(self) -> str:
         where = "; ".join(", ".join(axis) for axis in (self.backends, self.dtypes, self.modes))
         more = f" and {len(self.also) - 4} more" if len(self.also) > 4 else ""
         also = f"\nAlso shows in {', '.join(self.also[:4])}{more}." if self.also else ""
+        also += f"\nRepeated by what holds it: {listed(self.parents)}." if self.parents else ""
         body = textwrap.indent(self.message + also, "    ")
         return f"{self.check} ({where}): {self.case}\n{body}"
 
@@ -106,9 +109,7 @@ def report_of(results: Sequence[Result], strict: set[str]) -> Report:
         return finding.kind == "failure" or not strict.isdisjoint((finding.check, *finding.also))
 
     remarks = [replace(r, finding=each, error=None) for r in results for each in r.remarks]
-    findings = [
-        _finding(group) for group in _by_cause([*results, *remarks], ("failure", "advisory"))
-    ]
+    findings = list(_innermost([*results, *remarks]))
     backends = _distinct(r.cell.backend.name for r in results)
     on = " and ".join(f"{name} (simulated)" if name == "sim" else name for name in backends)
     return Report(
@@ -122,9 +123,26 @@ def report_of(results: Sequence[Result], strict: set[str]) -> Report:
     )
 
 
-def _by_cause(results: Sequence[Result], kinds: tuple[Kind, ...]) -> Iterator[list[Result]]:
+def _innermost(results: Sequence[Result]) -> Iterator[Finding]:
+    """One finding a cause. A module that only repeats a part's is named in that part's."""
+    having = [r for r in results if r.finding and r.finding.kind in ("failure", "advisory")]
+    inner = repeats([(r.finding, r.cell.axes) for r in having if r.finding])
+    source = {id(having[outer]): having[at] for outer, at in inner.items()}
+    groups = list(_by_cause(having))
+    home = {id(result): index for index, group in enumerate(groups) for result in group}
+    parents: dict[int, list[str]] = {index: [] for index in range(len(groups))}
+    homes = {home[id(result)] for result in source.values()}
+    for index, group in enumerate(groups):
+        echoes = (r.finding and r.finding.echoes for r in group if id(r) not in source)
+        if id(group[0]) in source and all(echoes) and index not in homes:
+            parents[home[id(source[id(group[0])])]].append(group[0].cell.family.name)
+            del parents[index]
+    for index, names in parents.items():
+        yield replace(_finding(groups[index]), parents=_distinct(names))
+
+
+def _by_cause(having: Sequence[Result]) -> Iterator[list[Result]]:
     """Results of one case that share a cause, the most telling first."""
-    having = [r for r in results if r.finding and r.finding.kind in kinds]
     for case in dict.fromkeys(result.case for result in having):
         own = [result for result in having if result.case is case]
         for group in group_findings([(r.finding, r.cell.axes) for r in own if r.finding]):

@@ -16,8 +16,9 @@ from torch._C import DispatchKey as DispatchKey
 from torch._C import DispatchKeySet as DispatchKeySet
 from torch._library.custom_ops import CustomOpDef
 from torch._ops import OpOverload as OpOverload
+from torch._subclasses.fake_tensor import is_fake
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils._pytree import tree_map as tree_map
 
@@ -175,6 +176,22 @@ def without_keys(keys: DispatchKeySet) -> Any:
 
 def without_python_dispatch() -> Any:
     return _C._DisableTorchDispatch()
+
+
+def without_torch_function() -> Any:
+    return _C.DisableTorchFunction()
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """No mode sees the operations inside, and a subclass only as far as it holds the values."""
+    with without_torch_function(), _disable_current_modes():
+        yield
+
+
+def has_values(tensor: Tensor) -> bool:
+    """False for a meta or fake tensor, and for any under a transform such as `vmap`."""
+    return not (tensor.is_meta or is_fake(tensor) or _C._are_functorch_transforms_active())
 
 
 @contextlib.contextmanager

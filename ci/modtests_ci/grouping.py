@@ -65,7 +65,8 @@ def group_findings(located: Sequence[Located]) -> list[list[int]]:
     A failure that is known only as text is a finding with just a `symptom`.
     """
     ranked = sorted(range(len(located)), key=lambda index: located[index][0].kind != "failure")
-    sources = _sources(located, ranked)
+    inner = repeats(located)
+    sources = _roots(_sources(located, ranked) | inner)
     keys = [list(_keys(*each)) for each in located]
     leaders: dict[Hashable, Hashable] = {}
 
@@ -81,9 +82,43 @@ def group_findings(located: Sequence[Located]) -> list[list[int]]:
     groups: dict[Hashable, list[int]] = {}
     for index in (*originals, *sources):
         # An echo joins two groups with each other no more than it founds one.
-        choices = (*keys[index], keys[sources.get(index, index)][0])
+        own = () if index in inner and index in sources else keys[index]
+        choices = (*own, keys[sources.get(index, index)][0])
         groups.setdefault(leader(next(k for k in choices if k in leaders)), []).append(index)
     return list(groups.values())
+
+
+def repeats(located: Sequence[Located]) -> dict[int, int]:
+    """For each finding that repeats one in a part of its module, the innermost such."""
+    first: dict[Hashable, int] = {}
+    holders = [index for index, (finding, _) in enumerate(located) if finding.parts]
+    for index, (finding, axes) in enumerate(located if holders else ()):
+        first.setdefault((axes.get("module"), _evidence(finding, axes)), index)
+    found = {}
+    for index in holders:
+        parts, evidence = located[index][0].parts, _evidence(*located[index])
+        sources = [first[part, evidence] for part in parts if (part, evidence) in first]
+        if sources:
+            found[index] = min(sources, key=lambda at: len(located[at][0].parts))
+    return _roots(found)
+
+
+def _roots(sources: dict[int, int]) -> dict[int, int]:
+    """Follows each to its end. Findings that explain each other explain nothing."""
+    roots = {}
+    for start, index in sources.items():
+        seen = {start}
+        while index in sources and index not in seen:
+            seen.add(index)
+            index = sources[index]
+        if index not in sources:
+            roots[start] = index
+    return roots
+
+
+def _evidence(finding: Finding, axes: Axes) -> Hashable:
+    what = without_numbers(_without_axes(finding, axes)) if finding.raised else finding.check
+    return finding.kind, finding.line, what
 
 
 def headline(finding: Finding) -> str:

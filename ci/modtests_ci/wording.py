@@ -24,7 +24,7 @@ def first_line(finding: Finding) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    many = f"{noun[:-1]}ies" if noun.endswith("ry") else f"{noun}s"
+    many = f"{noun[:-1]}ies" if noun.endswith("ry") else noun + "e" * noun.endswith("ss") + "s"
     return f"{count:,} {noun if count == 1 else many}"
 
 

@@ -1,8 +1,8 @@
 """Which cells a set of cases has. That never depends on the hardware."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -21,6 +21,8 @@ class Family:
     name: str
     cases: tuple[Case, ...]
     checks: tuple[Check, ...]
+    neighbours: Mapping[str, str] = field(default_factory=dict)
+    """The other families that are checked with it, each with the name of its class."""
 
 
 class Cell(NamedTuple):

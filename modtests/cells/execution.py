@@ -10,6 +10,7 @@ import msgspec
 from modtests.case import Case
 from modtests.cells.cell import Cell
 from modtests.cells.kernels import as_far_as_it_goes, unless_device_only
+from modtests.cells.parts import share_blame
 from modtests.cells.pytest_habits import run_check
 from modtests.cells.xfails import known_failures, known_in_variations, predictions
 from modtests.devices.access import use
@@ -155,10 +156,19 @@ def _judge(cell: Cell, trial: Trial, known: list[KnownFailure], gaps: list[Known
         return _result(cell, case, _finding(Unchecked(_NO_SEED.format(cell.backend.name))))
     elif not isinstance(fault, Advisory) and not fault.conditions:
         fault = blame_unregistered(trial, partial(run_check, cell.check), fault) or fault
+    parts, own = share_blame(cell, trial, fault)
+    result = _result(cell, case, _with_echoes(cell, fault, parts), fault.error, fault)
+    if own is None or result.finding is None:
+        return result
+    behind = _result(cell, case, _with_echoes(cell, own, ()), own.error)
+    return replace(behind, remarks=(result.finding,))
+
+
+def _with_echoes(cell: Cell, fault: Fault, parts: tuple[str, ...]) -> Finding:
     # A pair of conditions may shrink to one that is another check's.
     varies = tuple(sorted(axes_of(fault.conditions)))
     echoes = () if cell.check.name in varies else varies
-    return _result(cell, case, fault.finding(echoes=echoes, varies=varies), fault.error, fault)
+    return fault.finding(echoes=echoes, varies=varies, parts=parts)
 
 
 def _finding(remark: Remark) -> Finding:

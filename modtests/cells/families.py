@@ -1,6 +1,7 @@
 """Gathers cases by module, and refuses those that cannot be right."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from modtests.case import OTHER_CHECKS, Case, as_tuple
 from modtests.cells.cell import Family
@@ -27,7 +28,15 @@ def families_of(cases: Sequence[object]) -> list[Family]:
         is_new = isinstance(case.factory, type) or module_behind(case.factory) is not None
         built = "" if is_new else _try_factory(case)
         named.setdefault(declared_name(case) or built or "module", []).append(case)
-    return [_family(name, members) for name, members in named.items()]
+    classes = {name: _class_name(name, members[0]) for name, members in named.items()}
+    return [
+        replace(_family(name, members), neighbours={n: c for n, c in classes.items() if n != name})
+        for name, members in named.items()
+    ]
+
+
+def _class_name(family: str, case: Case) -> str:
+    return case.factory.__name__ if isinstance(case.factory, type) else family.rpartition(".")[2]
 
 
 def require_known(names: Iterable[str], checks: Iterable[Check]) -> None:

@@ -168,7 +168,10 @@ def _on_meta(trial: Trial, **given: object) -> nn.Module:
     args, kwargs = trial.arguments(meta.META)
     cure = "__init__ must not read a tensor's values: use Python numbers, or device='cpu' there."
     with blaming("Built on the meta device", cure), meta.META:
-        return trial.case.factory(*args, **kwargs | given)
+        module = trial.case.factory(*args, **kwargs | given)
+        if trial.alter:
+            trial.alter(module)
+        return module
 
 
 def _outline(module: nn.Module) -> dict[str, str]:

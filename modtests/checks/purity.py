@@ -22,6 +22,7 @@ from modtests.engine.toolkit import (
     tracing,
     trees,
 )
+from modtests.inputs import Written
 from modtests.torch_internals import viewed
 
 _WRITES = "writes its input"
@@ -113,12 +114,23 @@ def _changed_by_call(trial: Trial, module: nn.Module) -> list[str]:
     inputs = trial.inputs()
     trial.call(module, inputs)
     before, after = leaves(trial.inputs()), leaves(inputs)
+    meant = _meant_to_be_written(trial)
     return [
         name
         for name in before | after
+        if not f"{name}.".startswith(meant)
         if (name in before) != (name in after)
         or (isinstance(before[name], Tensor) and not modules.identical(before[name], after[name]))
     ]
+
+
+def _meant_to_be_written(trial: Trial) -> tuple[str, ...]:
+    """How the paths within those arguments start."""
+    specs = {f"inputs[{at}]": spec for at, spec in enumerate(trial.case.inputs)}
+    specs |= {f"kw_inputs.{name}": spec for name, spec in trial.case.kw_inputs.items()}
+    return tuple(
+        n + step for n, spec in specs.items() if isinstance(spec, Written) for step in ".["
+    )
 
 
 def _writes(trial: Trial) -> int:

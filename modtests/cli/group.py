@@ -17,7 +17,7 @@ from modtests_ci.text import clip
 _COMMANDS = (
     *("run", "plan", "shard", "merge"),
     *("rerun", "explain", "repro", "flaky", "absorb", "compare", "baseline"),
-    *("check", "doctor", "init"),
+    *("check", "record", "doctor", "init"),
 )
 
 _USAGE, _INTERNAL = 2, 4

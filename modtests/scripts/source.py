@@ -45,7 +45,7 @@ class Source:
 
     def head(self, body: str) -> str:
         """What must come before a body that was written with this source."""
-        usual = {_import(n, _USUAL[n]) for n in _globals_in(body) if n in _USUAL}
+        usual = {_import(n, _USUAL[n]) for n in globals_in(body) if n in _USUAL}
         imports = sorted(usual | self._imports, key=lambda x: ("torch" not in x, x[0] == "f", x))
         imports.sort(key=lambda line: line.split()[1] not in sys.stdlib_module_names)
         paths = [f"sys.path.insert(0, {folder!r})" for folder in sorted(self._folders)]
@@ -171,14 +171,14 @@ class Source:
     def _copied(self, value: Any) -> str:
         """Its source. What that uses is defined first."""
         try:
-            text = _source_of(value)
+            text = source_of(value)
         except (OSError, TypeError, StopIteration):
             raise NoScript(f"{value.__name__} cannot be imported, and has no source") from None
         functions = vars(value).values() if inspect.isclass(value) else [inspect.unwrap(value)]
         scope = dict(getattr(sys.modules.get(value.__module__), "__dict__", {}))
         for function in (each for each in functions if isinstance(each, FunctionType)):
             scope |= {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
-        for name in _globals_in(text):
+        for name in globals_in(text):
             if name in scope and not name.startswith(("__", "@")):
                 self._bind(name, scope[name])
         if sum(each.count("\n") + 1 for each in (text, *self._definitions)) > _MOST_COPIED_LINES:
@@ -189,7 +189,7 @@ class Source:
         return text
 
 
-def _source_of(value: Any) -> str:
+def source_of(value: Any) -> str:
     if value.__name__ != "<lambda>":
         return textwrap.dedent(inspect.getsource(value)).rstrip()
     code, file = value.__code__, ast.parse("".join(inspect.findsource(value)[0]))
@@ -200,7 +200,7 @@ def _source_of(value: Any) -> str:
     return ast.unparse(next(exact, None) or next(iter(here)))
 
 
-def _globals_in(text: str) -> list[str]:
+def globals_in(text: str) -> list[str]:
     def walk(code: CodeType) -> Iterator[str]:
         loads = ("LOAD_GLOBAL", "LOAD_NAME")
         yield from (each.argval for each in dis.get_instructions(code) if each.opname in loads)

@@ -47,6 +47,22 @@ def unregisters():
     return True
 
 
+def hides_from_modes(context):
+    class Stub(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            return 7
+
+    one = torch.ones(())
+    with Stub(), context():
+        return isinstance(one + one, torch.Tensor)
+
+
+def knows_values():
+    inside = []
+    torch.vmap(lambda x: inside.append(t.has_values(x)) or x)(torch.ones(1))
+    return t.has_values(torch.ones(1)) and not (t.has_values(torch.ones(1).to("meta")) or inside[0])
+
+
 def sees_operations():
     class Stub(t.DispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
@@ -71,6 +87,9 @@ def lifts_a_mode():
 
 
 PROBES = {
+    "has_values": knows_values,
+    "unobserved": lambda: hides_from_modes(t.unobserved),
+    "without_torch_function": lambda: hides_from_modes(t.without_torch_function),
     "AUTOCAST_AVAILABLE": lambda: getattr(*t.AUTOCAST_AVAILABLE)("cpu"),
     "SEED_OTHER_DEVICES": lambda: all(
         t.SEED_OTHER_DEVICES[1] in inspect.getsource(each) for each in (torch.seed, torch.random)

@@ -60,6 +60,8 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """The code in a test's own function that led to `line`, if that lies elsewhere."""
     defined: str = ""
     """Of a cell's failure: where its module's method or its function begins, in `line`'s form."""
+    parts: tuple[str, ...] = ()
+    """The modules inside this one, with cells of their own, whose finding would explain it."""
 
 
 def type_name(kind: type) -> str:

@@ -37,10 +37,15 @@ def trainable(module: nn.Module) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in module.named_parameters() if tensor.requires_grad}
 
 
+def own_attributes(module: nn.Module) -> dict[str, Any]:
+    """Those that torch does not manage."""
+    return {name: value for name, value in vars(module).items() if name not in _BOOKKEEPING}
+
+
 def attributes_of(module: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
     """The path, owner and name of each attribute that torch does not manage."""
     for prefix, owner in module.named_modules():
-        for name in [name for name in vars(owner) if name not in _BOOKKEEPING]:
+        for name in own_attributes(owner):
             yield f"{prefix}.{name}".lstrip("."), owner, name
 
 

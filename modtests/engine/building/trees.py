@@ -75,7 +75,7 @@ def _refilled(tree: Mapping[Any, Any], children: dict[Any, Any]) -> Mapping[Any,
         return dict(children)
     twin = copy.copy(tree)
     if not isinstance(tree, dict):  # It keeps its items in some attribute, which both now share.
-        for name, value in _attributes(twin).items():
+        for name, value in attributes(twin).items():
             if isinstance(value, dict | list):
                 object.__setattr__(twin, name, copy.copy(value))
     for key, child in children.items():
@@ -100,12 +100,12 @@ def children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
         return None
     if dataclasses.is_dataclass(tree) and not callable(tree):
         return [(field.name, getattr(tree, field.name, None)) for field in dataclasses.fields(tree)]
-    attributes = _attributes(tree)
+    own = attributes(tree)
     is_record = getattr(tree, "__dict__", None) and not callable(tree)
-    return attributes.items() if is_record or _holds_tensor(attributes, 4) else None
+    return own.items() if is_record or _holds_tensor(own, 4) else None
 
 
-def _attributes(value: object) -> dict[str, Any]:
+def attributes(value: object) -> dict[str, Any]:
     slots = (
         name
         for kind in type(value).__mro__
@@ -122,5 +122,5 @@ def _holds_tensor(value: Any, depth: int) -> bool:
     if not depth or isinstance(value, nn.Module | ModuleType | type | FunctionType):
         return False
     if not isinstance(value, tuple | list):
-        value = (value if isinstance(value, Mapping) else _attributes(value)).values()
+        value = (value if isinstance(value, Mapping) else attributes(value)).values()
     return any(_holds_tensor(each, depth - 1) for each in value)

@@ -73,6 +73,8 @@ class Trial:
     """These two change each parameter that is built, and each gradient that is sent back."""
     only_output: int | None = field(default=None, repr=False)
     """The place of the one floating output whose gradient is not 0."""
+    alter: Callable[[nn.Module], None] | None = field(default=None, repr=False)
+    """Changes each module that the factory returns, to confirm a diagnosis."""
     thorough: bool = field(default=False, repr=False)
     """Under `--slow`, a check that varies its case goes further."""
     known: tuple[Known, ...] = field(default=(), repr=False)
@@ -175,6 +177,8 @@ class Trial:
                 "To check a function itself, write Case.of(function, inputs=[...]).",
                 cause="factory",
             )
+        if self.alter:
+            self.alter(module)
         if variant and module_behind(self.case.factory) is not None:
             modules.shift_weights(module)
         return module

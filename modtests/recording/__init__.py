@@ -1,0 +1,1 @@
+"""Cases from the calls that existing code makes. Importing this package does not import torch."""

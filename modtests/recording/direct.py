@@ -1,0 +1,57 @@
+"""`modtests.record`: cases from the calls that a function makes."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from types import ModuleType
+
+from torch import nn
+
+from modtests.case import Case
+from modtests.recording.calls import Recorder
+from modtests.recording.classes import missing
+from modtests.recording.drafts import conclude
+from modtests.recording.entries import MAX_ELEMENTS, PER_CLASS, Limits, merged, names_of
+from modtests.recording.watching import watching
+from modtests_ci.errors import UsageError
+
+
+def record(
+    fn: Callable[[], object],
+    package: str | ModuleType,
+    *,
+    per_class: int = PER_CLASS,
+    max_elements: int = MAX_ELEMENTS,
+) -> list[Case]:
+    """Call `fn`, and return cases for the modules of `package` that it calls.
+
+    A class gets the smallest call of each configuration, `per_class` at most. A warning names each
+    class that gets none, such as one whose every call has over `max_elements` weights, inputs and
+    outputs.
+    """
+    package = package.__name__ if isinstance(package, ModuleType) else package
+    if not callable(fn) or isinstance(fn, nn.Module):
+        raise UsageError(
+            "record takes a function without arguments that builds and calls modules, "
+            f"not a {type(fn).__name__}. Write record(lambda: model(x), package=...)."
+        )
+    if not isinstance(package, str):
+        raise UsageError(f'package must be a name such as "my_pkg", not {package!r}.')
+    for name, limit in {"per_class": per_class, "max_elements": max_elements}.items():
+        if not isinstance(limit, int) or limit < 1:
+            raise UsageError(f"{name} must be a whole number from 1, not {limit!r}.")
+    recorder = Recorder(package, Limits(per_class, max_elements), is_live=True)
+    with watching(recorder):
+        fn()
+    if not recorder.seen and (complaint := missing(package)):
+        raise UsageError(complaint)
+    found, speller = conclude(recorder)
+    recording = merged([found], per_class)
+    names = names_of(recording)
+    left_out = [*recording.omitted("too large"), *recording.omitted("unwritten")]
+    if left_out:
+        lines = (f"\n  {each.module}.{each.name}: {each.explanation}" for each in left_out)
+        warnings.warn(f"These classes ran, and got no case:{''.join(lines)}", stacklevel=2)
+    elif not recording.entries:
+        warnings.warn(f"The function called no module of {package}.", stacklevel=2)
+    return [replace(speller.run(e.code), name=names[e.module, e.name]) for e in recording.entries]
