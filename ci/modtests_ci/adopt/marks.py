@@ -19,7 +19,7 @@ _CELLS = re.compile(r"^\s*(import|from) modtests\b", re.MULTILINE)
 
 def backend_arguments(suite: Suite) -> tuple[dict[str, list[str]], list[str]]:
     """For each backend that needs any; and what they rest on, in words."""
-    used = set(re.findall(r"\bmark\.(\w+)", "\n".join([*suite.tests.values(), suite.conftests])))
+    used = {mark for source in (*suite.tests.values(), *suite.conftests) for mark in _marks(source)}
     marks = {backend: sorted(_for(backend, used)) for backend in _KINDS}
     every = [mark for names in marks.values() for mark in names]
     configured = _expression(suite.addopts)
@@ -32,16 +32,25 @@ def backend_arguments(suite: Suite) -> tuple[dict[str, list[str]], list[str]]:
         found.append(f"that {unmarked} seems to use a device without one, so a GPU runs every test")
     has_cells = any(map(_CELLS.search, suite.tests.values()))
     for backend, own in marks.items():
-        words = list(_options(suite.conftests, backend))
+        words = list(_options("\n".join(suite.conftests), backend))
         if words:
             found.append(f"the option {' '.join(words)} in a conftest.py")
         if own and not unmarked:
             words += ["-m", _all_of(usual, " or ".join(own + ["mt_axes"] * has_cells))]
         elif own and usual != configured:
             words += ["-m", usual]  # pytest takes the last one.
-        if words:
+        if words or (own and backend != "cuda"):  # The caller names cuda anyway.
             arguments[backend] = words
     return arguments, found
+
+
+def _marks(source: str) -> Iterator[str]:
+    """Not those in a comment or a string. Parsing is slow, so most files are spared it."""
+    if re.search(rf"\bmark\.\w*({'|'.join(_KINDS.values())})", source, re.IGNORECASE):
+        for node in ast.walk(_parsed(source)):
+            match node:
+                case ast.Attribute(ast.Name("mark") | ast.Attribute(attr="mark"), name):
+                    yield name
 
 
 def _for(backend: str, names: Collection[str]) -> Iterator[str]:

@@ -36,7 +36,7 @@ class Suite:
     """The same for test files that seem to be another project's, or no tests."""
     tests: dict[str, str]
     """The text of each test file."""
-    conftests: str
+    conftests: Sequence[str]
 
 
 def read_suite(root: Path) -> Suite:
@@ -57,7 +57,7 @@ def read_suite(root: Path) -> Suite:
         sorted({file.parts[0] for file in tests}),
         sorted(strays),
         {file.as_posix(): _source(root / file) for file in tests},
-        "\n".join(_source(root / file) for file in conftests),
+        [_source(root / file) for file in conftests],
     )
 
 

@@ -25,6 +25,11 @@ def adopt(folder, files):
         ({}, CPU | {"cuda": ["-m", "gpu"]}),
         ({"test_c.py": "import modtests"}, CPU | {"cuda": ["-m", "gpu or mt_axes"]}),
         ({"test_c.py": "@skipif(not torch.cuda.is_available())\ndef test_c(): pass"}, CPU),
+        ({"test_a.py": "# @pytest.mark.gpu\ndef test_a(): 'pytest.mark.cuda'"}, {}),
+        (
+            {"test_a.py": "@mark.xpu\ndef test_a(): pass\ndef test_b(device): pass"},
+            {"cpu": ["-m", "not xpu"], "xpu": []},
+        ),
         ({"test_a.py": "@pytest.mark.no_gpu\ndef test_a(): pass"}, {}),
         (
             {"test_a.py": "", "conftest.py": 'p.addoption("--run-gpu", action="store_true")'},
