@@ -7,6 +7,7 @@ then lack that work.
 import ast
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 
 from modtests_ci.impact.syntax import Function, functions, last_name, mentions, targets, within
@@ -26,8 +27,8 @@ def keepers(tree: ast.Module) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     wrapped = set(_wrapped(tree))
     scopes: dict[str, set[str]] = {}
-    for name, node in functions(tree, nested=True):
-        nodes = list(within(node))
+    bodies = [(name, node, list(within(node))) for name, node in functions(tree, nested=True)]
+    for name, node, nodes in bodies:
         around = scopes.get(name.rpartition(".<locals>")[0], set())
         scopes[name] = around | _assigned(nodes) | _parameters(node)
         places = set(_places(node, nodes, around))
@@ -37,7 +38,30 @@ def keepers(tree: ast.Module) -> dict[str, set[str]]:
             places.add(owner)
         if places:
             found.setdefault(name, set()).update(places - {""})
+    for name in list(_initialising(bodies, {name.rpartition(".")[2] for name in found})):
+        found.setdefault(name, set())
     return found
+
+
+def _initialising(
+    bodies: list[tuple[str, Function, list[ast.AST]]], keeping: set[str]
+) -> Iterator[str]:
+    """Those that do something once, as in `if not self._loaded: self._load()`."""
+    sets: defaultdict[str, set[str]] = defaultdict(set)
+    for _, function, nodes in bodies:
+        if function.name not in _BUILDERS:
+            plain = (each for node in nodes if type(node) is ast.Assign for each in targets(node))
+            sets[function.name] |= {each.attr for each in plain if type(each) is ast.Attribute}
+    for name, function, nodes in bodies:
+        tests = [node.test for node in nodes if isinstance(node, ast.If)]
+        if not tests or function.name in _BUILDERS:
+            continue
+        called = {last_name(node) for node in nodes if isinstance(node, ast.Call)}
+        changed = {each for callee in (function.name, *called) for each in sets.get(callee, ())}
+        asked = mentions(n for test in tests for n in ast.walk(test) if type(n) is not ast.Name)
+        for_effect = {last_name(node.value) for node in nodes if isinstance(node, ast.Expr)}
+        if changed & asked or for_effect & keeping:
+            yield name
 
 
 def _wrapped(tree: ast.Module) -> Iterator[str]:
@@ -61,7 +85,7 @@ def _places(function: Function, nodes: list[ast.AST], around: set[str]) -> Itera
             yield from node.names
         elif isinstance(node, ast.Nonlocal):
             yield ""
-        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Attribute):
+        elif isinstance(node, ast.Assign) and _is_outside(node.value, own):
             # In `known = self._known`, the local name stands for more.
             aliases = own & {last_name(each) for each in node.targets if type(each) is ast.Name}
             own, given = own - aliases, given | aliases
@@ -74,6 +98,10 @@ def _places(function: Function, nodes: list[ast.AST], around: set[str]) -> Itera
             yield "" if root in around else name
         elif is_lazy and _is_asked(name, store, nodes):
             yield ""
+
+
+def _is_outside(value: ast.expr, own: set[str]) -> bool:
+    return isinstance(value, ast.Attribute) or (isinstance(value, ast.Name) and value.id not in own)
 
 
 def _assigned(nodes: list[ast.AST]) -> set[str]:

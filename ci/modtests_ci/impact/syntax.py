@@ -57,6 +57,8 @@ def outline(source: bytes) -> Outline | None:
     bodies: defaultdict[str, str] = defaultdict(str)  # A property's getter and setter share a name.
     texts: defaultdict[str, str] = defaultdict(str)
     try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(tree, "", "exec", dont_inherit=True)  # It refuses more than the parser does.
         for node in ast.walk(tree):
             if isinstance(node, ast.Module | ast.ClassDef | Function):
                 _tidy_docstring(node)
@@ -68,7 +70,7 @@ def outline(source: bytes) -> Outline | None:
             kept = ast.get_docstring(node), any(map(_yields, within(node)))
             node.body = [ast.Expr(ast.Constant(repr(kept)))]
         return Outline(ast.dump(tree), tuple(map(ast.dump, effects(tree))), {**bodies}, {**texts})
-    except RecursionError:
+    except (SyntaxError, RecursionError):
         return None
 
 

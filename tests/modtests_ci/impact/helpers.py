@@ -9,7 +9,7 @@ from modtests_ci.run.protocol.messages import Test as Collected
 from tests.conftest import Project
 
 EVERYTHING = "everything"
-LEFT_BY_RUNS = (".modtests", "test-results", ".coverage", "__pycache__")
+LEFT_BY_RUNS = (".modtests/*", "test-results/*", ".coverage", ".pyc")
 """No .gitignore lists them, as in a project that has just begun."""
 
 
@@ -21,7 +21,7 @@ class Repository(Project):
         for name, text in (files or {}).items():
             self.write(name, text)
         self.git("init", "--quiet", "--initial-branch=main")
-        self.git("add", "--all", ".", *(f":(exclude)*{each}*" for each in LEFT_BY_RUNS))
+        self.git("add", "--all", ".", *(f":(exclude)*{each}" for each in LEFT_BY_RUNS))
         self.git("commit", "--quiet", "--allow-empty", "--message=Change")
         return self
 
@@ -45,7 +45,7 @@ class Repository(Project):
 
     def restore(self):
         self.git("reset", "--quiet", "--hard")
-        self.git("clean", "-qfd", *(f"--exclude={each}" for each in LEFT_BY_RUNS))
+        self.git("clean", "-qfd", *(f"--exclude=*{each}" for each in LEFT_BY_RUNS))
 
     def affected(self, ref="HEAD", *, added=(), conditions=None, groups=None):
         """As `modtests plan` finds it, without the cost of collecting."""

@@ -216,6 +216,12 @@ TORCH = {
         def scripted(x):
             return x + 3
 
+        def inlined(x):
+            return x + 4
+
+        def outer(x):
+            return inlined(x)
+
         class Half(torch.nn.Module):
             def forward(self, x):
                 return halve(x)
@@ -236,7 +242,7 @@ TORCH = {
     "apart.py": "def plain():\n    return 1",
     "test_plain.py": "import apart\ndef test_plain(): assert apart.plain()",
     "test_layers.py": """
-        import modtests, torch, layers
+        import modtests, pytest, torch, layers
 
         only = ["forward", "grad"]
         test_cells = modtests.suite(
@@ -244,6 +250,9 @@ TORCH = {
               for each in (layers.Half, layers.Twice))
         )
 
+        @pytest.mark.parametrize("n", [1, 2])
+        def test_compile(n):
+            torch.compile(layers.outer, backend="eager", fullgraph=True)(torch.ones(1))
         def test_script_1(): torch.jit.script(layers.scripted)
         def test_script_2(): torch.jit.script(layers.scripted)
         def test_backward():
@@ -257,12 +266,13 @@ TORCH = {
 def test_cells_scripts_and_the_device(fresh):
     pytest.importorskip("torch")
     fresh.commit(TORCH).map("--backend=sim", "--workers=1")
-    scripts = {"script_1", "script_2"}
+    scripts = {"script_1", "script_2", "compile[1]", "compile[2]"}
     cells = {id.partition("::test_")[2] for id in fresh.outcomes() if "[Half-" in id}
     for old, expected, used in [
         ("/ 2", cells, True),
         ("* 2\n", {"backward"}, False),
         ("+ 3", set(), False),
+        ("+ 4", set(), False),
     ]:
         fresh.edit("layers.py", old, "- 1\n")
         assert (fresh.chosen(), fresh.affected().used_device) == (expected | scripts, used)

@@ -22,6 +22,8 @@ FILES = {
     "scripts/release.py": "print(1)\n",
     "lib/__init__.py": "",
     "lib/plain.py": '''
+        import threading
+
         LIMIT = 3
 
         def double(x, by=2):
@@ -36,6 +38,10 @@ FILES = {
 
         def in_pool():
             return "pool"
+
+        class Worker(threading.Thread):
+            def run(self):
+                self.done = "run"
 
         def only_read():
             return "read"
@@ -77,8 +83,6 @@ FILES = {
         def for_inner(): return "inner"
         def for_class(): return "class"
         def for_values(): return [1]
-        def for_hook(): return "hook"
-        def for_child(): return "child"
     """,
     "lib/caches.py": """
         import functools
@@ -143,6 +147,10 @@ FILES = {
             thread = threading.Thread(target=plain.in_thread)
             thread.start()
             thread.join()
+        def test_worker():
+            worker = plain.Worker()
+            worker.start()
+            worker.join()
         def test_pool_first(): POOL.submit(int).result()
         def test_pool_second(): POOL.submit(plain.in_pool).result()
         def test_source(): assert "read" in inspect.getsource(plain.only_read)
@@ -218,13 +226,18 @@ FILES = {
             child = multiprocessing.get_context("spawn").Process(target=int)
             child.start()
             child.join()
+        def test_profiler():
+            before = sys.getprofile()
+            sys.setprofile(lambda *event: None)
+            sys.setprofile(before)
+            assert platform.system()
         def test_platform(): platform.architecture()
     """,
 }
 
-BLIND = {"subprocess", "spawn"}
+BLIND = {"subprocess", "spawn"} | ({"profiler"} if sys.version_info < (3, 12) else set())
 PLAIN = {"double", "child", "limit", "thread", "pool_first", "pool_second", "readme", "listing"}
-PLAIN |= {"source", "source_again"}
+PLAIN |= {"worker", "source", "source_again"}
 TABLES = {"table", "table_too"}
 MODEL = {"model_1", "model_2", "model_by_name"}
 
@@ -238,6 +251,7 @@ EDITS = {
     "a body that nothing runs": ("lib/plain.py", '"unused"', "1", set()),
     "a test": ("tests/test_plain.py", "LIMIT == 3", "LIMIT == 4", {"limit"}),
     "in a thread": ("lib/plain.py", '"thread"', "1", {"thread"}),
+    "a thread's own method": ("lib/plain.py", '"run"', "1", {"worker"}),
     "in an earlier test's thread": ("lib/plain.py", '"pool"', "1", {"pool_second"}),
     "source that is read": ("lib/plain.py", '"read"', "1", {"source", "source_again"}),
     "a constant": ("lib/plain.py", "LIMIT = 3", "LIMIT = 4", PLAIN),
@@ -280,6 +294,7 @@ REACHING_ALL = {
     "deleted prose": ("NOTES.md", None, None),
     "a test file's effect": ("tests/test_derived.py", "def test", "TABLE.clear()\ndef test"),
     "a module that no file names": ("lib/documented.py", "    3\n", "    4\n"),
+    "what only the compiler refuses": ("lib/plain.py", 'return "unused"', "nonlocal x"),
     "a syntax error": ("lib/plain.py", "def unused()", "def unused("),
 }
 REACHING_NOTHING = {

@@ -6,7 +6,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, Protocol
 
 from modtests_ci.impact import nodes
@@ -96,13 +96,24 @@ class _Monitor:
             self._open.remove(spot.holder)
 
 
+class _Profile(cProfile.Profile):
+    was_replaced = False
+
+    def __call__(self, *_event: object) -> None:
+        """As when a test has taken it from `sys.getprofile`, and given it back."""
+        self.was_replaced = True
+        self.enable(builtins=False)
+
+
 class _Profiler:
     """For Python 3.11: cProfile, the one hook on calls that is written in C, for each thread."""
 
     def __init__(self, sight: Sight) -> None:
         self._sight = sight
-        self._main = cProfile.Profile(builtins=False)
-        self._others: list[tuple[threading.Thread, cProfile.Profile]] = []
+        self._main = _Profile(builtins=False)
+        self._others: list[tuple[threading.Thread, _Profile]] = []
+        self._entered: list[CodeType] = []
+        """The first function of each new thread, which its profile begins too late to see."""
         threading.setprofile(self._enter_thread)
         self._main.enable(builtins=False)
 
@@ -118,20 +129,27 @@ class _Profiler:
             if not entry[0].is_alive():
                 self._others.remove(entry)
             self._harvest(entry[1], elsewhere)
+        while self._entered:
+            if spot := self._sight.spot(self._entered.pop()):
+                elsewhere.ran.add(spot.node)
         for each in (seen.ran, *(seen.beneath[holder] for holder in holders)):
             each |= elsewhere.ran  # A holder may have handed its work to a thread.
         self._main.enable(builtins=False)
         return seen
 
-    def _enter_thread(self, *_event: object) -> None:
-        profile = cProfile.Profile(builtins=False)
+    def _enter_thread(self, frame: FrameType, *_event: object) -> None:
+        profile = _Profile(builtins=False)
+        self._entered.append(frame.f_code)
         self._others.append((threading.current_thread(), profile))
         profile.enable(builtins=False)
 
-    def _harvest(self, profile: cProfile.Profile, seen: Seen) -> None:
+    def _harvest(self, profile: _Profile, seen: Seen) -> None:
         profile.disable()  # It counts the calls that have not ended, and stops only this thread's.
         entries: list[Any] = profile.getstats()
         profile.clear()
+        if profile.was_replaced:
+            profile.was_replaced = False
+            seen.ran.add(nodes.PROCESS)
         spots = [(spot, each) for each in entries if (spot := self._sight.spot(each.code))]
         seen.ran.update(spot.node for spot, _ in spots)
         if holders := [(spot, entry) for spot, entry in spots if spot.holder]:

@@ -3,7 +3,8 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from io import FileIO  # By name, since a test may mock `open`.
+from io import FileIO  # These by name, since a test may mock `open` or those of `os.path`.
+from os.path import isabs, islink, realpath
 from types import CodeType
 from typing import NamedTuple
 
@@ -35,11 +36,15 @@ class Sight:
         try:
             return self.spots[file][name]
         except KeyError:
+            pass
+        try:
             return self.spots.setdefault(file, {}).setdefault(name, self._find(file, name))
+        except Exception:  # As near the limit of recursion. It must not reach the test.
+            return Spot(nodes.PROCESS)
 
     def path(self, file: str) -> str | None:
         """Within the repository, if it is a file of the project or an installed copy of one."""
-        if not os.path.isabs(file):  # noqa: PTH117
+        if not isabs(file):  # noqa: PTH117
             return self._locate(file)
         if file not in self._paths:
             self._paths[file] = self._locate(file)
@@ -47,13 +52,13 @@ class Sight:
 
     def inside(self, file: str) -> str | None:
         """Any file or folder, as a path within the repository."""
-        real = os.path.realpath(file) + os.sep
+        real = realpath(file) + os.sep
         top = self._root.rstrip(os.sep) + os.sep
         return real[len(top) : -1].replace(os.sep, "/") if real.startswith(top) else None
 
     def _locate(self, file: str) -> str | None:
         parts = file.replace(os.sep, "/").split("/")
-        if parts[-1] not in self._namesakes and not os.path.islink(file):  # noqa: PTH114
+        if parts[-1] not in self._namesakes and not islink(file):  # noqa: PTH114
             return None
         inside = self.inside(file) or ""
         if inside in self._namesakes.get(inside.rpartition("/")[2], ()):
