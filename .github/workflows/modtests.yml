@@ -79,7 +79,7 @@ on:
         type: number
         default: 60
       history-days:
-        description: How long a copy of the history is kept, in case the cache loses it. 0 keeps none.
+        description: How long each run's record and a spare copy of the history are kept. 0 keeps neither.
         type: number
         default: 30
       containers:
@@ -219,7 +219,7 @@ jobs:
     timeout-minutes: 20
     permissions:
       contents: read
-      actions: read # to recover the history when the cache has lost it
+      actions: read # to fetch other runs' records for the history
     outputs:
       verdict: ${{ steps.report.outputs.verdict || 'incomplete' }}
       counts: ${{ steps.report.outputs.counts }}

@@ -12,7 +12,7 @@ jobs:
     uses: ./.github/workflows/modtests.yml # zizmor: ignore[self-repository] act has no $/
     permissions:
       contents: read
-      actions: read # to recover the history when the cache has lost it
+      actions: read # to fetch other runs' records for the history
     with:
       backends: cpu sim cuda
       runners: ${{ vars.MODTESTS_RUNNERS }}

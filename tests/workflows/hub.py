@@ -62,9 +62,9 @@ class Hub:
             text += 'nox.options.force_venv_backend = "none"\n'
         noxfile.write_text(text)
 
-    def call(self, *calls):
+    def call(self, *calls, secrets=None):
         """Write a workflow that calls the reusable one, once with each set of inputs."""
-        job = {"uses": "./.github/workflows/modtests.yml"}
+        job = {"uses": "./.github/workflows/modtests.yml", "secrets": secrets or {}}
         jobs = {f"call{n}": job | {"with": inputs} for n, inputs in enumerate(calls)}
         outputs = "${{ needs.call0.outputs.verdict }} ${{ needs.call0.outputs.counts }}"
         show = {"run": 'echo "outputs: $OUTPUTS"', "env": {"OUTPUTS": outputs}}
@@ -83,6 +83,8 @@ class Hub:
             payload |= {"number": 1, "pull_request": request | {"number": 1}}
         else:
             payload |= {"ref": "refs/heads/main"}
+        branch = "topic" if event == "pull_request" else "main"
+        standins.start_run(self.store, id, branch, fork=head != NAME)
         ids = {"GITHUB_RUN_ID": id, "GITHUB_RUN_ATTEMPT": attempt, "GITHUB_REPOSITORY": NAME}
         variables = self.env | ids | {"STORE": self.store} | env
         command = [
@@ -106,6 +108,10 @@ class Hub:
         print(done.stdout)
         return Run(done.returncode == 0, done.stdout, self.store / "artifacts" / str(id))
 
+    def histories(self):
+        """Those in the cache, the oldest first."""
+        return sorted(self.store.glob("caches/*/modtests-history*"), key=os.path.getmtime)
+
     def _commit(self):
         git = ("git", "-c", "user.name=test", "-c", "user.email=test@localhost")
         self.project.call(*git, "init", "--quiet", "--initial-branch=main")
@@ -128,6 +134,7 @@ class Hub:
             "ACT_DISABLE_VERSION_CHECK": "1",
             "DOCKER_HOST": f"unix://{self.state}/no-docker",
             "PIP_NO_INDEX": "1",
+            "UV_OFFLINE": "1",
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "PYTEST_ADDOPTS": "-p no:hypothesispytest",
         }
@@ -145,12 +152,15 @@ def _without_network():
 def _action(name, run, inputs):
     env = {"INPUTS": "${{ toJSON(inputs) }}"}
     step = {"id": "it", "shell": "sh", "run": f"{STANDINS} {name}" if run else "true", "env": env}
-    matched = {"description": "key", "value": "${{ steps.it.outputs.cache-matched-key }}"}
+    outputs = ("cache-matched-key", "python-path")
     return {
         "name": name,
         "description": "A stand-in",
         "inputs": {key: {"description": key, "default": ""} for key in inputs.split()},
-        "outputs": {"cache-matched-key": matched},
+        "outputs": {
+            key: {"description": key, "value": f"${{{{ steps.it.outputs.{key} }}}}"}
+            for key in outputs
+        },
         "runs": {"using": "composite", "steps": [step]},
     }
 

@@ -4,15 +4,17 @@ Run as `standins.py NAME`. Artifacts and caches are folders under $STORE.
 """
 
 import fnmatch
+import io
+import itertools
 import json
 import os
 import shutil
 import sys
 import time
+import zipfile
+import zlib
 from pathlib import Path
 from urllib.parse import quote, unquote
-
-REPOSITORY_ID = 7
 
 
 def upload_artifact(inputs):
@@ -44,13 +46,13 @@ def download_artifact(inputs):
 
 
 def restore_cache(inputs):
-    """The newest entry with the prefix: of this branch, or else of the default one."""
-    for ref in (os.environ["GITHUB_REF"], "refs/heads/main"):
-        entries = _cache(ref).glob(quote(inputs["restore-keys"], safe="") + "*")
+    """The newest entry with a prefix: of this branch, or else of the default one."""
+    refs = (os.environ["GITHUB_REF"], "refs/heads/main")
+    for ref, prefix in itertools.product(refs, inputs["restore-keys"].splitlines()):
+        entries = _cache(ref).glob(quote(prefix, safe="") + "*")
         if newest := max(entries, key=os.path.getmtime, default=None):
             _copy(newest, Path(inputs["path"]))
-            with Path(os.environ["GITHUB_OUTPUT"]).open("a") as output:
-                print(f"cache-matched-key={unquote(newest.name)}", file=output)
+            _output("cache-matched-key", unquote(newest.name))
             return
 
 
@@ -60,23 +62,65 @@ def save_cache(inputs):
         _copy(Path(inputs["path"]), entry)
 
 
+def setup_python(inputs):
+    if os.environ.get("UNSUPPORTED_SYSTEM"):
+        sys.exit(f"The version '{inputs['python-version']}' was not found for this system.")
+    _output("python-path", shutil.which("python"))
+
+
 def gh(args):
-    if args[0] == "api":
-        name = next(arg for arg in args if arg.startswith("name=")).removeprefix("name=")
-        print(
-            json.dumps({"artifacts": [_listed(path) for path in _artifacts("").glob(f"*/{name}")]})
-        )
-    else:
+    if args[0] != "api":
         options = dict(zip(args[3::2], args[4::2], strict=True))
         source = _artifacts(args[2]) / options["--name"]
         shutil.copytree(source, options["--dir"], dirs_exist_ok=True)
+        return
+    if fnmatch.fnmatchcase(args[1], os.environ.get("REFUSE_REQUESTS", "")):
+        sys.exit("gh: API rate limit exceeded for installation (HTTP 403)")
+    artifacts = sorted(_artifacts("").glob("*/*"), key=_id, reverse=True)
+    query = dict(arg.removeprefix("--raw-field=").partition("=")[::2] for arg in args[2:])
+    match args[1].split("/")[4:]:
+        case ["artifacts", id, "zip"]:
+            [found] = (each for each in artifacts if _id(each) == int(id))
+            with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+                for file in found.rglob("*"):
+                    archive.write(file, file.relative_to(found))
+            sys.stdout.buffer.write(packed.getvalue())
+            return
+        case ["runs", run, "artifacts"]:
+            found = [each for each in artifacts if each.parent.name == run]
+        case ["artifacts"]:
+            found = [each for each in artifacts if each.name == query["name"]]
+    page, size = int(query.get("page", 1)), int(query["per_page"])
+    print(json.dumps({"artifacts": [*map(_listed, found[(page - 1) * size : page * size])]}))
+
+
+def start_run(store, id, branch="main", fork=False):
+    """Notes what GitHub knows of a run."""
+    run = {"id": id, "head_branch": branch, "repository_id": 7, "head_repository_id": 7 + fork}
+    (store / "runs").mkdir(parents=True, exist_ok=True)
+    (store / "runs" / str(id)).write_text(json.dumps(run))
 
 
 def _listed(artifact):
-    created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(artifact.stat().st_mtime))
-    repository = {"repository_id": REPOSITORY_ID, "head_repository_id": REPOSITORY_ID}
-    run = {"id": int(artifact.parent.name), "head_branch": "main", **repository}
-    return {"expired": False, "created_at": created, "workflow_run": run}
+    run = Path(os.environ["STORE"], "runs", artifact.parent.name)
+    return {
+        "id": _id(artifact),
+        "name": artifact.name,
+        "size_in_bytes": sum(file.stat().st_size for file in artifact.rglob("*")),
+        "expired": False,
+        "created_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(artifact.stat().st_mtime)),
+        "workflow_run": json.loads(run.read_bytes()),
+    }
+
+
+def _id(artifact):
+    """It rises with time, and an artifact that is replaced gets a new one."""
+    return artifact.stat().st_mtime_ns // 1000 * 1000 + zlib.crc32(bytes(artifact)) % 1000
+
+
+def _output(name, value):
+    with Path(os.environ["GITHUB_OUTPUT"]).open("a") as output:
+        print(f"{name}={value}", file=output)
 
 
 def _artifacts(run):
@@ -89,10 +133,13 @@ def _cache(ref):
 
 def _copy(file, target):
     target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(file, target)
+    if file.is_dir():
+        shutil.copytree(file, target, dirs_exist_ok=True)
+    else:
+        shutil.copyfile(file, target)
 
 
-# Each with the inputs that it takes. Two do nothing: the Python and the wheels at hand serve.
+# Each with the inputs that it takes. The Python and the wheels at hand serve.
 ACTIONS = {
     "upload-artifact": (
         upload_artifact,
@@ -102,7 +149,7 @@ ACTIONS = {
     "cache/restore": (restore_cache, "path key restore-keys"),
     "cache/save": (save_cache, "path key"),
     "cache": (None, "path key"),
-    "setup-python": (None, "python-version cache cache-dependency-path"),
+    "setup-python": (setup_python, "python-version cache cache-dependency-path"),
 }
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from modtests_ci.history.store import reading
 from tests.wheels import ROOT, distributions, offline, wheelhouse
 from tests.workflows.hub import Hub
 
@@ -66,7 +67,7 @@ def test_a_failing_shard_is_red_and_its_second_attempt_decides(hub):
     [upload] = second.artifacts.glob("*-shard-*-attempt-2")
     assert f"-shard-{failed}-" in upload.name
     assert (second.green, second.outcomes(2)) == (True, ALL_PASSED | {"test_a": "flaky"})
-    assert not (hub.store / "caches").exists(), "a pull request wrote history"
+    assert not hub.histories(), "a pull request wrote history"
 
     [report] = run.artifacts.glob("*-report-attempt-1")
     replay = hub.project.modtests("rerun", "--failed", "--from", report, env={"BREAK": "1"}, exit=1)
@@ -102,7 +103,7 @@ def test_a_flaky_test_is_green_and_history_outlives_the_cache_and_reaches_the_pl
     request = hub.run(id=3, event="pull_request")
     slow = request.shards()[shard_of(request, "test_b")]
     assert dict(zip(slow["tests"], slow["estimates"], strict=True))["tests/test_it.py::test_b"] > 1
-    [kept] = hub.store.glob("caches/*/*")
+    [kept] = hub.histories()
     [flaky] = json.loads(hub.project.modtests("flaky", "--json", "--history", kept))
     assert (flaky["id"], flaky["runs"]) == ("tests/test_it.py::test_d", 2)
 
@@ -123,6 +124,26 @@ def test_the_default_branch_maps_and_a_pull_request_runs_what_it_affects(hub):
     hub.project.write("tests/test_it.py", SUITE.replace("test_c(): pass", "test_c(): 1 / 0"))
     broken = hub.run(served, id=3, event="pull_request")
     assert (broken.green, broken.outcomes()) == (False, {"test_c": "failed"})
+
+
+def test_the_history_gains_pull_requests_overlapping_runs_and_deleted_attempts(hub):
+    hub.call({"args": "--retries 0"})
+    assert not hub.run(event="pull_request", BREAK=1).green
+    shutil.rmtree(hub.store / "artifacts" / "1")  # As "Re-run all jobs" does.
+    again = hub.run(event="pull_request", attempt=2)
+    assert (again.green, again.outcomes(2)) == (True, ALL_PASSED)
+
+    # The second does not see the first's cache or spare copy, as when both restore before saving.
+    assert hub.run(id=2).green
+    hub.histories()[0].unlink()
+    shutil.rmtree(next(hub.store.glob("artifacts/2/modtests-history@cpu@")))
+    assert hub.run(id=3).green
+    [kept] = hub.histories()
+    with reading(kept) as history:
+        on_main = [each.revision.on_default_branch for each in history.headings("cpu", "").values()]
+    assert on_main == [False, False, True, True]
+    [flaky] = json.loads(hub.project.modtests("flaky", "--json", "--history", kept))
+    assert flaky["id"] == "tests/test_it.py::test_a"
 
 
 def test_a_failed_plan_is_red(hub):
@@ -178,4 +199,4 @@ def test_the_module_job_of_our_own_workflow(hub, workflow, event):
     plan = run.read("*-plan/plan.json")
     nightly = workflow == "nightly.yml"
     assert (plan["seed"], plan["selection"]["slow"]) == ((41, True) if nightly else (0, False))
-    assert len(list(hub.store.glob("caches/*/*"))) == 1
+    assert len(hub.histories()) == 1

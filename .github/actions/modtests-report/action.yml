@@ -18,7 +18,7 @@ inputs:
     description: Further arguments of `modtests merge`.
     default: ""
   history-days:
-    description: How long a copy of the history is kept, in case the cache loses it. 0 keeps none.
+    description: How long each run's record and a spare copy of the history are kept. 0 keeps neither.
     default: "30"
   python-version:
     description: The Python version. Empty takes the runner's own Python.
@@ -75,7 +75,7 @@ runs:
           && (github.event_name == 'schedule' || github.ref == format('refs/heads/{0}', github.event.repository.default_branch)) }}
       run: |
         echo "keep-history=$KEEP_HISTORY" >> "$GITHUB_OUTPUT"
-        exec bash "$GITHUB_ACTION_PATH/../modtests.sh" nox -s merge --install-only
+        exec bash "$GITHUB_ACTION_PATH/../modtests.sh" nox -s github-merge --install-only
     - name: Download the plan
       if: inputs.plan-result == 'success'
       uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -88,7 +88,7 @@ runs:
       with:
         pattern: ${{ inputs.artifacts }}-shard-*
         path: ${{ steps.look.outputs.folder }}test-results/shards
-    # Restored as late and saved as early as can be: a run that overlaps in between is lost.
+    # Jobs that overlap each save a history without the other's run. The next one fetches its record.
     - name: Restore the history
       id: history
       if: inputs.plan-result == 'success'
@@ -107,6 +107,16 @@ runs:
         GH_TOKEN: ${{ github.token }}
         HISTORY_NAME: ${{ inputs.history }}
       run: exec bash "$GITHUB_ACTION_PATH/../modtests.sh" nox -s github-history
+    # "Re-run all jobs" deletes the artifacts of earlier attempts, and leaves the cache alone.
+    - name: Restore the records of earlier attempts
+      if: inputs.plan-result == 'success' && github.run_attempt != '1'
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.look.outputs.folder }}.modtests/records
+        key: modtests-records@${{ github.run_id }}@${{ inputs.history }}@
+        restore-keys: |
+          modtests-records@${{ github.run_id }}@${{ inputs.history }}@${{ inputs.artifacts }}-
+          modtests-records@${{ github.run_id }}@${{ inputs.history }}@
     - name: Merge
       id: merge
       continue-on-error: true # The last step decides, once everything is saved.
@@ -115,17 +125,21 @@ runs:
       env:
         MODTESTS_PYTHON: ${{ steps.nox.outputs.python }}
         MODTESTS_ARGS: ${{ inputs.args }}
+        GH_TOKEN: ${{ github.token }}
+        HISTORY_NAME: ${{ inputs.plan-result == 'success' && inputs.history-days != '0' && inputs.history || '' }}
+        KEEP_HISTORY: ${{ steps.install.outputs.keep-history }}
+        DEFAULT_BRANCH: ${{ steps.install.outputs.keep-history == 'true' && github.ref_name || github.event.repository.default_branch }}
         PLAN_RESULT: ${{ inputs.plan-result }}
         SHARD_RESULT: ${{ inputs.shard-result }}
       run: |
-        set -- test-results --out test-results --history .modtests/history.db --github
+        set -- test-results --out test-results --github
         if [ "$PLAN_RESULT" != success ]; then
           set -- "$@" --problem "The plan job did not succeed ($PLAN_RESULT). Its log has the cause."
         elif [ "$SHARD_RESULT" != success ] && [ "$SHARD_RESULT" != failure ]; then
           set -- "$@" --problem "A shard job was $SHARD_RESULT."
         fi
         mkdir -p test-results
-        exec bash "$GITHUB_ACTION_PATH/../modtests.sh" nox -s merge -- "$@"
+        exec bash "$GITHUB_ACTION_PATH/../modtests.sh" nox -s github-merge -- "$@"
     - name: Save the history
       if: steps.install.outputs.keep-history == 'true' && steps.merge.outputs.verdict
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
@@ -142,6 +156,32 @@ runs:
         include-hidden-files: true
         overwrite: true
         retention-days: ${{ inputs.history-days }}
+    - name: Upload this run's record
+      id: record
+      if: steps.merge.outputs.recorded && inputs.history-days != '0'
+      continue-on-error: true
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: ${{ inputs.history }}+record-${{ inputs.artifacts }}-${{ github.run_attempt }}
+        path: ${{ steps.look.outputs.folder }}.modtests/records
+        include-hidden-files: true
+        retention-days: ${{ inputs.history-days }}
+    - name: Upload the flag by which other runs find it
+      if: steps.record.outcome == 'success'
+      continue-on-error: true
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: ${{ inputs.history }}+runs
+        path: ${{ steps.look.outputs.folder }}.modtests/flag.txt
+        include-hidden-files: true
+        overwrite: true
+        retention-days: ${{ inputs.history-days }}
+    - name: Save the records for a later attempt
+      if: steps.merge.outputs.recorded && inputs.history-days != '0'
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.look.outputs.folder }}.modtests/records
+        key: modtests-records@${{ github.run_id }}@${{ inputs.history }}@${{ inputs.artifacts }}-${{ github.run_attempt }}
     - name: Upload the report
       id: upload
       if: inputs.plan-result == 'success'

@@ -65,6 +65,7 @@ _STEPS: dict[int, tuple[Step, ...]] = {
             rank INTEGER NOT NULL,
             content BLOB NOT NULL  -- MessagePack, in zlib
         )""",
+        "CREATE TABLE fetched (flag INTEGER PRIMARY KEY)",  # The ids of GitHub's artifacts.
     ),
 }
 """What each format adds to the one before. A new file takes every step, so that it cannot differ

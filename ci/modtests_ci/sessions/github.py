@@ -13,12 +13,16 @@ import nox
 
 from modtests_ci.backends import Backend, find
 from modtests_ci.errors import UsageError
+from modtests_ci.sessions.environment import prepare
+from modtests_ci.sessions.process import run_python
 from modtests_ci.sessions.stages import Project, modtests
 from modtests_ci.sessions.wheel_index import ALL, named_indexes
 
 PLAN = Path("test-results/plan.json")
 HISTORY = Path(".modtests/history.db")
 SWITCHES = ("only-affected", "plan-on-backend", "no-venv")
+RECORDS, FLAG = Path(".modtests/records"), Path(".modtests/flag.txt")
+RECORD_FILES = "history-*.json.gz"
 NUMBERS = ("shards", "target-minutes")
 
 Inputs = Mapping[str, Any]
@@ -56,6 +60,25 @@ def plan(project: Project, session: nox.Session) -> None:
     planned = json.loads(PLAN.read_bytes())
     _append("GITHUB_OUTPUT", f"matrix={json.dumps(job_matrix(planned, runners))}")
     _append("GITHUB_OUTPUT", f"artifacts={artifact_prefix(inputs, planned['id'])}")
+
+
+def merge(project: Project, session: nox.Session) -> None:
+    """The report job: fetch other runs' records, merge, and leave this run's own record."""
+    python = prepare(session, None)
+    if os.environ.get("HISTORY_NAME"):
+        module = ("-P", "-m", "modtests_ci.history.artifacts", str(HISTORY), str(RECORDS))
+        run_python(session, python, *module, codes=range(-64, 256))
+    session.env["GH_TOKEN"] = None
+    for stale in PLAN.parent.glob(RECORD_FILES):
+        stale.unlink()
+    try:
+        modtests(session, python, "merge", f"--history={HISTORY}", "--history-record")
+    finally:
+        for record in PLAN.parent.glob(RECORD_FILES):
+            RECORDS.mkdir(parents=True, exist_ok=True)
+            record.replace(RECORDS / record.name)
+            FLAG.write_text("This run has a record for modtests' history.\n", encoding="utf-8")
+            _append("GITHUB_OUTPUT", "recorded=true")
 
 
 def recover_history(project: Project, session: nox.Session) -> None:

@@ -73,7 +73,8 @@ def _actions(project: stages.Project) -> dict[str, tuple[str, Action]]:
         "rerun": stages.rerun,
     }
     if os.environ.get("GITHUB_ACTIONS"):
-        steps |= {"github-plan": github.plan, "github-history": github.recover_history}
+        steps |= {"github-plan": github.plan, "github-merge": github.merge}
+        steps |= {"github-history": github.recover_history}
     if taken := steps.keys() & project.backends.keys():
         raise UsageError(f"Backend {min(taken)!r} has the name of a session. Rename it.")
     actions: dict[str, tuple[str, Action]] = {
