@@ -95,8 +95,9 @@ def act(session: nox.Session) -> None:
     """Run the GitHub workflows on this machine, under act, with pytest."""
     _program(session, "act")
     packages = ["build", "editables", "hatchling", "hypothesis", "nox"]
-    python = prepare(session, Needs(torch=None, install=packages))
-    run_python(session, python, "-m", "pytest", "-n2", "tests/workflows", *session.posargs)
+    python = prepare(session, Needs(install=packages))
+    arguments = ("-n2", "--dist=worksteal", "tests/workflows", *session.posargs)
+    run_python(session, python, "-m", "pytest", *arguments)
 
 
 def _pytest(session: nox.Session, python: str, *options: str) -> None:

@@ -71,14 +71,14 @@ class Hub:
         jobs["after"] = {"needs": "call0", "runs-on": "ubuntu-latest", "steps": [show]}
         self.project.write(
             ".github/workflows/caller.yml",
-            json.dumps({"on": ["push", "pull_request"], "jobs": jobs}),
+            json.dumps({"on": ["push", "pull_request", "pull_request_target"], "jobs": jobs}),
         )
 
     def run(self, *flags, workflow="caller.yml", event="push", head=NAME, id=1, attempt=1, **env):
         """`head` is the repository that a pull request comes from."""
         self._commit()
         payload = {"repository": {"default_branch": "main", "full_name": NAME}}
-        if event == "pull_request":
+        if event.startswith("pull_request"):
             request = {"head": {"repo": {"full_name": head}}, "base": {"ref": "main"}}
             payload |= {"number": 1, "pull_request": request | {"number": 1}}
         else:

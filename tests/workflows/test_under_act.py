@@ -1,6 +1,8 @@
 """The real workflow files, run by act with stand-in actions. `nox -s act` runs these."""
 
+import importlib.util
 import json
+import re
 import shutil
 
 import pytest
@@ -23,6 +25,8 @@ SUITE = """
             raise ConnectionError("only the first time")
 """
 ALL_PASSED = dict.fromkeys(["test_a", "test_b", "test_c", "test_d"], "passed")
+RELEASED = ROOT / "tests/modtests_ci/adopt/released/modtests.yml"
+SECRETS = {"env": "HUB_TOKEN=hush-hush"}
 NPU = """
     [tool.modtests.backends.npu]
     device = "cpu"
@@ -180,14 +184,66 @@ def test_a_backend_plans_and_runs_on_its_own_runner_with_an_install_command(hub)
     assert (unserved.green, unserved.artifacts.exists()) == (False, False)
 
 
-def test_a_fork_reaches_only_the_fork_runner(hub):
+def test_a_fork_reaches_only_the_fork_runner_and_no_secret(hub):
     hub.project.write("pyproject.toml", NPU)
-    hub.call({"backends": "cpu npu", "runner": "own-box", "runners": '{"cpu": "own-box"}'})
+    hub.project.write("conftest.py", "import os\nassert 'HUB_TOKEN' not in os.environ")
+    inputs = {"backends": "cpu npu", "runner": "own-box", "runners": '{"cpu": "own-box"}'}
+    hub.call(inputs, secrets=SECRETS)
     # act skips a job whose label it does not know, and here it knows ubuntu-latest alone.
     run = hub.run(event="pull_request", head="stranger/repository")
     assert (run.green, run.verdicts, list(run.shards())) == (True, ["passed"], ["cpu-1"])
     assert "npu was not tested: this code comes from a fork" in run.log
     assert run.summary()["untested_backends"] == ["npu"]
+
+
+def test_a_project_in_a_folder_gets_its_secrets_on_a_runner_without_setup_python(hub):
+    folder = hub.project.path / "python" / "my project"
+    folder.mkdir(parents=True)
+    for name in ("noxfile.py", "pyproject.toml", "tests"):
+        (hub.project.path / name).rename(folder / name)
+    wanted = "('hush-hush', '8.0;9.0', 'cpu')"
+    found = "(os.environ['HUB_TOKEN'], os.environ['ARCHS'], open('built').read().strip())"
+    (folder / "conftest.py").write_text(f"import os\nassert {found} == {wanted}")
+    inputs = {"working-directory": "python/my project", "env": "ARCHS=8.0;9.0", "max-parallel": 1}
+    install = 'echo "token: $HUB_TOKEN"; echo "$MODTESTS_BACKEND" > built'
+    hub.call(inputs | {"install": install, "python-version": "3.99"}, secrets=SECRETS)
+    run = hub.run(UNSUPPORTED_SYSTEM=1)
+    assert (run.green, run.outcomes(), len(hub.histories())) == (True, ALL_PASSED, 1)
+    assert "cannot get Python 3.99" in run.log
+    assert "| token: ***" in run.log
+
+
+def test_pull_request_target_is_refused_before_any_code_runs(hub):
+    hub.call({})
+    run = hub.run(event="pull_request_target")
+    assert (run.green, run.verdicts) == (False, ["incomplete"])
+    assert "modtests refuses pull_request_target" in run.log
+    assert "nox >" not in run.log
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="torch is not installed")
+def test_the_manuals_own_jobs_run_real_cells_on_sim(hub):
+    manual = (ROOT / "docs/github-actions.md").read_text(encoding="utf-8")
+    [example] = re.findall(r"## Your own jobs\n.*?```yaml\n(.*?)```", manual, re.DOTALL)
+    cells = "--builtin --module Linear --check cpu_gpu_parity --require-device"
+    example = example.replace("backends: cpu cuda", f"backends: sim\n          args: {cells}")
+    hub.project.write(".github/workflows/caller.yml", example)
+    hub.project.write("ci/build-extension", "#!/bin/sh\necho built the extension").chmod(0o755)
+    run = hub.run()
+    assert (run.green, run.verdicts, list(run.shards())) == (True, ["passed"], ["sim-1"])
+    assert "| built the extension" in run.log
+    tests = run.summary()["tests"]
+    assert {test["outcome"] for test in tests} == {"passed"}
+    assert all("Linear" in test["id"] and "-sim-" in test["id"] for test in tests)
+
+
+def test_the_released_workflow_runs_this_package(hub):
+    shutil.copy(RELEASED, hub.project.path / ".github/workflows")
+    shutil.rmtree(hub.project.path / ".github/actions")
+    hub.call({"shards": 1})
+    run = hub.run()
+    assert (run.green, run.outcomes(), len(hub.histories())) == (True, ALL_PASSED, 1)
+    assert not hub.run(id=2, event="pull_request_target").green
 
 
 @pytest.mark.parametrize(("workflow", "event"), [("ci.yml", "push"), ("nightly.yml", "schedule")])

@@ -67,7 +67,7 @@ def merge(project: Project, session: nox.Session) -> None:
     python = prepare(session, None)
     if os.environ.get("HISTORY_NAME"):
         module = ("-P", "-m", "modtests_ci.history.artifacts", str(HISTORY), str(RECORDS))
-        run_python(session, python, *module, codes=range(-64, 256))
+        run_python(session, python, *module, codes=range(-64, 256))  # The merge runs in any case.
     session.env["GH_TOKEN"] = None
     for stale in PLAN.parent.glob(RECORD_FILES):
         stale.unlink()

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import yaml
 
@@ -56,6 +58,27 @@ def test_a_fork_gets_neither_hardware_nor_our_own_runners():
 def test_wrong_inputs_are_refused(inputs, message):
     with pytest.raises(UsageError, match=message):
         assign(**inputs)
+
+
+@pytest.mark.parametrize(
+    ("containers", "message"),
+    [
+        ("pytorch/pytorch", "Give a JSON object"),
+        ('{"cudaa": "image"}', "Did you mean cuda"),
+        ('{"cpu": "image", "cuda": {"options": "--gpus all"}}', "names no image for cuda"),
+    ],
+)
+def test_wrong_containers_are_refused_before_a_shard_starts(containers, message):
+    with pytest.raises(UsageError, match=message):
+        github.check_containers({"containers": containers}, BACKENDS)
+
+
+def test_an_actions_text_means_what_the_workflows_types_do():
+    as_text = {name: json.dumps(value).strip('"') for name, value in DEFAULTS.items()}
+    texts, typed = (github.read_inputs(json.dumps(each)) for each in (as_text, DEFAULTS))
+    assert all(texts[name] == typed[name] for name in (*github.SWITCHES, *github.NUMBERS))
+    with pytest.raises(UsageError, match="Give true or false"):
+        github.read_inputs(json.dumps(as_text | {"no-venv": "yes"}))
 
 
 def test_only_what_is_given_overrides_the_configuration():

@@ -10,9 +10,11 @@ import pytest
 import yaml
 
 from tests.wheels import ROOT
+from tests.workflows.lint_actions import faults
 
 FILES = sorted(ROOT.glob(".github/workflows/*"))
-JOBS = yaml.safe_load((ROOT / ".github/workflows/modtests.yml").read_bytes())["jobs"]
+WORKFLOW = yaml.safe_load((ROOT / ".github/workflows/modtests.yml").read_bytes())
+JOBS = WORKFLOW["jobs"]
 ACTIONS = {
     file.parent.name.removeprefix("modtests-"): yaml.safe_load(file.read_bytes())
     for file in sorted(ROOT.glob(".github/actions/*/action.yml"))
@@ -78,6 +80,28 @@ def test_the_report_and_its_verdict_are_never_skipped():
     assert (JOBS["report"]["if"], gate["if"]) == ("always()", "always()")
     assert JOBS["report"]["needs"] == [name for name in JOBS if name != "report"]
     assert "continue-on-error" not in {*gate, *itertools.chain(*JOBS.values())}
+
+
+def test_the_workflow_hands_each_input_on_and_has_no_script_of_its_own():
+    inputs = WORKFLOW[True]["workflow_call"]["inputs"]  # YAML reads the key `on` as true.
+    for name, job in JOBS.items():
+        _, step = job["steps"]
+        assert step["uses"].endswith(name)
+        assert step["with"].keys() == ACTIONS[name]["inputs"].keys()
+    text = json.dumps([WORKFLOW["env"], JOBS])
+    assert [name for name in inputs if f"inputs.{name} " not in text] == []
+
+
+def test_no_secret_is_read_without_the_test_for_a_fork():
+    uses = re.findall(r"\$\{\{([^}]*)secrets\.", json.dumps(WORKFLOW))
+    assert {*uses} == {" env.FROM_FORK == 'false' && "}
+
+
+@pytest.mark.skipif(shutil.which("actionlint") is None, reason="actionlint is not on PATH")
+@pytest.mark.parametrize("wrong", ["inputs.shardd", "steps.absent.outputs.a", "secrets.TOKEN"])
+def test_the_lint_of_the_actions_finds_a_planted_fault(wrong):
+    text = (ROOT / ".github/actions/modtests-shard/action.yml").read_text(encoding="utf-8")
+    assert faults(text.replace("inputs.shard ", f"{wrong} "))
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
