@@ -11,6 +11,7 @@ from dataclasses import dataclass
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
+_DISPLAYS = ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp | ast.SetComp
 _MAIN_GUARD = "__name__ == '__main__'"
 
 _IMPORT = re.compile(
@@ -19,8 +20,8 @@ _IMPORT = re.compile(
     r"""|["']\w*[.:][\w.:]+["']"""
 )
 _COMPUTED_IMPORT = re.compile(
-    r"\b(?:import_module|__import__|pkgutil|runpy|entry_points|spec_from_file_location|doctest"
-    r"|sys\.modules|LazyLoader|lazy_loader)\b|(?<![\w.])(?<!def )(?:exec|eval)\("
+    r"\b(?:import_module|__import__|pkgutil|runpy|entry_points|spec_from_file_location|doctest\.\w+"
+    r"|sys\.modules(?!\[__name__\])|LazyLoader|lazy_loader)\b|(?<![\w.])(?<!def )(?:exec|eval)\("
     r"""|\bimportorskip\((?!\s*["'])"""
 )
 _VARIABLE = re.compile(
@@ -99,14 +100,22 @@ def within(scope: Function | ast.Module) -> Iterator[ast.AST]:
 
 
 def effects(scope: ast.AST) -> Iterator[ast.stmt]:
-    """The statements that an import runs for their effect, as in `torch.manual_seed(0)`."""
-    for node in _statements(scope, skip_main=True):
-        if isinstance(node, ast.ClassDef):
-            yield from effects(node)
-        elif isinstance(node, ast.Expr):
-            if not isinstance(node.value, ast.Constant):
+    """The statements that an import runs for their effect, as in `torch.manual_seed(0)`, but for
+    those that only fill in what the file itself has made, as in `__all__.append("x")`."""
+    statements = list(_statements(scope, skip_main=True))
+    classes = {node.name for node in statements if isinstance(node, ast.ClassDef | Function)}
+    filled = (node for node in statements if isinstance(getattr(node, "value", None), _DISPLAYS))
+    containers = {each.id for node in filled for each in targets(node) if type(each) is ast.Name}
+    for node in statements:
+        match node:
+            case ast.ClassDef():
+                yield from effects(node)
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name)))) if name in containers:
+                pass
+            case ast.Expr(value) if not isinstance(value, ast.Constant):
                 yield node
-        elif any(isinstance(each, ast.Attribute | ast.Subscript) for each in targets(node)):
+        stores = (each for each in targets(node) if isinstance(each, ast.Attribute | ast.Subscript))
+        if any(getattr(each.value, "id", "") not in classes | containers for each in stores):
             yield node
 
 

@@ -76,6 +76,22 @@ def test_computed_imports(source):
     assert not syntax.computes_imports("model.eval()\ndef eval(self): pass")
 
 
+@pytest.mark.parametrize(
+    ("source", "count"),
+    [
+        ("torch.set_default_dtype(KIND)", 1),
+        ("try:\n os.environ['A'] = B\nfinally:\n pass", 1),
+        ("class C:\n register(1)", 1),
+        ("ALL = other.ALL\nALL.append(1)", 1),
+        ("ALL = []\nALL.append(1)\nALL[0] = 2", 0),
+        ("def f(): g()\nf.name = 1", 0),
+        ("if __name__ == '__main__':\n main()", 0),
+    ],
+)
+def test_effects_that_may_outlast_an_import(source, count):
+    assert len(syntax.outline(source.encode()).effects) == count
+
+
 def test_functions_of_one_name_are_one_and_a_nested_one_is_part_of_its_outer():
     source = b"""
 class C:

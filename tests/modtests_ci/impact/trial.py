@@ -31,12 +31,9 @@ from modtests_ci.run.protocol.messages import Test
 from tests.modtests_ci.impact.helpers import Repository
 
 HISTORY = Path(".modtests/history.db")
-SWAPS = {
-    **{ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.Div: ast.Mult},
-    **{ast.Eq: ast.NotEq, ast.NotEq: ast.Eq, ast.Lt: ast.GtE, ast.Gt: ast.LtE},
-    **{ast.LtE: ast.Gt, ast.GtE: ast.Lt, ast.Is: ast.IsNot, ast.IsNot: ast.Is},
-    **{ast.In: ast.NotIn, ast.NotIn: ast.In, ast.And: ast.Or, ast.Or: ast.And},
-}
+OPPOSITES = [(ast.Add, ast.Sub), (ast.Mult, ast.Div), (ast.Eq, ast.NotEq), (ast.Lt, ast.GtE)]
+OPPOSITES += [(ast.Gt, ast.LtE), (ast.Is, ast.IsNot), (ast.In, ast.NotIn), (ast.And, ast.Or)]
+SWAPS = dict(OPPOSITES) | {other: one for one, other in OPPOSITES}
 
 
 def mutants(node):

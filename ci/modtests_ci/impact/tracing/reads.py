@@ -53,7 +53,7 @@ class Reads:
     def cut(self) -> Seen:
         seen, self._seen = self._seen, Seen()
         # A thread that an earlier test started may be serving this one, within one long call.
-        for thread, frame in sys._current_frames().items():
+        for thread, frame in sys._current_frames().items() if self.in_test else ():
             if thread != threading.get_ident():
                 spots = (self._sight.spot(each.f_code) for each in _stack(frame))
                 seen.ran.update(spot.node for spot in spots if spot)
