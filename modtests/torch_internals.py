@@ -96,6 +96,10 @@ def viewed(tensor: Tensor) -> Tensor | None:
     return tensor._base
 
 
+def has_backward_hook(owner: nn.Module | Tensor) -> bool:
+    return bool(owner._backward_hooks or getattr(owner, "_backward_pre_hooks", None))
+
+
 def custom_function(node: object) -> type | None:
     """The `autograd.Function` behind a node of the graph."""
     return getattr(node, "_forward_cls", None)

@@ -13,6 +13,7 @@ from modtests.cells.kernels import as_far_as_it_goes, unless_device_only
 from modtests.cells.parts import share_blame
 from modtests.cells.pytest_habits import run_check
 from modtests.cells.xfails import known_failures, known_in_variations, predictions
+from modtests.checks import ADVISING
 from modtests.devices.access import use
 from modtests.devices.gaps import missing_kernel
 from modtests.devices.predictions import not_borne_out
@@ -21,7 +22,9 @@ from modtests.engine.building.factories import describe, first_line_of
 from modtests.engine.building.modules import identical
 from modtests.engine.building.sizing import sized
 from modtests.engine.diagnosis.experiments import blame_unregistered
+from modtests.engine.diagnosis.survey import surveyed
 from modtests.engine.faults import Accepted, Advisory, Fault, Mismatch, Remark, Unchecked, as_fault
+from modtests.engine.numbers.retrials import reconsider
 from modtests.engine.quirks.crashes import avoiding_crashes
 from modtests.engine.trials import runs
 from modtests.engine.trials.randomness import CPU, has_own_stream, isolated
@@ -48,6 +51,12 @@ _NO_CPU_KERNEL = KnownFailure(
     "on a device it calls a kernel that the CPU, and so sim, lacks",
     ("RuntimeError",),
     r"not implemented for '|with arguments from the 'CPU' backend",
+)
+_NOT_SIMULATED = KnownFailure(
+    "it needs what sim does not simulate",
+    ("RuntimeError", "AttributeError"),
+    r"backend sim holds only|Cannot access accelerator device|storage_device\.is_cpu|SparseCsr"
+    r"|create a new Stream|'types.SimpleNamespace' object has no attribute",
 )
 _NO_SEED = "the device's noise cannot be repeated. Name a `seed` in [tool.modtests.backends.{}]"
 
@@ -84,11 +93,13 @@ def run_cell(cell: Cell, seed: int, scripted: Collection[Kind] = ()) -> list[Res
                 for index, case in enumerate(cases)
             ]
             results = [_run_trial(cell, trial, gaps) for trial in trials]
+            is_torchs = gap and not results[0].finding and trials[0].is_torchs_class
     except DeviceAbsent as absence:
         return [_result(cell, cell.family.cases[0], Finding("unchecked", str(absence)))]
     # Not every case of a module needs the kernel, so only the whole cell has to fail.
     must_fail = gap and cell.mode in gap.modes and cell.check.name == "forward"
-    if gap and must_fail and not any(result.finding for result in results):
+    # A class of the user's may merely have the same name.
+    if gap and must_fail and not any(result.finding for result in results) and is_torchs:
         filled = _located(cell, cases[0], gap.if_filled(cell.backend))
         if filled.kind == "failure":
             return [Result(cell, cases[0], filled)]
@@ -121,7 +132,7 @@ def _run_trial(cell: Cell, trial: Trial, gaps: list[KnownFailure]) -> Result:
     # The compiler would keep the stand-ins for torch's functions in its tables.
     traces = cell.check.slow or cell.check.traces
     with contextlib.nullcontext() if traces else avoiding_crashes(trial.leave_out):
-        result = _judge(cell, trial, known, gaps)
+        result = _judge(cell, surveyed(trial), known, gaps)
     if result.finding and result.finding.kind == "failure":
         return result
     remarks = dict.fromkeys(_located(cell, case, _finding(each)) for each in trial.remarks)
@@ -132,9 +143,9 @@ def _judge(cell: Cell, trial: Trial, known: list[KnownFailure], gaps: list[Known
     case = trial.declared
     try:
         trial = as_far_as_it_goes(cell.check, trial)
-        run_check(cell.check, trial)
-    except Unchecked as reason:
-        return _result(cell, case, _finding(reason))
+        _run_and_reconsider(cell, trial, [*gaps, *known, _NO_KERNEL])
+    except Unchecked as unchecked:
+        return _result(cell, case, _finding(unchecked))
     except Accepted as accepted:
         return _result(cell, case, accepted.fault.finding(), fault=accepted.fault)
     except Exception as error:
@@ -150,8 +161,8 @@ def _judge(cell: Cell, trial: Trial, known: list[KnownFailure], gaps: list[Known
         return _result(cell, case, _finding(skip))
     if case.reference is None and _NO_KERNEL.covers(finding):
         fault = fault.but(Advisory, cure=_NO_KERNEL.reason, cause="no kernel")
-    elif case.reference is None and _needs_real_device(trial, finding):
-        return _result(cell, case, _finding(Unchecked(_NO_CPU_KERNEL.reason, error=fault.error)))
+    elif reason := _needs_real_device(trial, finding):
+        return _result(cell, case, _finding(Unchecked(reason, error=fault.error)))
     elif isinstance(fault, Mismatch) and _cannot_be_seeded(trial):
         return _result(cell, case, _finding(Unchecked(_NO_SEED.format(cell.backend.name))))
     elif not isinstance(fault, Advisory) and not fault.conditions:
@@ -169,6 +180,29 @@ def _with_echoes(cell: Cell, fault: Fault, parts: tuple[str, ...]) -> Finding:
     varies = tuple(sorted(axes_of(fault.conditions)))
     echoes = () if cell.check.name in varies else varies
     return fault.finding(echoes=echoes, varies=varies, parts=parts)
+
+
+def _run_and_reconsider(cell: Cell, trial: Trial, known: list[KnownFailure]) -> None:
+    check = cell.check
+    try:
+        run_check(check, trial)
+    except (Unchecked, Accepted):
+        raise
+    except Exception as error:
+        fault = as_fault(error)
+        # A mode would change what a compiler sees, and a check of the user's may have effects.
+        is_final = check.slow or check.traces or check in ADVISING or check.run in trial.case.checks
+        is_known = any(each.covers(fault.finding(check=check.name)) for each in known)
+        if is_final or is_known or trial.case.raises or not _is_users(trial):
+            raise
+        reconsider(trial, partial(run_check, check), fault, check.varied)
+
+
+def _is_users(trial: Trial) -> bool:
+    try:
+        return not trial.is_pinned_to_torch
+    except Exception:  # It cannot be built, which is the fault.
+        return False
 
 
 def _finding(remark: Remark) -> Finding:
@@ -195,15 +229,17 @@ def _located(cell: Cell, case: Case, finding: Finding) -> Finding:
     )
 
 
-def _needs_real_device(trial: Trial, finding: Finding) -> bool:
-    """Whether, on sim, the module has taken a branch for accelerators that the CPU cannot run."""
-    if trial.backend.device != "sim" or not _NO_CPU_KERNEL.covers(finding):
-        return False
+def _needs_real_device(trial: Trial, finding: Finding) -> str:
+    """Why sim cannot run a branch for accelerators, or a line that the CPU runs, if that is so."""
+    limits = [_NOT_SIMULATED, *[_NO_CPU_KERNEL] * (trial.case.reference is None)]
+    reason = next((each.reason for each in limits if each.covers(finding)), "")
+    if trial.backend.device != "sim" or not reason:
+        return ""
     try:
         runs.run(replace(trial, device=CPU))
     except Exception as error:
-        return as_fault(error).finding().line != finding.line
-    return True
+        return reason * (as_fault(error).finding().line != finding.line)
+    return reason
 
 
 def _cannot_be_seeded(trial: Trial) -> bool:

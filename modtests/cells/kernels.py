@@ -9,6 +9,7 @@ from torch import Tensor
 
 from modtests.engine.building.draws import is_inexact
 from modtests.engine.diagnosis import tracing
+from modtests.engine.diagnosis.survey import NO_BACKWARD
 from modtests.engine.faults import Advisory, Fault, Unchecked
 from modtests.engine.trials import runs
 from modtests.engine.trials.checks import Check
@@ -16,7 +17,6 @@ from modtests.engine.trials.randomness import CPU
 from modtests.engine.trials.trial import Trial
 from modtests.subjects import function_behind, written_arguments
 
-_NO_BACKWARD = "no autograd formula was registered|must implement either the backward or vjp"
 _NO_GRADIENT = "gradients, since the function has none"
 _CURE = "If it should have one, give it a backward, and declare derivatives=1."
 
@@ -69,7 +69,7 @@ def _lacks_gradient(trial: Trial) -> bool:
     try:
         run = runs.run(trial)
     except Exception as error:
-        return declared == 0 or bool(re.search(_NO_BACKWARD, str(error)))
+        return declared == 0 or bool(re.search(NO_BACKWARD, str(error)))
     floating = [x for x in run.outputs.values() if isinstance(x, Tensor) and is_inexact(x)]
     if not floating or any(x.requires_grad for x in floating):
         return False

@@ -24,6 +24,7 @@ from modtests.engine.toolkit import (
     Unchecked,
     blaming,
     check,
+    cure_for,
     deterministic,
     experiments,
     is_accelerator,
@@ -99,10 +100,11 @@ def autocast_float16(trial: Trial) -> None:
 
 def _compare_in_float16(trial: Trial) -> None:
     when, expected = "Under float16 autocast", runs.plain(trial)
-    cure = (
-        "Results may be float16 there: mask with torch.finfo(h.dtype).min, cast where dtypes meet, "
-        "and run what autocast refuses under torch.autocast(enabled=False)."
-    )
+    cure = {
+        "without overflow": "Results may be float16 there: mask with torch.finfo(h.dtype).min.",
+        "unsafe to autocast|not implemented for": _IN_FLOAT32,
+        "dtype|scalar type": "Results may be float16 there: cast where dtypes meet.",
+    }
     with blaming(f"{when}, it raises an error", cure):
         actual = runs.under_autocast(trial, torch.float16)
     if name := _first_lost(actual.values, expected.values):
@@ -239,6 +241,7 @@ def deterministic_mode(trial: Trial) -> None:
             runs.run(trial, call=whereabouts.call)
         line = lines.line_of(error) or (whereabouts.place.line if whereabouts.place else "")
         cure = "Use an operation that has a deterministic form; that function's page lists them."
+        cure = cure_for(error, {"deterministic": cure})
         refusal = Fault(f"{when}, an operation refuses to run", cure, error=error, line=line)
         return unless_torchs_own(trial, refusal)
     for name, value in first.values.items():

@@ -15,6 +15,7 @@ from modtests.engine.toolkit import (
     Unchecked,
     batches,
     check,
+    cure_for,
     generator_states,
     modules,
     runs,
@@ -22,6 +23,12 @@ from modtests.engine.toolkit import (
     trees,
 )
 from modtests.torch_internals import BatchNorm
+
+_EMPTY_CURES = {
+    "unspecified dimension size -1": "Spell sizes out in place of -1.",
+    "(?i)reduction|non-zero size|empty sequence": "Skip that reduction where there are no samples.",
+    "": "Return early where there are no samples.",
+}
 
 
 def _has_samples(case: Case) -> bool:
@@ -66,10 +73,7 @@ def empty_batch(trial: Trial) -> None:
         ]:
             raise Advisory(f"An empty batch leaves NaN in {spoilt[0]}.", "Skip the update then.")
         return
-    cure = (
-        "Spell sizes out in place of -1, and mind reductions over the batch; or declare "
-        "batch_dim= if the batch is not the first dimension."
-    )
+    cure = f"{cure_for(failures[0], _EMPTY_CURES)} Declare batch_dim= if the batch is elsewhere."
     raise _advisory(trial, Fault("On an empty batch", cure, error=failures[0]))
 
 

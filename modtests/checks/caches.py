@@ -29,7 +29,7 @@ def _other_places(trial: Trial) -> Iterator[Trial]:
     if trial.device != CPU:
         yield replace(trial, device=CPU)
         return
-    name = factories.declared_name(trial.case)
+    name = factories.declared_name(trial.case) if trial.is_torchs_class else ""
     others = [d for d in (torch.bfloat16, torch.float64) if d in trial.case.dtypes]
     others = [d for d in others if d != trial.dtype and not missing_kernel(trial.backend, name, d)]
     yield from (replace(trial, dtype=dtype) for dtype in others)
@@ -97,5 +97,5 @@ def _stale(step: str, cached: list[str], cure: str) -> Iterator[str]:
     except Exception as error:
         fault = error if isinstance(error, Fault) else Fault(when, error=error)
         kept = f"A call keeps {', '.join(cached[:3])}, which goes stale." if cached else ""
-        cure = f"{kept or 'A cache has gone stale.'} {cure}"
+        cure = f"{kept or 'A call keeps something outside its attributes.'} {cure}"
         raise fault.but(Fault, cure=cure, cause="stale") from error

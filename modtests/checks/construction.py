@@ -27,6 +27,17 @@ from modtests.engine.toolkit import (
     unregistered,
 )
 
+_CURES_ON_META = {
+    "expected device|same device": "Create all tensors of __init__ in one way, and name no device.",
+    "(?i)meta": (
+        "__init__ must not read a tensor's values: use Python numbers, or device='cpu' there."
+    ),
+}
+_CURES_OF_PRINTING = {
+    "^(Attribute|Key)Error": "Use in extra_repr() only what __init__ always sets.",
+    "non-string": "Return a string.",
+}
+
 
 @check(about="module", dtypes="one", mode="one")
 def registered(trial: Trial) -> None:
@@ -139,7 +150,7 @@ def meta_init(trial: Trial) -> None:
     _restore_unsaved(module, real, sorted(unsaved))
     cure = "Compute constants in forward(), or keep them in buffers."
     when = "Built on meta, then given to_empty() and load_state_dict()"
-    with blaming(when, cure, kind=Advisory):
+    with blaming(when, {"(?i)meta": cure}, kind=Advisory):
         actual = runs.outputs_of(trial, module)
     Comparison(trial, when, cure).require(actual, runs.outputs_of(trial, real))
 
@@ -148,7 +159,7 @@ def meta_init(trial: Trial) -> None:
 def printable(trial: Trial) -> None:
     """`repr` and `str` work, before the first call too."""
     module = trial.set_mode(trial.construct())
-    with blaming("Printing it", "Use in extra_repr() only what __init__ always sets."):
+    with blaming("Printing it", _CURES_OF_PRINTING):
         texts = [repr(module), str(trial.move(module))]
         if modules.has_lazy_tensors(module):
             texts.append(repr(trial.build()))
@@ -166,8 +177,7 @@ def _runs_in_place(trial: Trial) -> None:
 
 def _on_meta(trial: Trial, **given: object) -> nn.Module:
     args, kwargs = trial.arguments(meta.META)
-    cure = "__init__ must not read a tensor's values: use Python numbers, or device='cpu' there."
-    with blaming("Built on the meta device", cure), meta.META:
+    with blaming("Built on the meta device", _CURES_ON_META), meta.META:
         module = trial.case.factory(*args, **kwargs | given)
         if trial.alter:
             trial.alter(module)

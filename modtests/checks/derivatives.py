@@ -15,16 +15,21 @@ from modtests.engine.toolkit import (
     Unchecked,
     check,
     cudnn,
+    cure_for,
     differences,
     experiments,
     has_parameters,
+    is_whole,
+    maybe_deliberate,
     modules,
     runs,
+    survey,
+    targets,
     tracing,
     trees,
     varying_inputs,
 )
-from modtests.torch_internals import custom_function
+from modtests.torch_internals import custom_function, has_backward_hook
 
 _DOUBLES = (torch.float64, torch.complex128)
 _UNREACHED = "unreached"
@@ -41,7 +46,13 @@ def _has_second_gradient(case: Case) -> bool:
 @check(applies=_has_gradient, needs=("autograd",), dtypes=_DOUBLES, cpu_suffices=True)
 def grad(trial: Trial) -> None:
     """The gradients of inputs and parameters match finite differences."""
-    _confirm(differences.Derivative(trial, 1))
+    survey.require_defined(trial)
+    try:
+        _confirm(differences.Derivative(_without_data(trial), 1))
+    except Unchecked:
+        _require_no_refusal(trial)
+        raise
+    _require_no_refusal(trial)
 
 
 @check(
@@ -53,7 +64,7 @@ def grad(trial: Trial) -> None:
 )
 def gradgrad(trial: Trial) -> None:
     """The gradients of those gradients match finite differences."""
-    derivative = differences.Derivative(trial, 2)
+    derivative = differences.Derivative(_without_data(trial), 2)
     # The fused attention kernels have no second derivative, and torch's advice is this one.
     with sdpa_kernel(SDPBackend.MATH), cudnn.without_cudnn(trial.device.type == "cuda"):
         if trial.case.derivatives is None:
@@ -83,6 +94,32 @@ def unused_parameters(trial: Trial) -> None:
             "Remove them, look for a detach() on their path, or call requires_grad_(False).",
             cause=_UNREACHED,
         )
+
+
+def _without_data(trial: Trial) -> Trial:
+    """With those inputs constant that turn out to be labels, masks or timesteps."""
+    derivative, named = differences.Derivative(trial, 1), targets(trial)
+    reasons = {}
+    for name, tensor in () if trial.is_pinned_to_torch else trial.drawn.varying.items():
+        if is_whole(tensor) and not derivative.is_continuous(name):
+            reasons[name] = "the module takes only these very numbers there"
+        elif name in named and derivative.is_withheld(name):
+            reasons[name] = "it is a target, and is sent no gradient"
+    for name, reason in reasons.items():
+        trial.excuse(f"{name} is kept constant: {reason}.")
+    return replace(trial, constant=trial.constant.union(reasons)) if reasons else trial
+
+
+def _require_no_refusal(trial: Trial) -> None:
+    """The first input may be the output of a layer that trains."""
+    whole = replace(trial, constant=frozenset())
+    first = next(iter(whole.drawn.varying), "")
+    refusal = survey.survey_of(trial.declared).refusals.get(first)
+    if refusal and refusal.has_derivative and first not in targets(whole):
+        cure = "Declare that input with modtests.inputs.constant() if no caller's has a gradient."
+        symptom = f"It runs only if {first} wants no gradient"
+        cure = f"{cure_for(refusal.error, {})} {cure}"
+        raise maybe_deliberate(trial)(symptom, cure, error=refusal.error)
 
 
 def _unreached(trial: Trial) -> list[str]:
@@ -118,7 +155,8 @@ def _confirm(derivative: differences.Derivative) -> None:
         if not modules.is_finite(gradient):
             source = experiments.source_of_infinite_gradient(trial)
             symptom = f"The {which} of {name} is not finite."
-            raise Fault(symptom, "Guard that step's input.", NOT_FINITE, source=source)
+            cure, subject = "Guard that step's input.", runs.GRADIENT + name
+            raise Fault(symptom, cure, NOT_FINITE, source=source, subject=subject)
     narrowest = tracing.narrowest_dtype(trial)
     if narrowest.itemsize < 4:
         raise Unchecked(f"it computes in {narrowest} inside, too coarse for finite differences")
@@ -148,8 +186,13 @@ def _explain(
     nodes = tracing.nodes_behind([t for operation in operations for t in operation.results], set())
     custom = [kind for node in nodes if (kind := custom_function(node))]
     cause = _UNREACHED if name in _unreached(derivative.trial) else ""
+    own = [kind for kind in custom if not kind.__module__.startswith(("torch.nn", "torch.utils"))]
+    hooked = next((each for each in operations if each.name == "register_hook"), None)
+    if not own and (custom or not cut) and (hooked or _has_hook(derivative)):
+        cure = "Look for a hook that changes gradients, or declare derivatives=0 if that is meant."
+        raise Fault(message, cure, cause * bool(custom), line=hooked.line if hooked else "")
     if custom:
-        names = " and ".join(dict.fromkeys(map(_backward_of, custom)))
+        names = " and ".join(dict.fromkeys(map(_backward_of, own or custom)))
         cure = f"Correct {names}"
         if derivative.order == 2:
             cure = f"Compute {names} from saved inputs alone, or mark it @once_differentiable"
@@ -159,7 +202,19 @@ def _explain(
         cure = "Keep that value in the graph, or declare derivatives=0 if it is stopped on purpose."
         kind = Fault if declared else Advisory
         raise kind(f"{message} The graph is cut by {cut.name}()", cure, cause, line=cut.line)
-    raise Fault(message, "Look for a hook that changes gradients, or a kink at these inputs.")
+    if derivative.at({}).value != derivative.origin.value:
+        cure = "Two calls from one seed differ. Look for global state, or a generator of its own."
+    elif derivative.has_kink(name, precision):
+        cure = "It has a kink or a jump at these inputs. Give it others, or declare derivatives=0."
+    else:
+        cure = "Look for a write that autograd does not see, as through .data or NumPy."
+    raise Fault(message, cure)
+
+
+def _has_hook(derivative: differences.Derivative) -> bool:
+    module = derivative.origin.module
+    on_modules = any(map(has_backward_hook, module.modules()))
+    return on_modules or any(map(has_backward_hook, module.parameters()))
 
 
 def _backward_of(function: type) -> str:

@@ -18,6 +18,7 @@ from modtests.engine.toolkit import (
     experiments,
     is_inexact,
     modules,
+    or_wider,
     oracle,
     runs,
     unbounded,
@@ -54,7 +55,7 @@ def finite_gradients(trial: Trial) -> None:
             if not modules.is_finite(output) and modules.dense(output).isnan().any():
                 raise Fault(
                     f"With inputs {what}, {name} has NaN.",
-                    "Add an epsilon that this dtype can hold, or do that step in float32.",
+                    f"Add an epsilon that this dtype can hold{or_wider(trial.dtype)}.",
                     NOT_FINITE,
                     source=experiments.source_of_infinity(varied),
                 )
@@ -81,6 +82,7 @@ def _judge_gradient(trial: Trial, name: str, what: str) -> None:
         "its result is not enough.",
         NOT_FINITE,
         source=experiments.source_of_infinite_gradient(trial),
+        subject=runs.GRADIENT + name,
     )
 
 
@@ -102,7 +104,9 @@ def half_overflow(trial: Trial) -> None:
 
 def _compare_with_float64(large: Trial) -> None:
     when = f"With inputs up to {LARGE:g}"
-    with blaming(when, "Do that step in float32.", kind=Advisory):
+    with blaming(
+        when, {"(?i)overflow|\\b(nan|inf)\\b|finite": "Do that step in float32."}, kind=Advisory
+    ):
         actual = runs.outputs_of(large, large.build())
     expected = oracle.WideRun(large).exact.outputs
     limit = torch.finfo(torch.float16).max

@@ -24,7 +24,9 @@ from modtests.engine.toolkit import (
 )
 from modtests.torch_internals import convert_tensors
 
-_CURE = "Use reshape() in place of view(), and call contiguous() before code that reads memory."
+_CURE = "Call contiguous() before code that reads memory, or that goes by strides."
+_CURES = {"^(?!.*view size).*(?i:contiguous|stride)": "Call contiguous() before that step."}
+_SLIGHT = "That is little, as from a sum in another order. If it is harmless, declare a tolerance."
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -64,7 +66,7 @@ def non_contiguous_tensors(trial: Trial) -> None:
     runs.plain(trial)
     for name, layout in _LAYOUTS.items():
         when = f"With {name} inputs and output gradients"
-        with _locating(trial, layout), blaming(when, _CURE):
+        with _locating(trial, layout), _blaming(when):
             oracle.require_same(Comparison(trial, when, _CURE), partial(runs.run, arrange=layout))
 
 
@@ -78,7 +80,7 @@ def memory_format(trial: Trial) -> None:
         if "weights" in parts and not _to_channels_last(trial.build()):
             break
         when = f"With channels-last {parts}"
-        with blaming(when, _CURE):
+        with _blaming(when):
             oracle.require_same(Comparison(trial, when, _CURE), partial(_run_last, parts, when))
 
 
@@ -90,6 +92,15 @@ def _run_last(parts: str, when: str, trial: Trial) -> runs.Run:
     if "inputs" in parts and trial.case.keeps_channels_last is not None:
         _require_format(actual.returned, trial.case.keeps_channels_last, when)
     return actual
+
+
+@contextlib.contextmanager
+def _blaming(when: str) -> Iterator[None]:
+    try:
+        with blaming(when, _CURES):
+            yield
+    except Mismatch as mismatch:
+        raise mismatch.but(cure=_SLIGHT if mismatch.is_slight else _CURE) from None
 
 
 @contextlib.contextmanager
@@ -124,5 +135,6 @@ def _require_format(returned: object, channels_last: bool, when: str) -> None:
             raise Fault(
                 f"{when}, {name} has strides {output.stride()} for shape {tuple(output.shape)}, "
                 f"expected {wanted}.",
-                "Look for a contiguous(), or correct keeps_channels_last.",
+                f"{'Look for a' if channels_last else 'Call'} contiguous(), "
+                "or correct keeps_channels_last.",
             )

@@ -28,6 +28,8 @@ from modtests.engine.toolkit import (
 
 _ECHOES = ("forward", "stale_caches")
 _CURE = "Register every tensor, and let an overridden _apply() or to() handle them all."
+_CURES = {"device|dtype|scalar type|(?i:meta)": _CURE}
+_DEVICE_CURE = "Take the device from the input, and register what the module keeps."
 _SWAP_CURE = "Keep no view of a parameter, and no tensor computed from one, in an attribute."
 
 
@@ -71,7 +73,7 @@ def to(trial: Trial) -> None:
         if swap and ids[0] != ids[1]:
             raise Fault(f"{when}, parameters were replaced, so optimizers lose them.", _CURE)
         home.move(module.cpu())  # In two steps, since mps refuses to convert to float64.
-    with blaming("Called after .to()", _CURE):
+    with blaming("Called after .to()", _CURES):
         runs.outputs_of(trial, trial.move(module))
 
 
@@ -92,7 +94,7 @@ def to_empty(trial: Trial) -> None:
         for name, tensor in modules.tensors_of(module).items():
             tensor.copy_(values[name])
     when = "Refilled after to_empty()"
-    with blaming(when, _CURE):
+    with blaming(when, _CURES):
         actual = runs.outputs_of(trial, module)
     Comparison(trial, when, _CURE).require(actual, runs.outputs_of(trial, trial.build()))
 
@@ -103,7 +105,7 @@ def _tour(trial: Trial, stops: list[torch.device]) -> None:
     for device in (*stops, trial.device):
         there, when = replace(trial, device=device), f"Moved to {device}"
         placement.require_placed(modules.tensors_of(there.move(module)), device, None, when, _CURE)
-        with blaming(when, "Take the device from the input, and register what the module keeps."):
+        with blaming(when, {"device": _DEVICE_CURE}):
             outputs = _outputs_if_kernel_exists(there, module, device.type != trial.device.type)
         placed = {name: t for name, t in trees.tensors_in(outputs).items() if t.ndim}
         cure = "Create tensors with device=x.device, which has the index too."
@@ -145,7 +147,7 @@ def _swapping(on: bool, when: str) -> Iterator[None]:
     was = torch.__future__.get_swap_module_params_on_conversion()
     torch.__future__.set_swap_module_params_on_conversion(on)
     try:
-        with blaming(when, _SWAP_CURE if on else _CURE, cause=NOT_SWAPPED if on else ""):
+        with blaming(when, {"swap": _SWAP_CURE} | _CURES, cause=NOT_SWAPPED if on else ""):
             yield
     finally:
         torch.__future__.set_swap_module_params_on_conversion(was)

@@ -36,12 +36,12 @@ def inputs_untouched(trial: Trial) -> None:
         with torch.set_grad_enabled(gradients):
             changed = _changed_by_call(trial, module)
             if changed:
-                raise Fault(
-                    f"It wrote into {', '.join(changed)}.",
-                    "Look for += or inplace=True applied to an argument, and work on a copy.",
-                    _WRITES,
-                    source=_writer(trial),
-                )
+                cure = "Look for += or inplace=True applied to an argument, and work on a copy."
+                if not (source := _writer(trial)):
+                    cure = (
+                        "Look for an assignment to an item, a field or .data, and work on a copy."
+                    )
+                raise Fault(f"It wrote into {', '.join(changed)}.", cure, _WRITES, source=source)
 
 
 @check(applies=lambda case: factories.accepts(case.factory, "inplace"))
@@ -103,7 +103,8 @@ def deterministic_in_eval(trial: Trial) -> None:
             cure = "Make it depend on self.training, or declare random_in_eval=True."
             raise mismatch.but(also="It draws random numbers.", cure=cure, source=source) from None
         changed = ", ".join(modules.differences(contents, modules.contents_of(module))[:3])
-        cure = "Update state only if self.training."
+        cure = "Look for state outside the module, or for a generator of its own."
+        cure = "Update state only if self.training." if changed else cure
         raise mismatch.but(also=f"A call changes {changed or 'hidden state'}.", cure=cure) from None
 
 

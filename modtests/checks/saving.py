@@ -20,11 +20,20 @@ from modtests.engine.toolkit import (
     Unchecked,
     blaming,
     check,
+    cure_for,
     modules,
     runs,
     unregistered,
 )
 from modtests.torch_internals import children, own_buffers
+
+_CURES_OF_COPYING = {
+    "<lambda>|local object": (
+        "Replace a lambda or local function with a module or functools.partial."
+    ),
+    "graph leaves": "Detach a tensor that you keep, or compute it in forward().",
+    "(?i)pickl|serializ": "Make that object in forward(), or leave it out in __getstate__().",
+}
 
 
 def _pickled(value: object) -> object:
@@ -103,7 +112,9 @@ def _require_state_suffices(
     trial: Trial, module: nn.Module, when: str, carry: Callable[[object], object] = copy.copy
 ) -> None:
     other = trial.build(variant=1)
-    with blaming(when, "Save and load the same keys and shapes.", cause="state"):
+    with blaming(
+        when, {"key|size mismatch": "Save and load the same keys and shapes."}, cause="state"
+    ):
         other.load_state_dict(carry(module.state_dict()))  # type: ignore[arg-type]
     try:
         actual = runs.outputs_of(trial, other)
@@ -153,8 +164,7 @@ def _copy(module: nn.Module, duplicate: Callable[[object], object], how: str) ->
         culprit = _uncopyable(module, duplicate)
         raise Fault(
             f"{how} fails{culprit and f' on {culprit}'}",
-            "Replace a lambda or local function with a module or functools.partial, detach a "
-            "tensor that you keep, and make any other such object in forward().",
+            cure_for(error, _CURES_OF_COPYING),
             "copy",
             error,
         ) from error

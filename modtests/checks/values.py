@@ -25,6 +25,7 @@ from modtests.engine.toolkit import (
     oracle,
     placement,
     runs,
+    survey,
     trees,
 )
 from modtests_ci.backends import BUILT_IN
@@ -34,6 +35,7 @@ from modtests_ci.records.operators import missing_operator
 @check()
 def forward(trial: Trial) -> None:
     """Outputs, gradients and updated state equal the reference's, as do shape, dtype and device."""
+    survey.require_defined(trial)
     if trial.case.reference is None:
         oracle.under_one_noise(trial, _against_float64)
         return
@@ -191,7 +193,8 @@ def _against_float64(trial: Trial) -> None:
         placement.require_outputs_placed(trial, actual.outputs)
     else:
         wide = oracle.WideRun(trial)
-        cure = "Look for a step that needs float32, or that depends on the dtype or device."
+        needs = "needs float32, or that " * (trial.dtype.to_real().itemsize < 4)
+        cure = f"Look for a step that {needs}depends on the dtype or device."
         comparison = Comparison(trial, "Against its own float64 run", cure)
         expected = wide.exact.values
         oracle.apart_from_torchs_sums(
@@ -222,7 +225,8 @@ def _require_finite(trial: Trial, actual: runs.Run) -> None:
     for name, gradient in actual.gradients.items():
         if not modules.is_finite(gradient):
             source = experiments.source_of_infinite_gradient(trial)
-            raise Fault(f"The gradient of {name} is not finite.", cure, NOT_FINITE, source=source)
+            symptom, subject = f"The gradient of {name} is not finite.", runs.GRADIENT + name
+            raise Fault(symptom, cure, NOT_FINITE, source=source, subject=subject)
 
 
 def _build_unused(trial: Trial) -> nn.Module:

@@ -2,10 +2,12 @@
 
 import contextlib
 import re
+import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Protocol
 
+import torch
 from torch import Tensor
 
 from modtests.engine.lines import line_of
@@ -22,22 +24,34 @@ UNREGISTERED = "unregistered"
 NOT_SWAPPED = "not swapped"
 """A plain attribute may block swapping, but registering it would be no cure."""
 
+_FLOAT = r"\b(?i:b?float\d*|half|double|complex\w*)(Tensor)?\b"
 _CURES = {
     r"not compiled with \w+ enabled|no NVIDIA driver|No CUDA GPUs": (
         "Take the device from the input, as in device=x.device, and do not name one."
     ),
-    r"same device|on device|device type|different devices": (
+    r"same device|on device|different devices|device type for|type \(torch\.\w+\.\w+Tensor": (
         "Create tensors with device=x.device, and register those that the module keeps."
     ),
-    r"dtype|scalar type|should be the same": (
+    r"can't convert \S+ device type tensor to numpy": "Call cpu() before numpy().",
+    r"unsupported ScalarType BFloat16": "NumPy has no bfloat16. Call float() before numpy().",
+    rf"^RuntimeError: (?!.*not implemented).*({_FLOAT}.*{_FLOAT}|same (d|scalar )?type)": (
         "Create tensors with dtype=x.dtype, or cast them where they meet."
     ),
     r"view size is not compatible": "Call reshape() in place of view().",
-    r"modified by an inplace operation": "Make that operation out of place.",
-    r"requires grad": "Detach the tensor, or declare that input with modtests.inputs.constant().",
+    r"modified by an inplace operation|being (used in an in-place|modified inplace)": (
+        "Make that operation out of place."
+    ),
+    r"derivative for .* is not implemented": (
+        "Detach what goes into that operation, or use one that has a derivative."
+    ),
+    r"that requires grad": "Detach the tensor there.",
 }
 _AT_THAT_LINE = "If the case's arguments and inputs suit the module, the fault is at that line."
+_IN_BACKWARD = "Backward raised it. torch.autograd.detect_anomaly() shows the step's line."
 _IN_THE_CASE = "Check that the case's args, method and inputs suit the module."
+
+Cures = Mapping[str, str]
+"""By a pattern that is searched for in the error, which reads as in `TypeError: its text`."""
 
 
 class Source(Protocol):
@@ -76,6 +90,8 @@ class Remark(Exception):
     """Of a result that differs: its worst element, and the error allowed in each."""
     is_nan: bool = False
     """Whether that element is NaN."""
+    is_slight: bool = False
+    """Whether all that differs is within a small multiple of its bound."""
     is_marginal: bool = False
     """Whether so few elements differ, and by so little, that chance in the rounding may be all."""
 
@@ -140,14 +156,20 @@ class Excuse(Remark):
 
 
 @contextlib.contextmanager
-def blaming(when: str, cure: str, cause: str = "", kind: type[Fault] = Fault) -> Iterator[None]:
-    """Turn an error of the module into a fault that says what was being done to it."""
+def blaming(
+    when: str, cure: str | Cures, cause: str = "", kind: type[Fault] = Fault
+) -> Iterator[None]:
+    """Turn an error of the module into a fault that says what was being done to it.
+
+    A plain `cure` has to fit any error.
+    """
     try:
         yield
     except Remark:
         raise
     except Exception as error:
-        raise kind(when, cure, cause, error) from error
+        fitting = cure if isinstance(cure, str) else cure_for(error, cure)
+        raise kind(when, fitting, cause, error) from error
 
 
 def as_fault(error: BaseException) -> Fault:
@@ -156,5 +178,25 @@ def as_fault(error: BaseException) -> Fault:
     # An assertion of the user's says all that there is to say. torch's on CUDA does not.
     if isinstance(error, AssertionError) and "not compiled with" not in str(error):
         return Fault(error=error)
-    cures = (cure for pattern, cure in _CURES.items() if re.search(pattern, str(error)))
-    return Fault(cure=next(cures, _AT_THAT_LINE if line_of(error) else _IN_THE_CASE), error=error)
+    return Fault(cure=cure_for(error, {}), error=error)
+
+
+def cure_for(error: BaseException, cures: Cures) -> str:
+    """The first of these that fits, or else a common one that does, or else where to look."""
+    text = f"{type(error).__name__}: {error}"
+    for pattern, cure in (*cures.items(), *_CURES.items()):
+        if re.search(pattern, text):
+            return cure
+    if line_of(error):
+        return _AT_THAT_LINE
+    return _IN_BACKWARD if is_from_backward(error) else _IN_THE_CASE
+
+
+def is_from_backward(error: BaseException) -> bool:
+    entries = torch.autograd.backward.__code__, torch.autograd.grad.__code__
+    return any(frame.f_code in entries for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def or_wider(dtype: torch.dtype) -> str:
+    """The end of a cure. It is empty where the dtype is wide already."""
+    return ", or do that step in float32" if dtype.to_real().itemsize < 4 else ""

@@ -11,8 +11,8 @@ so with `trial.excuse` or `trial.leave_out`.
 | Compare results | `Comparison`, `oracle`, `placement`, `digits`, `differences` |
 | Try it under other conditions | `Search`, `Conditions`, `walk_all`, `require_right_past` |
 | Put it inside a tool of torch's | `require_plain`, `checkpoints` |
-| Turn its error into a fault | `blaming`, `as_fault`, and a cause such as `NOT_FINITE` |
-| Find where a fault starts | `experiments`, `tracing`, `lines` |
+| Turn its error into a fault | `blaming`, `as_fault`, `cure_for`; a cause such as `NOT_FINITE` |
+| Find where a fault starts | `experiments`, `tracing`, `survey`, `lines` |
 | See waits and kept memory; use a stream or a graph | `watching`; `streams` |
 | Give advisories only | `only_advises`, `unless_torchs_own` |
 | Get round a habit of torch | `cudnn`, `meta` |
@@ -25,7 +25,7 @@ text. The engine does the first three, and `Fault.but` changes a fault by its fi
 from modtests.engine import lines
 from modtests.engine.building import factories, modules, trees, unregistered
 from modtests.engine.building.draws import Inputs, is_inexact, like
-from modtests.engine.diagnosis import experiments, tracing, watching
+from modtests.engine.diagnosis import experiments, survey, tracing, watching
 from modtests.engine.faults import (
     NOT_FINITE,
     NOT_SWAPPED,
@@ -36,6 +36,8 @@ from modtests.engine.faults import (
     Unchecked,
     as_fault,
     blaming,
+    cure_for,
+    or_wider,
 )
 from modtests.engine.numbers import differences, digits, oracle, placement
 from modtests.engine.numbers.compare import Comparison
@@ -51,7 +53,7 @@ from modtests.engine.trials.checks import (
     maybe_deliberate,
     varying_inputs,
 )
-from modtests.engine.trials.domains import unbounded
+from modtests.engine.trials.domains import is_whole, targets, unbounded
 from modtests.engine.trials.randomness import CPU, deterministic, generator_states, has_own_stream
 from modtests.engine.trials.trial import Trial
 from modtests.engine.variations.huge import require_right_past

@@ -110,6 +110,11 @@ PROBES = {
     "convert_tensors": converts,
     "version": lambda: t.version(torch.ones(1).add_(1)) == 1,
     "viewed": lambda: t.viewed((x := torch.ones(2))[0]) is x,
+    "has_backward_hook": lambda: (
+        (x := torch.ones(1, requires_grad=True)).register_hook(abs)
+        and (layer := nn.Tanh()).register_full_backward_pre_hook(max)
+        and [*map(t.has_backward_hook, (x, layer, x.detach(), nn.Tanh()))] == [1, 1, 0, 0]
+    ),
     "custom_function": lambda: (
         t.custom_function(Doubles.apply(torch.ones(1, requires_grad=True)).grad_fn) is Doubles
     ),

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import torch
 
 from modtests.devices.presence import DeviceAbsent
-from modtests.devices.sim import autocast, generators, kernels, refusals, runtime
+from modtests.devices.sim import autocast, generators, kernels, refusals, runtime, type_names
 from modtests.devices.sim.memory import DEVICE_TYPE
 
 _lock = threading.Lock()
@@ -46,6 +46,6 @@ def _install() -> None:
             "torch._lazy has taken in this process. Run it in a process of its own."
         )
     with contextlib.ExitStack() as undo:
-        for part in (kernels, runtime, generators, autocast, refusals):
+        for part in (kernels, runtime, generators, autocast, refusals, type_names):
             part.install(undo)
         _installed.push(undo.pop_all())

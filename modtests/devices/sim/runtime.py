@@ -9,7 +9,7 @@ from torch import UntypedStorage
 
 from modtests import torch_internals
 from modtests.devices.presence import SIM_DEVICES
-from modtests.devices.sim import generators, memory
+from modtests.devices.sim import generators, memory, type_names
 from modtests.devices.sim.memory import DEVICE_TYPE
 
 __tracebackhide__ = True
@@ -29,10 +29,12 @@ _DEVICE_MODULE = types.SimpleNamespace(
     current_device=generators.current_device,
     device=generators.choosing,
     synchronize=lambda device=None: None,
+    empty_cache=lambda: None,
     manual_seed=generators.manual_seed,
     manual_seed_all=generators.manual_seed_all,
     get_rng_state=generators.get_rng_state,
     set_rng_state=generators.set_rng_state,
+    **type_names.TYPES,
     **{torch_internals.DEVICE_IS_IN_USE: True},
 )
 

@@ -1,5 +1,6 @@
 """A record of the operations in a call. It is slow, and made only to explain a fault."""
 
+import contextlib
 import inspect
 import itertools
 import traceback
@@ -94,6 +95,23 @@ def trace(trial: Trial, variant: int = 0, inputs: Inputs | None = None) -> Trace
     with Trace() as record:
         trial.call(module, inputs, variant)
     return record
+
+
+def names_called(trial: Trial) -> set[str]:
+    """Of torch's functions and classes that a call uses, as far as it gets."""
+    names: set[str] = set()
+
+    class Naming(TorchFunctionMode):
+        def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            names.add(getattr(func, "__name__", ""))
+            return func(*args, **kwargs or {})
+
+    with contextlib.suppress(Exception):
+        module, inputs = trial.build(), trial.inputs()
+        names.update(kind.__name__ for each in module.modules() for kind in type(each).__mro__)
+        with Naming():
+            trial.call(module, inputs)
+    return names
 
 
 def narrowest_dtype(trial: Trial) -> torch.dtype:

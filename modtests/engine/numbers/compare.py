@@ -17,6 +17,7 @@ from modtests.engine.trials.runs import GRADIENT, Values
 from modtests.engine.trials.trial import Trial
 
 _FEW = 16
+_SCATTERED = 192
 
 
 @dataclass(slots=True)
@@ -43,6 +44,16 @@ class _Miss:
             return False
         reach = (4 * self.bound).clamp(min=tolerance.SPREAD * self.spread.max())
         return bool((self.error <= reach).all())
+
+    def is_within(self, factor: float) -> bool:
+        return bool((self.error <= factor * self.bound.max()).all())
+
+    def widen(self, change: object, scale: float = 1) -> None:
+        if isinstance(change, Tensor) and change.shape == self.error.shape:
+            size = _wide(dense(change)).abs().nan_to_num(0, 0) * scale
+            # Chance leaves a few elements unmoved in every sample, and a ReLU half of them.
+            usual = size.flatten().kthvalue(max(size.numel() * 3 // 4, 1)).values
+            self.spread = self.spread.maximum(size.clamp(min=usual))
 
     def mismatch(self, when: str, also: str, cure: str, cause: str) -> Mismatch:
         excess, allowed = self.excess, self.bound
@@ -82,6 +93,8 @@ class Comparison:
     """A miss that is known anyway needs no costly search for an excuse."""
     plain: Callable[[], Values] = dict
     """The results at the case's own sizes. A few elements cannot say what size is typical."""
+    scatter: Callable[[Rounding], Values] | None = None
+    """How far the expected results move when their own run is repeated on nearly equal values."""
     on_sample: Callable[[], None] = lambda: None
     """Called for each sample of noise, which costs more than the run itself."""
 
@@ -104,6 +117,9 @@ class Comparison:
         if misses and noisy and self._declared is None:
             misses = self._unexplained(misses, noisy)
             excuses.append("The formula magnifies rounding, which explains a larger error.")
+        if misses and noisy and self.scatter and self._declared is None:
+            misses = self._beyond_scatter(misses, self.scatter)
+            excuses[-1] = "A plain run moves as far when its values change in their last digit."
         if misses:
             raise self._mismatch(misses)
         for excuse in excuses:
@@ -124,7 +140,12 @@ class Comparison:
         others = ", ".join(miss.name for miss in misses[1:4])
         also = f"\nOthers that differ: {others}{', ...' * (len(misses) > 4)}." if others else ""
         first = misses[0].mismatch(self.when, also, self.cure, self.cause)
-        return replace(first, is_marginal=all(miss.is_marginal for miss in misses))
+        factor = 16 if self._precision.to_real().itemsize > 2 else 2
+        return replace(
+            first,
+            is_marginal=all(miss.is_marginal for miss in misses),
+            is_slight=all(miss.is_within(factor) for miss in misses),
+        )
 
     def _fault(self, what: str) -> Fault:
         return Fault(f"{self.when}, {what}.", self.cure, self.cause)
@@ -219,14 +240,28 @@ class Comparison:
             except Exception:  # Noise may take a formula out of its domain. That excuses nothing.
                 continue
             for miss in misses:
-                value = sample.get(miss.name)
-                if isinstance(value, Tensor) and value.shape == miss.error.shape:
-                    change = _wide(dense(value)).abs().nan_to_num(0, 0) * scale
-                    # Chance leaves a few elements unmoved in every sample, and a ReLU half of them.
-                    usual = change.flatten().kthvalue(max(change.numel() * 3 // 4, 1)).values
-                    miss.spread = miss.spread.maximum(change.clamp(min=usual))
+                miss.widen(sample.get(miss.name), scale)
             misses = [miss for miss in misses if bool((miss.excess > 0).any())]
             if not misses:
+                break
+        return misses
+
+    def _beyond_scatter(
+        self, misses: list[_Miss], scatter: Callable[[Rounding], Values]
+    ) -> list[_Miss]:
+        """A fused kernel hides its steps from the noise. Its own results show what they lose."""
+        rounding = Rounding(self._precision, self.trial.seed)
+        for number in range(4 * self.samples or _SCATTERED):
+            if number >= 6 and not all(miss.is_within(64 / number**0.5) for miss in misses):
+                break  # More samples would not make up for that.
+            self.on_sample()
+            try:
+                sample = scatter(rounding)
+            except Exception:
+                continue
+            for miss in misses:
+                miss.widen(sample.get(miss.name))
+            if not (misses := [miss for miss in misses if bool((miss.excess > 0).any())]):
                 break
         return misses
 

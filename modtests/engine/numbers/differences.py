@@ -135,6 +135,29 @@ class Derivative:
                 return True
         return False
 
+    def is_continuous(self, name: str) -> bool:
+        """False too where the module refuses the least change to that tensor."""
+        here, allowed = self.origin.value.item(), 1e-5 * self.origin.size + 1e-9
+        try:
+            near = (self.at({name: step * self.direction[name]}) for step in (1e-11, -1e-11))
+            return all(abs(point.value.item() - here) <= allowed for point in near)
+        except Exception:
+            return False
+
+    def is_withheld(self, name: str) -> bool:
+        """The outputs depend on that tensor, but it gets no gradient at all."""
+        is_zero = not self.gradients[name].any()
+        return is_zero and not self.holds({name: self.direction[name]}, DOUBLE)
+
+    def has_kink(self, name: str, precision: Precision) -> bool:
+        """Whether the slopes on its two sides differ."""
+        step, here = precision.steps[0], self.origin.value.item()
+        ahead, behind = (
+            sign * (self.at({name: sign * step * self.direction[name]}).value.item() - here)
+            for sign in (1, -1)
+        )
+        return abs(ahead - behind) > 0.01 * max(abs(ahead), abs(behind))
+
     def worst_element(self, name: str, precision: Precision) -> str:
         """Among at most 48 elements of one tensor."""
         gradient = self.gradients[name]

@@ -22,6 +22,7 @@ from modtests.engine.quirks.same_noise import SameNoise
 from modtests.engine.quirks.thresholds import RoundedThresholds
 from modtests.engine.quirks.wide_kernels import WideKernels
 from modtests.engine.trials import runs
+from modtests.engine.trials.domains import is_whole
 from modtests.engine.trials.randomness import CPU
 from modtests.engine.trials.runs import Run, Values, all_identical
 from modtests.engine.trials.trial import Trial
@@ -106,7 +107,7 @@ class WideRun:
             for parameter in modules.trainable(module).values():
                 parameter.copy_(rounding.nudge(parameter))
         with rounding, RoundedThresholds(self.trial.precision):
-            noisy = runs.run(wide, module, arrange=rounding.nudge)
+            noisy = runs.run(wide, module, arrange=_but_labels(rounding.nudge))
         return changes(noisy.values, exact.values)
 
     @cached_property
@@ -118,6 +119,23 @@ class WideRun:
             except Exception as error:
                 last = error
         raise Unchecked("it has no reference, and no float64 run to stand in for one", error=last)
+
+
+def scatter_of(trial: Trial) -> Callable[[Rounding], Values] | None:
+    """For `Comparison.scatter`. It runs on the CPU, since a device's kernels may be in question."""
+    if trial.is_pinned_to_torch:
+        return None
+    home = trial.but(device=CPU)
+
+    def sample(rounding: Rounding) -> Values:
+        module = home.build()
+        with torch.no_grad():
+            for parameter in modules.trainable(module).values():
+                parameter.copy_(rounding.jolt(parameter))
+        moved = runs.run(home, module, arrange=_but_labels(rounding.jolt))
+        return changes(moved.values, runs.plain(home).values)
+
+    return sample
 
 
 def under_one_noise(trial: Trial, attempt: Callable[[Trial], None]) -> None:
@@ -158,6 +176,7 @@ def require_same(
             exact = reference.exact.values
             both.require(actual.values, {n: exact[n] for n in actual.values}, reference.noise)
         else:
+            both = replace(both, scatter=scatter_of(trial))
             both.require(actual.values, expected.values, reference.noise)
 
     under_one_noise(comparison.trial, attempt)
@@ -172,6 +191,8 @@ def require_close(comparison: Comparison, actual: Values, expected: Values, wide
     except Mismatch:
         if not trial.noise and trial.is_random:
             raise
+    if comparison.rounded == 2 or trial.dtype == torch.float64:  # Neither side is the more exact.
+        comparison = replace(comparison, scatter=scatter_of(trial))
     try:
         comparison.require(actual, expected, wide.noise)
     except Mismatch:
@@ -228,6 +249,11 @@ def apart_from_torchs_sums(
             return
     require(mended)
     trial.excuse("A kernel of torch's loses digits. With an exact one in its place, it is right.")
+
+
+def _but_labels(move: runs.Change) -> runs.Change:
+    """Whole numbers are exact. Moved, a label would change so much as to excuse anything."""
+    return lambda x: x.clone() if x.numel() > 1 and is_whole(x.detach()) else move(x)
 
 
 def _reference(trial: Trial, observed: Run) -> Reference:

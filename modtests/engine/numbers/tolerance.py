@@ -95,6 +95,15 @@ class Rounding(DispatchMode):
         """Move half the elements by one step. Gradients pass through."""
         return tensor.clone() if self.exact_inputs else self._nudged(tensor)
 
+    def jolt(self, tensor: Tensor) -> Tensor:
+        """As `nudge`, in the tensor's own dtype."""
+        values = tensor.detach()
+        if not values.is_floating_point() or not _is_dense(values):
+            return tensor.clone()
+        signs = torch.randint(-1, 2, values.shape, generator=self._generator).to(values.device)
+        step = values * signs * torch.finfo(values.dtype).eps
+        return tensor + step.nan_to_num(0, 0, 0)
+
     def _nudged(self, tensor: Tensor) -> Tensor:
         moved: Tensor = self._round(tensor.detach(), -self._step // 2, self._step * 3 // 2)
         return tensor + (moved - tensor.detach()).nan_to_num(0, 0, 0) * (tensor != 0)

@@ -17,9 +17,15 @@ _KERNELS = re.compile(
     r"(batch|group|instance|layer)_norm|embedding(_bag)?|__getitem__|conv(_transpose)?\dd|bilinear|pad"
     r"|(log_)?softmax|nll_loss|(linear_)?cross_entropy|adaptive_(avg|max)_pool\dd(_with_indices)?"
     r"|gelu|interpolate|norm|linalg_vector_norm|pairwise_distance|(multi|multilabel|triplet)_margin_loss"
+    r"|cosine_(similarity|embedding_loss)|kl_div|(soft_margin|gaussian_nll)_loss"
+    r"|(avg|lp|fractional_max)_pool\dd(_with_indices)?"
 )
 _ATTENTION = ("scaled_dot_product_attention", "multi_head_attention_forward")
 """Their fused backward cancels in another order than the formula does, in float64 too."""
+
+
+def is_widened(name: str) -> bool:
+    return name in _ATTENTION or bool(_KERNELS.fullmatch(name))
 
 
 class WideKernels(TorchFunctionMode):
@@ -28,6 +34,8 @@ class WideKernels(TorchFunctionMode):
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
         self._dtype = dtype
+        self.names: set[str] = set()
+        """Of those that it has run."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         given, name = (args, kwargs or {}), getattr(func, "__name__", "")
@@ -39,6 +47,7 @@ class WideKernels(TorchFunctionMode):
             dtypes = {each for each in leaves if isinstance(each, torch.dtype)}
             dtypes |= {t.dtype for t in tensors if t.is_floating_point()}
             if dtypes == {self._dtype} and not is_view:
+                self.names.add("indexing" if name == "__getitem__" else name)
                 wide = _cast(given, torch.float64)
                 with sdpa_kernel(SDPBackend.MATH):
                     result = func(*wide[0], **wide[1])

@@ -12,10 +12,11 @@ from torch import Tensor, nn
 
 from modtests.case import Case, Mode
 from modtests.devices import activation
-from modtests.engine.building import modules, trees, unregistered
+from modtests.engine.building import factories, modules, trees, unregistered
 from modtests.engine.building.draws import Drawn, Inputs, draw_inputs, is_inexact, like, make
 from modtests.engine.faults import Excuse, Fault, Remark, Unchecked
 from modtests.engine.quirks.cudnn import needs_backward_in_eval, without_cudnn
+from modtests.engine.quirks.fresh_memory import Filled
 from modtests.engine.quirks.same_noise import SameNoise
 from modtests.engine.trials.randomness import CPU, generator_states, has_own_stream, seed_all
 from modtests.inputs import Constant, Maker, Verbatim
@@ -75,6 +76,10 @@ class Trial:
     """The place of the one floating output whose gradient is not 0."""
     alter: Callable[[nn.Module], None] | None = field(default=None, repr=False)
     """Changes each module that the factory returns, to confirm a diagnosis."""
+    constant: frozenset[str] = field(default=frozenset(), repr=False)
+    """Inputs that are given no gradient, though the case does not declare them constant."""
+    fills: bool = field(default=False, repr=False)
+    """The module reads fresh memory, which is filled so that each run gives the same."""
     thorough: bool = field(default=False, repr=False)
     """Under `--slow`, a check that varies its case goes further."""
     known: tuple[Known, ...] = field(default=(), repr=False)
@@ -126,7 +131,10 @@ class Trial:
         """Around a call or a backward: what a declared backend's table asks for."""
         backend = self.backend
         is_plain = not (backend.context or backend.step or backend.lacks)
-        return contextlib.nullcontext() if is_plain else self._as_declared()
+        return self._filling() if is_plain else self._as_declared()
+
+    def _filling(self) -> contextlib.AbstractContextManager[Any]:
+        return Filled() if self.fills else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _as_declared(self) -> Iterator[None]:
@@ -168,7 +176,8 @@ class Trial:
     ) -> nn.Module:
         self._seed(_WEIGHTS, variant)
         is_there = on.type == self.backend.device
-        with activation.activated(self.backend) if is_there else contextlib.nullcontext():
+        there = activation.activated(self.backend) if is_there else contextlib.nullcontext()
+        with there, self._filling():
             module = self.case.factory(*args, **kwargs)
         if not isinstance(module, nn.Module):
             raise Fault(
@@ -277,9 +286,28 @@ class Trial:
         return self.with_dims or self.case
 
     @cached_property
+    def is_torchs_class(self) -> bool:
+        return type(self.construct()).__module__.startswith("torch.")
+
+    @property
     def is_pinned_to_torch(self) -> bool:
         """It is a class of torch's, with a reference. Nothing in it is anyone else's choice."""
-        return bool(self.case.reference) and type(self.construct()).__module__.startswith("torch.")
+        return bool(self.case.reference) and self.is_torchs_class
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """What the module calls each input tensor: its parameter, or its field in an object."""
+        inputs, case = self.drawn.inputs, self.case
+        given = factories.name_inputs(case, inputs.args, inputs.kwargs)
+        if len(given) < len(inputs.args) + len(inputs.kwargs):
+            with contextlib.suppress(Exception):  # A function builds it, and hides its class.
+                case = replace(case, factory=type(self.construct()))
+                given = factories.name_inputs(case, inputs.args, inputs.kwargs)
+        paths = {id(tensor): path for path, tensor in reversed(trees.tensors_in(given).items())}
+        return {
+            name: paths.get(id(tensor), name).rpartition(".")[2].lower()
+            for name, tensor in inputs.tensors().items()
+        }
 
     @property
     def precision(self) -> torch.dtype:
@@ -288,7 +316,9 @@ class Trial:
     @cached_property
     def drawn(self) -> Drawn:
         self._seed(_INPUTS, self.draw)
-        return draw_inputs(self.case, self.dtype.is_complex)
+        drawn = draw_inputs(self.case, self.dtype.is_complex)
+        varying = {name: x for name, x in drawn.varying.items() if name not in self.constant}
+        return replace(drawn, varying=varying)
 
     @cached_property
     def is_random(self) -> bool:

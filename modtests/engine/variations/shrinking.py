@@ -115,7 +115,7 @@ def _dtypes(verdict: Verdict) -> str:
     assert verdict.fault is not None
     for dtype in base.case.dtypes:
         lacking = missing_kernel(base.backend, declared_name(base.case), dtype)
-        if lacking or not has_dtype(base.backend, dtype):
+        if (lacking and base.is_torchs_class) or not has_dtype(base.backend, dtype):
             continue
         with contextlib.suppress(Exception):
             other = Verdict(replace(base, dtype=dtype), verdict.variation, samples=12)

@@ -151,10 +151,22 @@ def _batched(trial: Trial) -> dict[str, int]:
     return guesses[0]
 
 
+def _is_sorted(tensor: Tensor) -> bool:
+    if tensor.ndim != 1 or tensor.dtype not in (torch.int32, torch.int64):
+        return False
+    return bool((tensor.diff() >= 0).all() or (tensor.diff() <= 0).all())
+
+
 def _with_batch(trial: Trial, places: Mapping[str, int], size: int) -> Trial:
-    """Gaussian inputs are drawn anew. Others repeat their samples, all in one random order."""
+    """Gaussian inputs are drawn anew. Others repeat their samples, all in one random order.
+
+    Lengths, times or indices that are sorted stay so.
+    """
     generator = trial.generator(size)
     order = torch.randint(batches.batch_size(trial), (size,), generator=generator)
+    tensors = trial.drawn.inputs.tensors()
+    if any(_is_sorted(tensors[name]) for name in places) and not trial.is_pinned_to_torch:
+        order = order.sort().values
 
     def grow(name: str, tensor: Tensor) -> Tensor:
         if name not in places:

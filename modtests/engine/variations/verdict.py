@@ -1,42 +1,40 @@
 """Holds a pass under a variation against the reference, the float64 run or the plain call."""
 
 import contextlib
-import math
 import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-import torch
-from torch import Tensor
-
-from modtests.engine.building.draws import is_inexact
-from modtests.engine.building.modules import dense, is_finite
-from modtests.engine.diagnosis import experiments
-from modtests.engine.faults import NOT_FINITE, Advisory, Fault, Mismatch, Remark, as_fault
+from modtests.engine.faults import (
+    Fault,
+    Mismatch,
+    Remark,
+    Unchecked,
+    as_fault,
+)
 from modtests.engine.lines import line_of
-from modtests.engine.numbers import digits, oracle, placement
+from modtests.engine.numbers import digits, oracle, placement, retrials
 from modtests.engine.numbers.compare import Comparison
 from modtests.engine.numbers.oracle import Reference, WideRun
 from modtests.engine.numbers.tolerance import Rounding, from_exact_inputs, underflowing
 from modtests.engine.quirks import amx
-from modtests.engine.quirks.strided_weights import DenseWeights
 from modtests.engine.quirks.wide_kernels import WideKernels
 from modtests.engine.trials import runs
-from modtests.engine.trials.runs import GRADIENT, STATE, Run, Values
+from modtests.engine.trials.runs import Run, Values
 from modtests.engine.trials.trial import Trial
-from modtests.engine.variations import calls, layouts, values
+from modtests.engine.variations import calls, cures, layouts, symptoms, values
 from modtests.engine.variations.conditions import (
     CALL,
     GRADIENTS,
     VALUES,
-    WEIGHTS,
     Inapplicable,
     Variation,
     phrase,
     sizes_in,
 )
 from modtests.engine.variations.cost import Cost, Meter
+from modtests.engine.variations.defined import defined
 from modtests.engine.variations.passes import Pass, run_pass, varied
 from modtests.torch_internals import amx_halves
 
@@ -45,8 +43,6 @@ _REFUSED_BY_DESIGN = re.compile(
     r"|more than one element of the written-to tensor refers to a single memory location"
 )
 """A variance needs two values, and nothing can be written into a tensor with stride 0."""
-
-_LONG = 256
 
 
 @dataclass
@@ -107,18 +103,21 @@ class Verdict:
 
     def _judge_apart_from_torch(self, trial: Trial) -> None:
         try:
-            self._judge(trial)
-        except Mismatch as mismatch:
-            if self._is_spread_by_amx(trial, mismatch):
+            return self._judge(trial)
+        except (Inapplicable, Unchecked):
+            raise
+        except Exception as error:
+            if isinstance(error, Mismatch) and self._is_spread_by_amx(trial, error):
                 return trial.excuse(amx.SPREADS_NAN)
-            if WEIGHTS not in self.variation or not oracle.may_blame_torch(trial):
+            if not retrials.meets_known_fault(trial, self._pass_of):
                 raise
-            with DenseWeights() as mended:
-                run_pass(self.base, trial, self.variation)
-                if not mended.was_needed:
-                    raise
-                self._judge(trial.but())
-            trial.excuse("torch's batch_norm misreads weights that are not dense.")
+            try:
+                return retrials.apart_from_torch(trial, self._judge, as_fault(error))
+            except Fault as behind:  # `reach` words a bare error itself.
+                raise behind if behind.symptom else behind.error or behind from None
+
+    def _pass_of(self, trial: Trial) -> None:
+        run_pass(self.base, trial, self.variation)
 
     def _is_spread_by_amx(self, trial: Trial, mismatch: Mismatch) -> bool:
         has_amx = trial.dtype in amx_halves() and oracle.has_cpu_kernels(trial)
@@ -154,7 +153,7 @@ class Verdict:
         def require(run: Run) -> None:
             actual, expected = self._defined(trial, run, exact)
             if self._values == values.OFFSET:
-                outputs = {name: actual[name] for name in _floating(exact.outputs)}
+                outputs = {name: actual[name] for name in symptoms.floating(exact.outputs)}
                 self._require(comparison, outputs, expected, from_exact_inputs(reference.noise))
             noise = underflowing(reference.noise) if self._values else reference.noise
             self._require(comparison, actual, expected, noise, self._is_tied(trial, made))
@@ -165,14 +164,14 @@ class Verdict:
 
     def _against_float64(self, trial: Trial) -> None:
         made = self._pass(trial)
-        self._require_rank_kept(made.run)
+        symptoms.require_rank_kept(self.base, trial, self.variation, made.run)
         wide = trial.once("float64", lambda: WideRun(trial))
         with self._metered():
             exact = wide.exact
-        cure = "Look for a step that needs float32, or that assumes a size or a layout."
-        comparison = self._comparison(trial, cure)
+        comparison = self._comparison(trial, cures.against_float64(self.variation))
         comparison.require_structure(made.run.outputs, exact.outputs)
-        self._advise_of_nan(trial, exact)
+        if not self._repeats:  # Constant inputs are the business of `finite_gradients`.
+            symptoms.advise_of_nan(trial, self.variation, exact)
 
         def require(run: Run) -> None:
             oracle.require_close(comparison, *self._defined(trial, run, exact), wide)
@@ -196,10 +195,7 @@ class Verdict:
         twin = made.twin() if calls.has_history(self._call) else None
         with contextlib.nullcontext() if trial.case.reference else self._metered():
             plain = runs.plain(trial) if twin is None else runs.run(trial, twin)
-        cure = "A plain call gives another result. Look for what the module keeps between calls."
-        if calls.is_about_gradients(self._call):
-            cure = "A plain call gives another result. Look for a branch on requires_grad."
-        comparison = self._comparison(trial, cure, rounded=2)
+        comparison = self._comparison(trial, cures.against_plain_call(self.variation), rounded=2)
         comparison.require_structure(made.run.outputs, plain.outputs)
         run = made.run if calls.is_about_gradients(self._call) else replace(made.run, state={})
         try:
@@ -256,9 +252,10 @@ class Verdict:
         try:
             oracle.apart_from_torchs_sums(trial, lambda run: require(run(trial)), again, True)
         except Mismatch as mismatch:
-            if not trial.case.reference and not trial.noise and trial.is_random:
+            is_noisy = not trial.case.reference and not trial.noise and trial.is_random
+            if is_noisy or self.is_known(mismatch):
                 raise
-            raise self._located(trial, mismatch, made.run.values) from None
+            raise symptoms.located(trial, self.variation, mismatch, made.run.values) from None
 
     def _fails(self, variation: Variation) -> bool:
         return Verdict(self.base, variation).reach().fault is not None
@@ -296,123 +293,15 @@ class Verdict:
         return agrees_with_dense
 
     def _defined(self, trial: Trial, actual: Run, exact: Run) -> tuple[Values, Values]:
-        """The results that the exact run defines. Elsewhere both sides are given one value."""
-        found, wanted = actual.values, exact.values
-        names = [name for name in found if name in wanted]
-        if self._values in values.NON_FINITE:
-            names = [name for name in names if name in _floating(exact.outputs)]
-        limit = torch.finfo(trial.dtype).max
-        wild = [name for name in names if not _is_within(wanted[name], limit)]
-        if any(not name.startswith(STATE) for name in wild) or self._spoils_gradients(trial):
-            names = [name for name in names if not name.startswith(GRADIENT)]
-        found, wanted = {n: found[n] for n in names}, {n: wanted[n] for n in names}
-        for name in (name for name in wild if name in found):
-            undefined = dense(wanted[name]).isnan()
-            if undefined.any() and found[name].shape == undefined.shape:
-                trial.excuse("Some results are NaN by the formula, and may be anything.")
-                found[name] = dense(found[name]).masked_fill(undefined, 0)
-                wanted[name] = dense(wanted[name]).masked_fill(undefined, 0)
-        return found, wanted
-
-    def _spoils_gradients(self, trial: Trial) -> bool:
-        """Two causes of cancellation at once leave a gradient no digits to hold it to."""
-        repeated = {key for key, each in self.variation.items() if layouts.EXPANDED in str(each)}
-        if self._values != values.OFFSET:
-            return WEIGHTS in repeated and bool(repeated - {WEIGHTS, GRADIENTS})
-        is_long = max(sizes_in(self.variation).values(), default=0) >= _LONG
-        return is_long or bool(repeated) or not trial.case.reference
+        return defined(trial, self.variation, actual, exact)
 
     def _require_nan_kept_apart_from_torch(self, trial: Trial, made: Pass, exact: Run) -> None:
         try:
-            self._require_nan_kept(made, exact)
+            symptoms.require_nan_kept(self.base, self.variation, made, exact)
         except Fault:
             if not oracle.may_blame_torch(trial):
                 raise
             with WideKernels(trial.dtype):
                 mended = run_pass(self.base, trial.but(), self.variation)
-            self._require_nan_kept(mended, exact)
+            symptoms.require_nan_kept(self.base, self.variation, mended, exact)
             trial.excuse("torch's fused attention turns NaN into 0 where there are few keys.")
-
-    def _require_nan_kept(self, made: Pass, exact: Run) -> None:
-        """A formula may also spread a NaN by a factor of 0, to results that do not depend on it."""
-        for name, expected in _floating(exact.outputs).items():
-            actual = dense(made.run.outputs[name])
-            lost = dense(expected).isnan() & ~actual.isnan()
-            if not lost.any():
-                continue
-            others = (varied(self.base, self.variation, stand_in) for stand_in in (100.0, -100.0))
-            high, low = (Reference(t, made.before, made.run.returned).exact for t in others)
-            assert high and low
-            lost &= ~torch.isclose(high.outputs[name], low.outputs[name], equal_nan=True)
-            if lost.any():
-                index = lost.nonzero()[0].tolist()
-                raise Fault(
-                    f"{self._when}, {name} loses a NaN in {int(lost.sum())} of {lost.numel()} "
-                    f"elements. At {index}: expected nan, actual {actual[lost][0].item():.12g}.",
-                    "Every comparison with NaN is false. Test for it, so that it is passed on.",
-                    "loses a NaN",
-                )
-
-    def _require_rank_kept(self, actual: Run) -> None:
-        if 1 not in sizes_in(self.variation).values():
-            return
-        for name, usual in runs.plain(self.base).outputs.items():
-            output = actual.outputs.get(name)
-            if (
-                isinstance(output, Tensor)
-                and isinstance(usual, Tensor)
-                and output.ndim < usual.ndim
-            ):
-                raise Fault(
-                    f"{self._when}, {name} loses a dimension: its shape is {tuple(output.shape)}, "
-                    f"and {tuple(usual.shape)} in a plain call.",
-                    "Give squeeze() the dimension to remove.",
-                    "loses a dimension",
-                )
-
-    def _advise_of_nan(self, trial: Trial, exact: Run) -> None:
-        """Constant inputs, as stride 0 makes them, are the business of `finite_gradients`."""
-        if self._repeats:
-            return
-        for name, output in _floating(exact.outputs).items():
-            if dense(output).isnan().any():
-                raise Advisory(
-                    f"{self._when}, {name} has NaN, in float64 too.",
-                    "Guard that step, unless callers never pass such inputs.",
-                    NOT_FINITE,
-                    source=experiments.source_of_infinity(trial),
-                )
-
-    def _located(self, trial: Trial, mismatch: Mismatch, actual: Values) -> Fault:
-        """With the step at which an infinity or a NaN starts, if there is one."""
-        wild = [name for name, value in actual.items() if not is_finite(value)]
-        if self.is_known(mismatch) or self._values in values.NON_FINITE:
-            return mismatch
-        in_gradient = bool(wild) and wild[0].startswith(GRADIENT)
-        own = trial.case.reference is None
-        overflow = None
-        with contextlib.suppress(Exception):
-            if in_gradient:
-                overflow = experiments.source_of_infinite_gradient(trial)
-            elif wild or (own and trial.dtype == torch.float16):
-                overflow = experiments.source_of_infinity(trial)
-        if overflow:
-            cure = "Keep that step's input in range, or do it in float32."
-            mismatch = replace(mismatch, cure=cure, source=overflow)
-        # As in `half_overflow`: an output that float16 spoils on large inputs may be a choice.
-        is_half_overflow = overflow and trial.dtype == torch.float16 and not in_gradient
-        maybe = (is_half_overflow and self.variation) or (
-            self._values == values.OFFSET and not wild
-        )
-        return mismatch.but(Advisory) if own and maybe else mismatch
-
-
-def _floating(outputs: Values) -> dict[str, Tensor]:
-    return {n: x for n, x in outputs.items() if isinstance(x, Tensor) and is_inexact(x)}
-
-
-def _is_within(value: object, limit: float) -> bool:
-    if not isinstance(value, Tensor) or not is_inexact(value):
-        return True
-    size = float(torch.linalg.vector_norm(dense(value)))
-    return size <= limit or (not math.isnan(size) and bool((dense(value).abs() <= limit).all()))

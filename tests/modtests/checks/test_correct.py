@@ -76,9 +76,10 @@ def test_the_power_iteration_of_spectral_norm_is_an_advisory():
     assert ["The graph is cut" in each.message for each in report.advisories] == [True]
 
 
-def test_the_second_derivative_of_weight_norm_is_judged_as_torch_judges_it():
+def test_the_second_derivative_of_weight_norm_is_laid_on_torch_where_it_is_wrong():
     """It is wrong in torch 2.13."""
     leaves = [torch.full(shape, 0.5).double().requires_grad_() for shape in ((2, 4), (2, 1))]
     right = torch.autograd.gradgradcheck(torch._weight_norm, leaves, raise_exception=False)
     case = Case(lambda: parametrizations.weight_norm(nn.Linear(4, 2)), inputs=[(3, 4)])
-    assert check(case, checks="gradgrad", backends="cpu").ok == right
+    report = check(case, checks="gradgrad", backends="cpu")
+    assert report.ok and bool(report.excused) != right
