@@ -51,7 +51,7 @@ def suite(*cases: Case, strict: bool = False) -> Suite:
     """Assign it to a name that starts with `test`, in a test file: `test_layers = suite(...)`.
 
     An advisory is a warning. With `strict` it is a failure, unless it is of a check for
-    accelerators, and the slow checks run too, as they do under `--mt-slow`.
+    accelerators, and `compile` runs too. `--mt-slow` adds all the slow checks.
     """
     with isolated():
         return Suite(families_of(cases), strict)

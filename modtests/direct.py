@@ -17,6 +17,7 @@ from modtests.devices.access import use
 from modtests.devices.dtypes import dtype_name
 from modtests.devices.presence import count_devices
 from modtests.engine.trials.randomness import isolated
+from modtests.engine.wrappers import ranks
 from modtests.report import Report, report_of
 from modtests_ci.backends import BUILT_IN, Backend
 from modtests_ci.config import load_config
@@ -38,8 +39,8 @@ def check(
 
     `strict` makes advisories failures; those of a check for accelerators, such as `host_sync`, only
     if `checks` has its whole name. `slow` adds the checks that cost seconds; by default they run
-    if the run is strict or `checks` names them. `checks` and `dtypes` keep only some cells, by
-    whole names in any letter case, with `*` as a wildcard.
+    if `checks` names them, and `compile` in a strict run too. `checks` and `dtypes` keep only some
+    cells, by whole names in any letter case, with `*` as a wildcard.
     """
     chosen = [_backend(name) for name in dict.fromkeys(as_tuple(backends))]
     wanted = {
@@ -48,11 +49,12 @@ def check(
     }
     thorough = bool(slow)
     slow = (strict or bool(checks)) if slow is None else slow
+    are_named = any(pattern != "*" for pattern in as_tuple(checks))
     with isolated():
         cells = [
             cell
             for family in families_of(cases)
-            for cell in cells_of(family, chosen, slow, thorough)
+            for cell in cells_of(family, chosen, slow, thorough, are_named)
         ]
     filters = {axis: patterns for axis, patterns in wanted.items() if patterns}
     kept = select([cell.axes for cell in cells], filters) if cells else []
@@ -62,7 +64,8 @@ def check(
     results: list[Result] = []
     for backend in chosen:
         # Once for all its cells, since setting a device up has a cost.
-        with use(backend), _older_objects_frozen():
+        with use(backend), _older_objects_frozen(), contextlib.ExitStack() as after:
+            after.callback(ranks.end)
             for cell in (cell for cell in cells if cell.backend == backend):
                 results += run_cell(cell, derive_seed(seed, cell.id))
     named = {name.casefold() for name in as_tuple(checks)}

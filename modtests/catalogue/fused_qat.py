@@ -28,7 +28,7 @@ GEOMETRY = (
 IN_CHANNELS, OUT_CHANNELS = Dim(2), Dim(4)
 
 UPDATED_TOO_SOON = Xfail(
-    "compile",
+    ("compile", "inductor"),
     "under torch.compile, backward reads the running variance as it is after the update",
     backend="cpu",
     match="the gradient of inputs.0. differs",

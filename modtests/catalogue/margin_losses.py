@@ -55,7 +55,7 @@ UNINITIALISED = Xfail(
     match="should be 0",
 )
 COUNTS_PADDING = Xfail(
-    "compile",
+    ("compile", "inductor"),
     "under torch.compile, MultiLabelMarginLoss counts places that hold no label",
     match="output differs",
 )

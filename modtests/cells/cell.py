@@ -70,12 +70,15 @@ class Cell(NamedTuple):
 
 
 def cells_of(
-    family: Family, backends: Sequence[Backend], slow: bool, thorough: bool
+    family: Family, backends: Sequence[Backend], slow: bool, thorough: bool, named: bool = False
 ) -> Iterator[Cell]:
-    """`slow` adds the slow checks, and `thorough` has the varied ones go further."""
+    """`slow` adds the slow checks, and `thorough` has the varied ones go further.
+
+    The dear checks also need a thorough run, or one in which checks are `named`.
+    """
     for check in family.checks:
         chosen = [backend for backend in backends if check.runs_on(backend)]
-        if not chosen or (check.slow and not slow):
+        if not chosen or (check.slow and not slow) or (check.dear and not (thorough or named)):
             continue
         places = _places(check, family.cases)
         for backend in chosen:

@@ -12,7 +12,7 @@ from modtests.engine.trials.trial import Known, Trial
 from modtests_ci.known import KnownFailure
 from modtests_ci.records.finding import type_name
 
-_TRANSFORMS = {"autocast", "compile", "checkpoint"}
+_TRANSFORMS = {"autocast", "compile", "checkpoint", "ddp", "inductor", "export", "onnx", "vmap"}
 """No variation runs under these, so what fails there is another fault."""
 
 

@@ -7,6 +7,7 @@ from modtests.checks import (
     batches,
     caches,
     construction,
+    deployment,
     derivatives,
     extremes,
     layouts,
@@ -37,6 +38,7 @@ _FILES = (
     variations,
     transforms,
     training,
+    deployment,
     accelerators,
 )
 
@@ -47,7 +49,7 @@ def _checks_in(*files: ModuleType) -> tuple[Check, ...]:
 
 CHECKS = _checks_in(*_FILES)
 
-NEWER = _checks_in(operators, variations, training, accelerators)
+NEWER = _checks_in(operators, variations, training, deployment, accelerators)
 """They came after the first release, so a check of the user's may have one of their names."""
 
 ADVISING = _checks_in(accelerators)

@@ -4,11 +4,14 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+from torch import nn
+
 from modtests.case import Case
 from modtests.engine.toolkit import (
     CPU,
     Advisory,
     Comparison,
+    Fault,
     Mismatch,
     Trial,
     Unchecked,
@@ -17,7 +20,9 @@ from modtests.engine.toolkit import (
     checkpoints,
     has_own_stream,
     has_parameters,
+    is_plain_cpu,
     oracle,
+    parallel,
     require_plain,
     runs,
     varying_inputs,
@@ -97,3 +102,76 @@ def _cure_for_second_call(trial: Trial) -> str:
         f"{_CALLED_TWICE}, and restores only torch's global generators. Draw all noise from "
         "those, and keep nothing between calls."
     )
+
+
+_DDP = "Under DistributedDataParallel"
+
+
+@check(
+    applies=has_parameters,
+    on=is_plain_cpu,
+    needs=("autograd",),
+    dtypes="one",
+    mode="train",
+    slow=True,
+    dear=True,
+    echoes=("forward", "unused_parameters"),
+)
+def ddp(trial: Trial) -> None:
+    """Two ranks with inputs of different lengths get the mean gradient of the calls made apart."""
+    require_plain(trial)
+    if any(isinstance(each, nn.SyncBatchNorm) for each in trial.construct().modules()):
+        raise Unchecked("the ranks run on the CPU, and SyncBatchNorm needs an accelerator there")
+    apart = parallel.apart(trial)
+    if not apart.mean(0):
+        raise Unchecked("no gradient reaches a parameter")
+    _require_mean(apart)
+    if apart.unlike:  # A message that is too short may pass unseen, and one that is too long not.
+        _require_mean(parallel.taking(trial, apart.steps[::-1]))
+    if apart.unused and trial.case.method == "forward":
+        raise Advisory(
+            "DistributedDataParallel refuses it by default, since some calls give no gradient to "
+            f"{', '.join(apart.unused[:4])}{', ...' * (len(apart.unused) > 4)}.",
+            "Pass find_unused_parameters=True, with which its gradients are right.",
+        )
+
+
+def _require_mean(apart: parallel.Apart) -> None:
+    trial, cure = apart.trial, ""
+    if apart.unlike:
+        cure = (
+            f"The shape of {', '.join(apart.unlike[:4])} follows the input, and each call "
+            "broadcasts rank 0's buffers. Keep such a cache in a plain attribute, or make it anew."
+        )
+    try:
+        steps = parallel.together(apart)
+    except parallel.RankRaised as failure:
+        error, line = failure.raised.error, failure.raised.line
+        cure = cure or "Change that step, or look among the options of DistributedDataParallel."
+        raise Advisory("DistributedDataParallel refuses it", cure, error=error, line=line) from None
+    except parallel.RankLost as loss:
+        cure = cure or "Look for a collective, such as all_reduce(), that the ranks call unalike."
+        raise Fault(f"{_DDP}, {loss}.", cure) from None
+
+    def require(expected: parallel.Apart) -> None:
+        for step, ranks in enumerate(steps):
+            for rank, actual in enumerate(ranks):
+                when = f"{_DDP}, in step {step + 1} on rank {rank}"
+                comparison = Comparison(trial, when, cure or _NOT_THE_MEAN, rounded=2)
+                comparison.require(actual, expected.mean(step))
+
+    try:
+        require(apart)
+    except Mismatch as mismatch:
+        with contextlib.suppress(Fault):
+            require(parallel.taking(trial, apart.steps, shared=True))
+            return trial.excuse("Rank 1 computes with rank 0's running buffers, as it is meant to.")
+        if trial.case.mixes_batch and not apart.unlike:
+            raise Unchecked("samples affect each other on purpose, and so may ranks") from None
+        raise mismatch from None
+
+
+_NOT_THE_MEAN = (
+    "Look for a cache in a buffer, which rank 0's overwrites, and for a branch on "
+    "torch.distributed. If ranks exchange values on purpose, declare mixes_batch=True."
+)

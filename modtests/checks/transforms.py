@@ -1,24 +1,16 @@
 """The module means the same under autocast and torch.compile."""
 
-import contextlib
-import gc
-from collections.abc import Iterator
-from dataclasses import replace
-from types import FunctionType
-from typing import Any
-
 import torch
-from torch import nn
 
 from modtests.engine.toolkit import (
     Advisory,
     Comparison,
     Fault,
-    Inputs,
     Trial,
     Unchecked,
     blaming,
     check,
+    compiler,
     is_real,
     lines,
     modules,
@@ -50,6 +42,9 @@ def _compare_under_autocast(trial: Trial) -> None:
 
 _IN_FLOAT32 = "Do the sensitive step under torch.autocast(enabled=False), on float32 inputs."
 
+_BACKEND = "aot_eager"
+"""All of torch.compile but code generation, which is for the check `inductor`."""
+
 
 @check(
     "compile",
@@ -67,11 +62,11 @@ def compiled(trial: Trial) -> None:
 
     def run(each: Trial) -> runs.Run:
         try:
-            return _run_compiled(each, whole=True)
+            return compiler.run(each, _BACKEND, whole=True)
         except Exception as error:
             graph_breaks.append(error)
         with blaming("Under torch.compile", cure):
-            return _run_compiled(each, whole=False)
+            return compiler.run(each, _BACKEND, whole=False)
 
     oracle.require_same(Comparison(trial, "Under torch.compile", cure), run)
     for graph_break in graph_breaks:
@@ -85,33 +80,3 @@ def compiled(trial: Trial) -> None:
             error=graph_break,
             line=line,
         ) from graph_break
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Loading the compiler makes so many lasting objects that collecting takes a quarter of it."""
-    with contextlib.ExitStack() as undo:
-        if gc.isenabled():
-            undo.callback(gc.enable)
-            gc.disable()
-        yield
-
-
-@_collector_paused()
-def _run_compiled(trial: Trial, whole: bool) -> runs.Run:
-    """With aot_eager: all of torch.compile but code generation, which takes half a minute."""
-    module = trial.build()
-    # The compiler keeps its results on the code object. A new one leaves the user's caches alone.
-    entry = FunctionType(_enter.__code__.replace(), globals())
-    function = torch.compile(entry, backend="aot_eager", fullgraph=whole, dynamic=False)
-    method = trial.method_of(module)
-    plain = replace(trial, case=replace(trial.case, method="forward"))
-
-    def call(_: nn.Module, inputs: Inputs) -> Any:
-        return plain.call(function, Inputs((method, inputs.args, inputs.kwargs), {}))  # type: ignore[arg-type]
-
-    return runs.run(trial, module, call=call)
-
-
-def _enter(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return method(*args, **kwargs)

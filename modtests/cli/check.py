@@ -59,7 +59,7 @@ class _Command(click.Command):
 @click.option("--backend", "backends", multiple=True, help="May repeat.  [default: cpu and sim]")
 @click.option("--check", "checks", multiple=True, help="Run only this check. May repeat.")
 @click.option("--dtype", "dtypes", multiple=True, help="Run only this dtype. May repeat.")
-@click.option("--strict", is_flag=True, help="Make advisories failures, and add the slow checks.")
+@click.option("--strict", is_flag=True, help="Make advisories failures, and add the compile check.")
 @click.option("--slow", is_flag=True, help="Add the checks that cost seconds, such as compile.")
 @click.option("--seed", type=int, default=0, help="For weights and inputs.  [default: 0]")
 def check(

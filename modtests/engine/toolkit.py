@@ -10,7 +10,7 @@ so with `trial.excuse` or `trial.leave_out`.
 | Look into it, or into nested values | `modules`, `trees`, `factories`, `unregistered` |
 | Compare results | `Comparison`, `oracle`, `placement`, `digits`, `differences` |
 | Try it under other conditions | `Search`, `Conditions`, `walk_all`, `require_right_past` |
-| Put it inside a tool of torch's | `require_plain`, `checkpoints` |
+| Put it inside a tool of torch's | `require_plain`; then `checkpoints`, `compiler` and the like |
 | Turn its error into a fault | `blaming`, `as_fault`, `cure_for`; a cause such as `NOT_FINITE` |
 | Find where a fault starts | `experiments`, `tracing`, `survey`, `lines` |
 | See waits and kept memory; use a stream or a graph | `watching`; `streams` |
@@ -33,6 +33,7 @@ from modtests.engine.faults import (
     Advisory,
     Fault,
     Mismatch,
+    Remark,
     Unchecked,
     as_fault,
     blaming,
@@ -49,6 +50,7 @@ from modtests.engine.trials.checks import (
     check,
     has_parameters,
     is_accelerator,
+    is_plain_cpu,
     is_real,
     maybe_deliberate,
     varying_inputs,
@@ -62,5 +64,12 @@ from modtests.engine.variations.search import Search
 from modtests.engine.variations.sizes import free_sizes
 from modtests.engine.variations.values import masks_of
 from modtests.engine.variations.walks import walk_all
-from modtests.engine.wrappers import checkpoints
-from modtests.engine.wrappers.calls import require_plain
+from modtests.engine.wrappers import (
+    checkpoints,
+    compiler,
+    mapping,
+    onnx_runtime,
+    parallel,
+    programs,
+)
+from modtests.engine.wrappers.calls import plain_outputs, require_plain

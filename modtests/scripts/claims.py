@@ -130,7 +130,7 @@ class Claims:
         # Noise follows the layout and the dtype, so a twin would draw other noise.
         casts = [""] * bool(others and (not draft.is_random or others == {CALL}))
         casts += [self._wide] * (not (is_wide or draft.is_random or draft.has_history))
-        for cast in casts:
+        for cast in [""] * (not draft.is_random) if draft.tool else casts:
             lines, theirs = (
                 [*self._pass(cast), *draft.twins_call(cast, is_gradient)],
                 self._expression(name, True),

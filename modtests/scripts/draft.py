@@ -26,7 +26,7 @@ from modtests.engine.variations.conditions import (
     sizes_in,
 )
 from modtests.engine.variations.sizes import free_sizes, resized
-from modtests.scripts import tensors
+from modtests.scripts import tensors, tools
 from modtests.scripts.source import Source
 from modtests.subjects import function_behind, module_behind
 
@@ -36,7 +36,10 @@ EXTREMES["scaled"] = "{0} *= 512 / {0}.abs().max()"
 """A call and some values that only the checks without variations have."""
 
 _CASTS = {torch.float32: "", torch.float64: ".double()", torch.float16: ".half()"}
-_TAKEN = ("module", "twin", "output", "expected", "grad", "before", "copy", "torch", "nn", "F")
+_TAKEN = (
+    *("module", "twin", "output", "expected", "grad", "before", "program"),
+    *("copy", "torch", "nn", "F", "checkpoint"),
+)
 
 
 @dataclass
@@ -50,6 +53,8 @@ class Draft:
     """It takes the steps of a check that few faults need, at the cost of more lines."""
     guarded: bool = False
     """What has a layout lies just as in the check, in a variable of NaN that `memories` names."""
+    tool: str = ""
+    """The check whose tool the module is called through, as one of `tools.TOOLS`."""
     ends: dict[str, Tensor] = field(default_factory=dict)
     """The outputs that take a gradient, by what follows `output` in their expression."""
     only_end: str | None = None
@@ -98,10 +103,16 @@ class Draft:
         for name, tensor in self._drawn.items():
             x, layout = self.variables[name], passes.layout_of(self.variation, name)
             wanted = calls.wants_gradient(self.call, name, is_input=True) and self.call != NO_GRAD
+            wanted &= self.tool not in tools.WITHOUT_GRADIENTS
             if name in self.trial.drawn.varying and wanted:
                 yield f"{x}.requires_grad_()"
             yield from self._lay(name, x, tensor, layout, copied=self._is_copied)
         yield from self.seeded()
+        if self.tool:
+            is_bare = isinstance(self.trial.call(self.trial.build()), Tensor)
+            parts = *self._call_parts("module", self.passed), [*self.variables.values()]
+            yield from tools.spelled(self.tool, self.source, *parts, is_bare)
+            return
         call = f"output = {self.called('module', self.passed)}"
         yield f"with torch.no_grad():\n    {call}" if self.call == NO_GRAD else call
         if self.call == calls.TWICE and second_call:
@@ -135,6 +146,11 @@ class Draft:
             yield self._sent_back("expected", [name + dense + cast for name in self.gradients])
 
     def called(self, owner: str, given: Mapping[str, str] = {}, suffix: str = "") -> str:
+        return self.source.call(*self._call_parts(owner, given, suffix))
+
+    def _call_parts(
+        self, owner: str, given: Mapping[str, str], suffix: str = ""
+    ) -> tuple[str, list[str], dict[str, str]]:
         copy = ".clone()" * self._is_copied
         names = {
             id(t): given.get(n, self.variables[n] + suffix + copy) for n, t in self._drawn.items()
@@ -145,7 +161,7 @@ class Draft:
             names = {id(t): self.variables[n] + suffix + copy for n, t in inputs.tensors().items()}
         args = [self.source.write(each, names) for each in inputs.args]
         kwargs = {key: self.source.write(each, names) for key, each in inputs.kwargs.items()}
-        return self.source.call(owner + f".{method}" * (method != "forward"), args, kwargs)
+        return owner + f".{method}" * (method != "forward"), args, kwargs
 
     def seeded(self) -> list[str]:
         return [f"torch.manual_seed({self.seed + 1})"] * self.is_random

@@ -1,5 +1,6 @@
 """Tries scripts until one shows the fault."""
 
+import contextlib
 import itertools
 import re
 import textwrap
@@ -29,6 +30,7 @@ from modtests.scripts.draft import NO_GRAD, Draft
 from modtests.scripts.execution import run, text_of
 from modtests.scripts.source import NoScript
 from modtests.scripts.tensors import PERMUTED
+from modtests.scripts.tools import TOOLS
 from modtests_ci.backends import BUILT_IN
 from modtests_ci.text import clip, one_line
 
@@ -41,6 +43,7 @@ _LAST = layouts.CHANNELS_LAST
 _VARIATIONS: dict[str, list[Variation]] = {
     **{check: [{}] for check in ("cpu_gpu_parity", "grad", "gradgrad")},
     **{check: [{}] for check in ("sizes", "layouts", "values", "calls")},
+    **{check: [{}] for check in TOOLS},
     "forward": [{}, {CALL: NO_GRAD}, {CALL: calls.AGAIN}],
     "non_contiguous_tensors": [
         dict.fromkeys(roles, layout)
@@ -59,7 +62,7 @@ _VARIATIONS: dict[str, list[Variation]] = {
 
 def script_for(trial: Trial, check: str, fault: Fault, headline: str) -> str:
     """A script that has been seen to fail by this fault. Else it raises `NoScript`."""
-    if check == "errors" or (check not in _VARIATIONS and not fault.error):
+    if check in ("errors", "ddp") or (check not in _VARIATIONS and not fault.error):
         raise NoScript(f"no script is written for what the check {check} finds")
     if trial.backend.context or (trial.backend.step and not fault.error):
         raise NoScript("a script would lack the backend's `context` or `step`, and so mislead")
@@ -71,7 +74,8 @@ def script_for(trial: Trial, check: str, fault: Fault, headline: str) -> str:
         use(trial.backend),
         isolated(trial.device),
         threads_for([trial.case]),
-        avoiding_crashes(lambda _: None),
+        # The compiler would keep the stand-ins for torch's functions in its tables.
+        contextlib.nullcontext() if check in TOOLS else avoiding_crashes(lambda _: None),
     ):
         for draft in _drafts(replace(trial, remarks=[]), check, fault):
             try:
@@ -97,9 +101,10 @@ def _drafts(trial: Trial, check: str, fault: Fault) -> Iterator[Draft]:
     modes = [trial.mode]
     if trial.mode == "train" and "eval" in (trial.case.modes or ["eval"]) and _is_random(trial):
         modes.append("eval")
+    tool = check if check in TOOLS else ""
     for seed in range(_SEEDS if check in _VARIATIONS else 2):
         for mode, variation in itertools.product(modes, variations):
-            yield Draft(replace(trial, mode=mode), variation, seed, seed % 2 == 1, guarded=seed > 3)
+            yield Draft(replace(trial, mode=mode), variation, seed, seed % 2 == 1, seed > 3, tool)
 
 
 def _is_random(trial: Trial) -> bool:

@@ -30,13 +30,16 @@ class Check:
     needs: tuple[str, ...] = ()
     """The features without which a backend gets no cell, as `lacks` names them."""
     dtypes: tuple[torch.dtype, ...] | Literal["each", "one"] = "each"
-    mode: Mode | Literal["each", "one"] = "each"
+    mode: Mode | Literal["each", "one", "deployed"] = "each"
+    """`deployed` is eval, unless the case has only train."""
     dealt: bool = False
     """A module's cases are dealt out over the dtypes, as in pairwise testing: each case meets one
     dtype, and each dtype at least one case."""
     varied: bool = False
     """It tries many variations of a case, and goes on past those that are known to fail."""
     slow: bool = False
+    dear: bool = False
+    """A slow check that a strict run does not add: it takes `--slow`, or its name."""
     traces: bool = False
     """It hands the call to torch's compiler, as each slow check may."""
     cpu_suffices: bool = False
@@ -59,6 +62,8 @@ class Check:
         modes = case.modes or MODES
         if self.mode == "each":
             return modes if case.modes or case.modes_differ is not False else modes[:1]
+        if self.mode == "deployed":
+            return ["eval" if "eval" in modes else "train"]
         if self.mode == "one":
             return modes[:1]
         return [mode for mode in modes if mode == self.mode]
@@ -87,6 +92,10 @@ def maybe_deliberate(trial: Trial) -> type[Fault]:
 
 def is_accelerator(backend: Backend) -> bool:
     return backend.device != "cpu"
+
+
+def is_plain_cpu(backend: Backend) -> bool:
+    return backend.device == "cpu" and not (backend.context or backend.step)
 
 
 def is_real(backend: Backend) -> bool:

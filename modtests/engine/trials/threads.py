@@ -19,11 +19,15 @@ _SMALL = 2**15
 """The number of elements below which torch itself does not split an elementwise operation."""
 
 
+def threads_for(cases: Sequence[Case]) -> contextlib.AbstractContextManager[None]:
+    is_worth_it = torch.get_num_threads() > 1 and all(map(_is_small, cases))
+    return one_thread() if is_worth_it else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
-def threads_for(cases: Sequence[Case]) -> Iterator[None]:
-    threads = torch.get_num_threads()
+def one_thread() -> Iterator[None]:
     with contextlib.ExitStack() as undo:
-        if threads > 1 and all(map(_is_small, cases)):
+        if (threads := torch.get_num_threads()) > 1:
             undo.callback(torch.set_num_threads, threads)
             torch.set_num_threads(1)
         yield

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from modtests import Trial, check
 from modtests.checks import CHECKS, moving
 from modtests.devices.access import use
+from modtests.engine.wrappers import onnx_runtime
 from modtests_ci.backends import BUILT_IN
 from tests.modtests.checks.cuda_stand_in import as_cuda
 from tests.modtests.checks.planted import PLANTS
@@ -27,6 +29,10 @@ NAMES = {each.name for each in CHECKS}
 )
 @pytest.mark.slow
 def test_a_planted_fault_is_caught(name, case, says):
+    if name == "onnx" and onnx_runtime.missing():
+        pytest.skip("ONNX Runtime is not installed")
+    if name == "inductor" and not any(map(shutil.which, ("g++", "clang++", "cl"))):
+        pytest.skip("there is no C++ compiler")
     with as_cuda() if name in NEED_CUDA else contextlib.nullcontext():
         report = check(case, checks=name, strict=True)
     assert any(re.search(says, finding.message) for finding in report.failures), report

@@ -1,5 +1,11 @@
 """Checkpointing and DistributedDataParallel on sound modules. Faults are in `test_planted`."""
 
+import os
+import sys
+import time
+from dataclasses import replace
+
+import psutil
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,8 +14,8 @@ from torch.nn.utils import parametrizations
 
 from modtests import Case, check
 from modtests.checks import NEWER
-from modtests.engine.wrappers import checkpoints
-from tests.modtests.checks.planted_training import ROWS, integrates, then
+from modtests.engine.wrappers import checkpoints, ranks
+from tests.modtests.checks.planted_training import ROWS, SEQUENCES, integrates, then
 
 SOUND = {
     "batch norm": Case(nn.BatchNorm1d, (4,), inputs=ROWS),
@@ -56,6 +62,83 @@ def test_the_second_step_of_spectral_norm_is_excused_and_hides_nothing_else(norm
 def test_torchs_fault_in_rrelu_is_not_blamed_on_its_user():
     report = check(then(lambda m, h: F.rrelu(h, training=True)), checks="checkpoint")
     assert is_clean(report) and "early_stop(False)" in report.excused[0].message, report
+
+
+def in_a_group(function):
+    return lambda m, h: function(h) if torch.distributed.is_initialized() else h
+
+
+@pytest.mark.slow
+def test_one_pair_of_ranks_tells_each_kind_of_module_apart_and_then_ends():
+    class Local(nn.Linear):
+        def forward(self, x):
+            return {"y": [F.dropout(super().forward(x))]}
+
+    def refuses(h):
+        raise ValueError("no ranks, please")
+
+    cases = {
+        "local": Case(Local, (4, 2), inputs=SEQUENCES),
+        "norm": Case(nn.LazyBatchNorm1d, inputs=ROWS),
+        "sparse": Case(nn.Embedding, (5, 2), {"sparse": True}, inputs=[torch.arange(4)]),
+        "running": then(integrates),
+        "unused": then(lambda m, h: m.weight.sum() * h.detach()),
+        "scaled": then(in_a_group(lambda h: 2 * h)),
+        "declared": then(in_a_group(lambda h: 2 * h), mixes_batch=True),
+        "refuses": then(in_a_group(refuses)),
+        "dies": then(in_a_group(lambda h: os._exit(7))),
+    }
+    before = psutil.Process().children()
+    report = check(*(replace(case, name=name) for name, case in cases.items()), checks="ddp")
+    findings = [*report.failures, *report.advisories, *report.skipped, *report.excused]
+    found = {each.case.partition("(")[0]: each for each in findings}
+    assert {name: each.kind for name, each in found.items()} == {
+        "scaled": "failure",
+        "dies": "failure",
+        "unused": "advisory",
+        "refuses": "advisory",
+        "declared": "unchecked",
+        "running": "excused",
+    }, report
+    assert "exited with status 7" in found["dies"].message
+    assert "no gradient to bias" in found["unused"].message
+    assert "raise ValueError" in found["refuses"].line
+    assert set(psutil.Process().children()) <= set(before)
+
+
+HANGS = """
+    import os, pathlib, time
+    import modtests, torch
+
+    class Waits(torch.nn.Linear):
+        def forward(self, x):
+            if torch.distributed.is_initialized():
+                pathlib.Path(f"{os.getpid()}.pid").touch()
+                time.sleep(600)
+            return super().forward(x)
+
+    modtests.check(modtests.Case(Waits, (2, 2), inputs=[(2, 2)]), checks="ddp")
+"""
+
+
+def test_ranks_run_a_class_of_a_script_and_do_not_outlive_it(project):
+    with project.start(sys.executable, project.write("hangs.py", HANGS)) as script:
+        while len(files := list(project.path.glob("*.pid"))) < 2:
+            assert script.poll() is None, script.stdout.read()
+            time.sleep(0.05)
+        started = [psutil.Process(int(file.stem)) for file in files]
+        script.kill()
+    _, alive = psutil.wait_procs(started, timeout=5)
+    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+
+
+@pytest.mark.slow
+def test_ranks_that_give_no_answer_are_ended(monkeypatch):
+    monkeypatch.setattr(ranks, "_START", "import time; time.sleep(600)")
+    pair = ranks.Pair()
+    with pytest.raises(ranks.RankLost, match="rank 0 and rank 1 gave no answer"):
+        pair.ask([(bytes(2**20),)] * 2, 0.1)
+    assert not pair.is_alive
 
 
 @pytest.mark.parametrize("name", [each.name for each in NEWER])
