@@ -31,7 +31,7 @@ _CURES_OF_COPYING = {
     "<lambda>|local object": (
         "Replace a lambda or local function with a module or functools.partial."
     ),
-    "graph leaves": "Detach a tensor that you keep, or compute it in forward().",
+    "graph leaves": "Compute that tensor in forward(), or detach it before you keep it.",
     "(?i)pickl|serializ": "Make that object in forward(), or leave it out in __getstate__().",
 }
 

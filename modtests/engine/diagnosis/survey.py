@@ -14,6 +14,7 @@ from modtests.engine.faults import Fault, is_from_backward
 from modtests.engine.lines import line_of
 from modtests.engine.quirks.fresh_memory import Filled
 from modtests.engine.trials import runs
+from modtests.engine.trials.domains import targets
 from modtests.engine.trials.trial import Trial
 from modtests.subjects import function_behind
 from modtests_ci.wording import listed
@@ -72,7 +73,7 @@ def survey_of(case: Case) -> Survey:
 
 
 def _refusals(trial: Trial) -> dict[str, Refusal]:
-    """Any other error that a gradient brings, such as a saved tensor overwritten, is a fault."""
+    """Any other error that a gradient brings is a fault, unless only a target's brings it."""
     names = list(trial.drawn.varying)
 
     def refusal(wanting: list[str]) -> Refusal | None:
@@ -86,15 +87,22 @@ def _refusals(trial: Trial) -> dict[str, Refusal]:
                 return None if is_bare else Refusal(error, has_derivative=False)
             if re.search(_NO_DERIVATIVE, str(error)) or (is_unwritten and is_from_backward(error)):
                 return Refusal(error, has_derivative=False)
-            if _REFUSES.search(f"{error} {line_of(error)}") and not is_from_backward(error):
+            refuses = _REFUSES.search(f"{error} {line_of(error)}") and not is_from_backward(error)
+            if refuses or set(wanting) <= targets(trial):
                 return Refusal(error, has_derivative=True)
         return None
 
-    if not names or not refusal(names) or refusal([]):
+    if not names or _runs(trial) or refusal([]):
         return {}
     if trial.case.derivatives and not trial.constant:  # The case promises one.
         names, trial = names[1:], replace(trial, constant=frozenset(names[:1]))
     return {name: found for name in names if (found := refusal([name]))}
+
+
+def _runs(trial: Trial) -> bool:
+    with contextlib.suppress(Exception), Filled():
+        return bool(runs.run(trial))
+    return False
 
 
 def _with_memory(found: Survey, trial: Trial) -> Survey:

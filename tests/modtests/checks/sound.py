@@ -184,6 +184,7 @@ SOUND = {
         CONSTANT,
     ),
     "a target without a gradient": (loss(lambda x, y: Product.apply(x, y, None)), "grad", CONSTANT),
+    "a target that is overwritten": (loss(overwrites), GRADIENTS, CONSTANT),
     "a detached target": (loss(lambda x, y: x * y.detach()), "grad", CONSTANT),
     "the root of a target": (loss(lambda x, y: x * y.sqrt(), bits), GRADIENTS, CONSTANT),
     "a target of zeros": (loss(lambda x, y: x * y.abs().sqrt()), "finite_gradients", CONSTANT),
