@@ -5,6 +5,7 @@ import pytest
 from modtests_ci.merge import merge
 from modtests_ci.records.coverage import Coverage, Measured
 from modtests_ci.records.journal import Finished, encode
+from modtests_ci.records.plan import Choice
 from modtests_ci.report import write_reports
 from tests.modtests_ci.merge.helpers import make_plan, write_run
 
@@ -62,6 +63,11 @@ def test_a_part_is_shown_as_one_and_is_not_judged(tmp_path):
     write_reports(summary, tmp_path)
     assert summary.verdict == "incomplete"
     assert "50% of 1 file, from only a part" in (tmp_path / "summary.md").read_text("utf-8")
+
+
+def test_the_tests_that_a_change_chose_are_not_judged(tmp_path):
+    summary = merged(tmp_path, {"a.py": half(1)}, choices={"cpu": Choice("main", 9, is_part=True)})
+    assert (summary.verdict, summary.coverage[0].is_whole) == ("passed", False)
 
 
 def test_an_older_runs_file_does_not_outlive_it(tmp_path):
