@@ -11,7 +11,10 @@ from modtests.cli.group import commands
 from modtests_ci.config import load_config
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {
+    page.relative_to(ROOT).as_posix(): page
+    for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+}
 
 
 def blocks(name, language):
@@ -50,7 +53,7 @@ def test_commands_take_the_options_shown(name):
 def test_links_lead_to_files_and_headings(name):
     prose = re.sub(r"```.*?```|`.*?`", "", PAGES[name].read_text(encoding="utf-8"), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = PAGES[name].parent / (path or name)
+        target = PAGES[name].parent / (path or PAGES[name].name)
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
@@ -59,12 +62,12 @@ def test_links_lead_to_files_and_headings(name):
 
 def test_the_readme_lists_every_page():
     readme = PAGES["README.md"].read_text(encoding="utf-8")
-    assert [name for name in PAGES if name != "README.md" and f"docs/{name}" not in readme] == []
+    assert [name for name in PAGES if name != "README.md" and f"({name})" not in readme] == []
 
 
 @pytest.mark.parametrize("subcommand", commands.list_commands(None))
 def test_the_reference_names_every_option(subcommand):
-    reference = PAGES["reference.md"].read_text(encoding="utf-8")
+    reference = PAGES["docs/reference/configuration.md"].read_text(encoding="utf-8")
     command = commands.get_command(None, subcommand)
     flags = [each.opts[0] for each in command.params if isinstance(each, click.Option)]
     assert [flag for flag in flags if f"`{flag}" not in reference] == []

@@ -12,7 +12,9 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="run `nox -s triton`"),
 ]
-[KERNEL], [COMMAND], [PRINTED] = (blocks("functions.md", kind) for kind in ("py", "sh", "text"))
+[KERNEL], [COMMAND], [PRINTED] = (
+    blocks("docs/how-to/functions.md", kind) for kind in ("py", "sh", "text")
+)
 
 
 def check(project, source, *more, exit):

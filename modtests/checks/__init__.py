@@ -1,4 +1,4 @@
-"""The checks. A function under `@check` in one of these files is one; docs/checks.md lists them."""
+"""The checks: the functions under `@check` here, which docs/reference/checks.md lists."""
 
 from types import ModuleType
 

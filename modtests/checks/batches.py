@@ -26,7 +26,7 @@ from modtests.torch_internals import BatchNorm
 
 _EMPTY_CURES = {
     "unspecified dimension size -1": "Spell sizes out in place of -1.",
-    "(?i)reduction|non-zero size|empty sequence": "Skip reductions over the batch where it is empty.",
+    "(?i)reduction|non-zero size|empty sequence": "Skip reductions over an empty batch.",
     "": "Return early where there are no samples.",
 }
 

@@ -223,7 +223,7 @@ def test_pull_request_target_is_refused_before_any_code_runs(hub):
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="torch is not installed")
 def test_the_manuals_own_jobs_run_real_cells_on_sim(hub):
-    manual = (ROOT / "docs/github-actions.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/how-to/github-actions.md").read_text(encoding="utf-8")
     [example] = re.findall(r"## Your own jobs\n.*?```yaml\n(.*?)```", manual, re.DOTALL)
     cells = "--builtin --module Linear --check cpu_gpu_parity --require-device"
     example = example.replace("backends: cpu cuda", f"backends: sim\n          args: {cells}")

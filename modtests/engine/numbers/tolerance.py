@@ -1,4 +1,4 @@
-"""The one rule for how far a result may lie from the exact one. docs/checks.md explains it."""
+"""How far a result may lie from the exact one. docs/reference/checks.md explains the rule."""
 
 import math
 from collections.abc import Callable, Mapping

@@ -50,5 +50,5 @@ def test_every_check_has_a_planted_fault():
 
 
 def test_every_check_has_a_section_in_the_manual():
-    page = (Path(__file__).parents[3] / "docs" / "checks.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/reference/checks.md").read_text(encoding="utf-8")
     assert set(re.findall(r"^### `(\w+)`", page, re.MULTILINE)) == NAMES

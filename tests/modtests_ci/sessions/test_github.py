@@ -111,5 +111,5 @@ def test_history_is_recovered_only_from_the_default_branch_of_this_repository():
 
 
 def test_the_manual_lists_every_input():
-    manual = (ROOT / "docs/github-actions.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/how-to/github-actions.md").read_text(encoding="utf-8")
     assert [name for name in DEFAULTS if f"`{name}`" not in manual] == []
