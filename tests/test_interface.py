@@ -19,6 +19,7 @@ from modtests_ci.sessions import add_sessions
 ROOT = Path(__file__).parents[1]
 PINNED = Path(__file__).with_name("interface.txt")
 BUILT_BY_USERS = (modtests.Case, modtests.Dim, modtests.Xfail)
+FOR_DEVELOPERS = {"session gpu-trial", "session newest", "session quick", "session triton"}
 
 
 def described(name, value):
@@ -46,7 +47,7 @@ def command_lines():
     for name in commands.list_commands(None):
         yield f"command {name}"
         for each in commands.get_command(None, name).params:
-            if isinstance(each, click.Option):
+            if isinstance(each, click.Option) and not each.hidden:
                 yield from (f"command {name} {flag}" for flag in each.opts + each.secondary_opts)
 
 
@@ -91,6 +92,6 @@ def surface(project):
 
 def test_nothing_public_is_lost_or_added_by_accident(project):
     pinned = set(PINNED.read_text(encoding="utf-8").splitlines())
-    found = surface(project)
+    found = surface(project) - FOR_DEVELOPERS
     assert sorted(pinned - found) == [], "Programs written against a release need these."
     assert sorted(found - pinned) == [], f"If these are meant to stay, add them to {PINNED.name}."

@@ -23,16 +23,15 @@ _LISTED = 10
 
 @click.command(short_help="Accept the last run's failures, so that only new ones are red.")
 @click.option("--keep", is_flag=True, help="Only add: drop nothing that no longer fails.")
-@options.source
-@options.out
-def baseline(keep: bool, source: Path | None, out: Path) -> int:
+@options.recorded
+def baseline(keep: bool, out: Path) -> int:
     """Write the last run's failures to modtests-baseline.toml, which later runs read.
 
     What it covers is xfailed. Entries that no longer fail are dropped. Those of tests that did not
     run are kept, and so are your reasons.
     """
     path = find_baseline(Path.cwd())
-    old, summary = read_baseline(path), _last_run(source or out)
+    old, summary = read_baseline(path), _last_run(out)
     evidence = Evidence(summary, old, path.parent)
     changes = update(old, evidence, keep)
     is_new = changes.entries != old or not path.exists()

@@ -258,6 +258,14 @@ source = click.option(
     metavar="DIR",
     help="The folder of the recorded run, from any machine (default: --out).",
 )
+recorded = click.option(
+    "--from",
+    "out",  # So that the configured `out` is its default.
+    type=click.Path(path_type=Path),
+    default="test-results",
+    metavar="DIR",
+    help="The folder of the recorded run, from any machine (default test-results).",
+)
 history = click.option(
     "--history",
     type=click.Path(dir_okay=False, path_type=Path),

@@ -67,12 +67,7 @@ class PlanOptions:
 
 @click.command(cls=options.TakesPytestArgs, short_help="List every test, and deal them to shards.")
 @options.planning
-@click.option(
-    "--untested",
-    multiple=True,
-    metavar="BACKEND",
-    help="A backend that should have run too, for the report to name. May repeat.",
-)
+@click.option("--untested", multiple=True, hidden=True)  # From the workflow: it has no runner.
 @options.workers
 @options.devices
 @options.out

@@ -15,7 +15,7 @@ from modtests.cli import INCOMPLETE
 from modtests.cli.output import say
 from modtests.devices.presence import INSTALL_TORCH, has_torch
 from modtests.recording import entries
-from modtests.recording.entries import Limits, Recording, Settings
+from modtests.recording.entries import Recording, Settings
 from modtests.recording.file import is_unedited, text_of
 from modtests_ci.errors import UsageError
 from modtests_ci.plugin.arguments import hash_seed
@@ -35,14 +35,6 @@ _LISTED = 10
     "--to", "target", required=True, type=Path, metavar="FILE", help="The test file to write."
 )
 @click.option(
-    "--per-class",
-    type=click.IntRange(min=1),
-    default=entries.PER_CLASS,
-    show_default=True,
-    metavar="N",
-    help="The most cases for one class.",
-)
-@click.option(
     "--max-elements",
     type=click.IntRange(min=1),
     default=entries.MAX_ELEMENTS,
@@ -55,7 +47,6 @@ _LISTED = 10
 def record(
     package: str,
     target: Path,
-    per_class: int,
     max_elements: int,
     force: bool,
     pytest_args: tuple[str, ...],
@@ -71,9 +62,8 @@ def record(
     if not has_torch():
         raise UsageError(f"modtests record needs torch. {INSTALL_TORCH}")
     _require_replaceable(target, force)
-    limits = Limits(per_class, max_elements)
-    status, found = _run_tests(package, limits, target, pytest_args)
-    recording = entries.merged([each for each in found if each], per_class)
+    status, found = _run_tests(package, max_elements, target, pytest_args)
+    recording = entries.merged([each for each in found if each])
     if recording.error:
         raise UsageError(recording.error)
     if status == _USAGE:
@@ -85,7 +75,7 @@ def record(
         return INCOMPLETE
     if recording.entries:
         _require_replaceable(target, force)
-        command = _command(package, target, limits, pytest_args)
+        command = _command(package, target, max_elements, pytest_args)
         text = text_of(recording, package, command, _local_packages())
         save([text.encode(errors="backslashreplace")], target.resolve(), "Choose another --to.")
     for line in _told(recording, package, target, status):
@@ -102,13 +92,15 @@ def _require_replaceable(target: Path, force: bool) -> None:
 
 
 def _run_tests(
-    package: str, limits: Limits, target: Path, pytest_args: tuple[str, ...]
+    package: str, max_elements: int, target: Path, pytest_args: tuple[str, ...]
 ) -> tuple[int, list[Recording | None]]:
     """pytest's exit status, and each process's recording: None for one that died."""
     plugins = "-p", "modtests_ci", "-p", "modtests", "-p", "modtests.recording.plugin"
     options = "--mt-seed=0", "--continue-on-collection-errors"
     with tempfile.TemporaryDirectory(prefix="modtests-") as folder:
-        settings = msgspec.json.encode(Settings(package, limits, str(target.resolve()), folder))
+        settings = msgspec.json.encode(
+            Settings(package, max_elements, str(target.resolve()), folder)
+        )
         process = subprocess.Popen(
             [sys.executable, "-m", "pytest", *plugins, *options, *pytest_args],
             env={**hash_seed(0), **os.environ, entries.SETTINGS_VARIABLE: settings.decode()},
@@ -123,11 +115,10 @@ def _run_tests(
     return status, [msgspec.json.decode(x, type=Recording) if x else None for x in contents]
 
 
-def _command(package: str, target: Path, limits: Limits, pytest_args: tuple[str, ...]) -> str:
+def _command(package: str, target: Path, max_elements: int, pytest_args: tuple[str, ...]) -> str:
     words = ["modtests", "record", package, "--to", target.as_posix()]
-    for name in Limits.__struct_fields__:
-        if getattr(limits, name) != getattr(Limits(), name):
-            words += [f"--{name.replace('_', '-')}", str(getattr(limits, name))]
+    if max_elements != entries.MAX_ELEMENTS:
+        words += ["--max-elements", str(max_elements)]
     return shlex.join([*words, *["--"] * bool(pytest_args), *pytest_args])
 
 

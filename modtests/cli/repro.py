@@ -33,20 +33,16 @@ _FAULTS: tuple[Kind, ...] = ("failure", "known", "advisory")
 @click.argument("id", type=options.test_id)
 @click.option("--backend", "only", metavar="NAME", help="Which backend, if several ran it.")
 @options.recorded_variant
-@options.source
-@options.out
-def repro(
-    id: str, only: str | None, recorded_variant: str | None, source: Path | None, out: Path
-) -> None:
+@options.recorded
+def repro(id: str, only: str | None, recorded_variant: str | None, out: Path) -> None:
     """Print a Python script that shows the fault of cell ID in a recorded run, without modtests.
 
     ID is the test's id, or the part of it in brackets. A known failure or an advisory will do.
     """
-    folder = source or out
-    summary = merge([folder])
+    summary = merge([out])
     if not summary.tests:
         cause = " ".join(error.message for error in summary.errors)
-        raise UsageError(f"{folder} holds no results. {cause} --from names the folder of a run.")
+        raise UsageError(f"{out} holds no results. {cause} --from names the folder of a run.")
     tests = _named(summary.tests, id)
     tests = _narrowed(tests, "backend", only and only.casefold())
     test = _narrowed(tests, "variant", recorded_variant)[0]

@@ -19,7 +19,7 @@ from modtests import torch_internals
 from modtests.case import Mode
 from modtests.devices.dtypes import FLOATS
 from modtests.engine.building import trees
-from modtests.recording.entries import Limits, Rank, by_worth
+from modtests.recording.entries import PER_CLASS, Rank, by_worth
 from modtests.recording.snapshots import SCALARS, Freezer, Frozen, Origin, Part, Unknown
 from modtests.recording.tensors import Likeness
 from modtests.recording.watching import Arguments
@@ -91,9 +91,9 @@ class _Built:
 class Recorder:
     """A fault in here must never reach the user's code, so each step gives up silently."""
 
-    def __init__(self, package: str, limits: Limits, is_live: bool) -> None:
+    def __init__(self, package: str, max_elements: int, is_live: bool) -> None:
         """If `is_live`, the cases stay in this process, and so may hold any object."""
-        self.package, self.limits, self.is_live = package, limits, is_live
+        self.package, self.max_elements, self.is_live = package, max_elements, is_live
         self.seen: dict[type[nn.Module], Seen] = {}
         self._test, self._turns = "", itertools.count()
         self._identities: dict[Origin, int] = {}
@@ -186,7 +186,7 @@ class Recorder:
         rank = Rank(False, method != "forward", not count[0], size, self._test, next(self._turns))
         if key in seen.best and seen.best[key] <= rank:
             return None
-        if size > self.limits.max_elements:
+        if size > self.max_elements:
             seen.too_large = min(seen.too_large, size)
             return None
         mode: Mode = "train" if module.training else "eval"
@@ -202,7 +202,7 @@ class Recorder:
 
     def _worthiest(self, seen: Seen, call: Call) -> list[Call]:
         held = seen.calls | {call.configuration: call}
-        return by_worth(held.values())[: _SPARES * self.limits.per_class]
+        return by_worth(held.values())[: _SPARES * PER_CLASS]
 
     def _filled(self, call: Call, module: nn.Module, given: Arguments, callers: list[Any]) -> Call:
         args, kwargs = given
@@ -233,7 +233,7 @@ class Recorder:
         for holder in {id(each): each for each in (*holders, *reversed(callers))}.values():
             built = self._of(holder)
             built.weights = _weights(holder) if built.weights is None else built.weights
-            if isinstance(built.origin, Origin) and built.weights <= self.limits.max_elements:
+            if isinstance(built.origin, Origin) and built.weights <= self.max_elements:
                 paths = (path for path, each in holder.named_modules() if each is module)
                 found += [Place(built.origin, path) for path in paths if path]
         return tuple(found)
@@ -252,7 +252,7 @@ class Recorder:
             return
         given = (*call.args, *call.kwargs.values())
         size = _weights(module) + sum(map(_elements, given)) + sum(map(_count, outputs))
-        if size > self.limits.max_elements:
+        if size > self.max_elements:
             seen.too_large = min(seen.too_large, size)
             return
         with contextlib.suppress(Exception):

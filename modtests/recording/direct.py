@@ -11,21 +11,17 @@ from modtests.case import Case
 from modtests.recording.calls import Recorder
 from modtests.recording.classes import missing
 from modtests.recording.drafts import conclude
-from modtests.recording.entries import MAX_ELEMENTS, PER_CLASS, Limits, merged, names_of
+from modtests.recording.entries import MAX_ELEMENTS, merged, names_of
 from modtests.recording.watching import watching
 from modtests_ci.errors import UsageError
 
 
 def record(
-    fn: Callable[[], object],
-    package: str | ModuleType,
-    *,
-    per_class: int = PER_CLASS,
-    max_elements: int = MAX_ELEMENTS,
+    fn: Callable[[], object], package: str | ModuleType, *, max_elements: int = MAX_ELEMENTS
 ) -> list[Case]:
     """Call `fn`, and return cases for the modules of `package` that it calls.
 
-    A class gets the smallest call of each configuration, `per_class` at most. A warning names each
+    A class gets the smallest call of each configuration, three at most. A warning names each
     class that gets none, such as one whose every call has over `max_elements` weights, inputs and
     outputs.
     """
@@ -37,16 +33,15 @@ def record(
         )
     if not isinstance(package, str):
         raise UsageError(f'package must be a name such as "my_pkg", not {package!r}.')
-    for name, limit in {"per_class": per_class, "max_elements": max_elements}.items():
-        if not isinstance(limit, int) or limit < 1:
-            raise UsageError(f"{name} must be a whole number from 1, not {limit!r}.")
-    recorder = Recorder(package, Limits(per_class, max_elements), is_live=True)
+    if not isinstance(max_elements, int) or max_elements < 1:
+        raise UsageError(f"max_elements must be a whole number from 1, not {max_elements!r}.")
+    recorder = Recorder(package, max_elements, is_live=True)
     with watching(recorder):
         fn()
     if not recorder.seen and (complaint := missing(package)):
         raise UsageError(complaint)
     found, speller = conclude(recorder)
-    recording = merged([found], per_class)
+    recording = merged([found])
     names = names_of(recording)
     left_out = [*recording.omitted("too large"), *recording.omitted("unwritten")]
     if left_out:

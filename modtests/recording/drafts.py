@@ -20,7 +20,7 @@ from modtests.engine.trials.randomness import isolated
 from modtests.engine.trials.trial import Trial
 from modtests.recording.calls import Call, Recorder, Seen, sketch
 from modtests.recording.classes import never_ran
-from modtests.recording.entries import Entry, Omission, Recording, by_worth, chosen
+from modtests.recording.entries import PER_CLASS, Entry, Omission, Recording, by_worth, chosen
 from modtests.recording.factories import Rebuilder
 from modtests.recording.snapshots import Frozen, Origin
 from modtests.recording.spelling import (
@@ -53,7 +53,7 @@ def conclude(recorder: Recorder, unimportable: Collection[str] = ()) -> tuple[Re
     omissions = list(never_ran(recorder.package, recorder.seen))
     with isolated(), _quiet():
         for kind, seen in recorder.seen.items():
-            found, problem = _entries(speller, kind, seen, recorder.limits.per_class)
+            found, problem = _entries(speller, kind, seen)
             entries += found
             omissions += [] if found else [_omission(kind, seen, problem)]
     # A package may hold its own tests, and their helpers are no part of it.
@@ -87,12 +87,12 @@ def _brief(text: str) -> str:
     return clip(one_line(re.sub(r" at 0x[0-9a-f]+", "", text).strip().partition("\n")[0]), 240)
 
 
-def _entries(speller: Speller, kind: type, seen: Seen, count: int) -> tuple[list[Entry], str]:
+def _entries(speller: Speller, kind: type, seen: Seen) -> tuple[list[Entry], str]:
     """With the first reason for which a call gave none."""
     entries: list[Entry] = []
     settled, problems = set(), []
     for call in by_worth(seen.calls.values()):
-        if sum(not each.rank.is_narrowed for each in chosen(entries, count)) == count:
+        if sum(not each.rank.is_narrowed for each in chosen(entries)) == PER_CLASS:
             break
         if call.use not in settled:
             try:
@@ -103,7 +103,7 @@ def _entries(speller: Speller, kind: type, seen: Seen, count: int) -> tuple[list
                 problems.append(f"writing it {_outcome(error)}")
             else:
                 settled |= set() if entries[-1].rank.is_narrowed else {call.use}
-    return chosen(entries, count), next(iter(problems), "")
+    return chosen(entries), next(iter(problems), "")
 
 
 @dataclass(frozen=True, slots=True)

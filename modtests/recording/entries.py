@@ -11,22 +11,17 @@ SETTINGS_VARIABLE = "MODTESTS_RECORD"
 TOKEN = re.compile(r"\b_t[0-9a-f]{12,}\b")
 PER_CLASS = 3
 MAX_ELEMENTS = 1_000_000
+"""Of one call's weights, inputs and outputs together."""
 
 Why = Literal["unwritten", "too large", "never ran"]
 """Why a class has no case. Of several reasons, the first of these is given."""
-
-
-class Limits(Struct, frozen=True):
-    per_class: int = PER_CLASS
-    max_elements: int = MAX_ELEMENTS
-    """Of one call's weights, inputs and outputs together."""
 
 
 class Settings(Struct, frozen=True):
     """What the command tells the pytest processes."""
 
     package: str
-    limits: Limits
+    max_elements: int
     target: str
     folder: str
     """Where each process leaves its `Recording`."""
@@ -118,16 +113,16 @@ def by_worth(calls: Iterable[_Ranked]) -> list[_Ranked]:
     return [call for _, call in sorted(rounds, key=lambda pair: pair[0])]
 
 
-def chosen(entries: Iterable[Entry], count: int) -> list[Entry]:
+def chosen(entries: Iterable[Entry]) -> list[Entry]:
     """Of one class: the best entry of each configuration, and of those the most different."""
     best: list[Entry] = []
     for entry in sorted(entries, key=lambda entry: (entry.rank, entry.code)):
         if all(entry.configurations.isdisjoint(other.configurations) for other in best):
             best.append(entry)
-    return by_worth(best)[:count]
+    return by_worth(best)[:PER_CLASS]
 
 
-def merged(recordings: Sequence[Recording], per_class: int) -> Recording:
+def merged(recordings: Sequence[Recording]) -> Recording:
     """As if one process had run all the tests."""
     entries: dict[tuple[str, str], list[Entry]] = {}
     for entry in (entry for each in recordings for entry in each.entries):
@@ -140,7 +135,7 @@ def merged(recordings: Sequence[Recording], per_class: int) -> Recording:
     # A base class is left out of the list by the process in which its subclass ran.
     listed = [{(o.module, o.name) for o in each.omissions} for each in recordings]
     return Recording(
-        tuple(entry for key in sorted(entries) for entry in chosen(entries[key], per_class)),
+        tuple(entry for key in sorted(entries) for entry in chosen(entries[key])),
         tuple(
             omission
             for key, omission in sorted(omissions.items())

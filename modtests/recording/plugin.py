@@ -28,7 +28,7 @@ class _Recording:
         from modtests.recording.watching import watching
 
         self._settings, self._error = settings, ""
-        self._recorder = Recorder(settings.package, settings.limits, is_live=False)
+        self._recorder = Recorder(settings.package, settings.max_elements, is_live=False)
         self._files: set[str] = set()
         self._file = Path(settings.folder, f"{os.getpid()}.json")
         self._file.touch()  # One that stays empty shows that its process died.

@@ -45,8 +45,8 @@ def test_of_many_configurations_it_keeps_those_that_differ_in_more_than_size():
             shop.Block(width)(torch.randn(3, width))
         shop.Block(50, bias=False)(torch.randn(3, 50))
 
-    found = described(run, per_class=2)
-    assert found == ["Block(4) on (3, 4)", "Block(50, bias=False) on (3, 50)"]
+    found = described(run)
+    assert found == ["Block(4) on (3, 4)", "Block(50, bias=False) on (3, 50)", "Block(5) on (3, 5)"]
 
 
 def test_it_sees_the_arguments_as_the_outermost_constructor_got_them():
@@ -201,7 +201,7 @@ def test_wrong_usage():
         modtests.record(lambda: None, package="torch.optin")
     with pytest.raises(UsageError, match="not a Block"):
         record(shop.Block(4))
-    with pytest.raises(UsageError, match="per_class"):
-        record(lambda: None, per_class=0)
+    with pytest.raises(UsageError, match="max_elements"):
+        record(lambda: None, max_elements=0)
     with pytest.warns(UserWarning, match="called no module"):
         assert record(lambda: None) == []

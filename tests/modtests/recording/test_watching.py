@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from modtests import torch_internals
 from modtests.recording.calls import Recorder
 from modtests.recording.drafts import conclude
-from modtests.recording.entries import Limits
+from modtests.recording.entries import MAX_ELEMENTS
 from modtests.recording.watching import subclasses, watching
 from tests.modtests.recording import shop
 
@@ -26,7 +26,7 @@ IDS, MASK = torch.randint(20, (2, 3)), torch.ones(2, 3)
 
 @contextlib.contextmanager
 def recording():
-    with watching(recorder := Recorder(shop.__name__, Limits(), is_live=False)):
+    with watching(recorder := Recorder(shop.__name__, MAX_ELEMENTS, is_live=False)):
         yield recorder
 
 
