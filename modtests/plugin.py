@@ -23,7 +23,10 @@ SUITES = Path(__file__).with_name("suites")
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("modtests").addoption(
-        "--mt-builtin", action="store_true", help="Name the built-in suites as one more path."
+        "--mt-builtin",
+        action="store_true",
+        help="Run the built-in suites, which cover torch.nn. They count as a path given to "
+        "pytest, so your own tests run too only if you name their path.",
     )
 
 

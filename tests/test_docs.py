@@ -5,10 +5,12 @@ import shlex
 from pathlib import Path
 
 import click
+import msgspec
 import pytest
 
 from modtests.cli.group import commands
-from modtests_ci.config import load_config
+from modtests_ci.config import Config, load_config
+from tests import command_reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -65,9 +67,23 @@ def test_the_readme_lists_every_page():
     assert [name for name in PAGES if name != "README.md" and f"({name})" not in readme] == []
 
 
+def test_the_reference_of_commands_is_up_to_date():
+    written = command_reference.PAGE.read_text(encoding="utf-8")
+    assert written == command_reference.text(), "Run `python -m tests.command_reference`."
+
+
 @pytest.mark.parametrize("subcommand", commands.list_commands(None))
-def test_the_reference_names_every_option(subcommand):
-    reference = PAGES["docs/reference/configuration.md"].read_text(encoding="utf-8")
+def test_the_help_describes_every_argument_and_option(subcommand):
     command = commands.get_command(None, subcommand)
-    flags = [each.opts[0] for each in command.params if isinstance(each, click.Option)]
-    assert [flag for flag in flags if f"`{flag}" not in reference] == []
+    for each in command.params:
+        if isinstance(each, click.Option):
+            assert each.hidden or re.fullmatch(r"[A-Z].*\.", each.help or ""), each.opts
+        else:
+            (name,) = re.findall(r"[A-Z_]+", each.make_metavar(click.Context(command)))
+            assert name in command.help
+
+
+def test_the_reference_names_every_configuration_key():
+    page = PAGES["docs/reference/configuration.md"].read_text(encoding="utf-8")
+    keys = [field.encode_name for field in msgspec.structs.fields(Config)]
+    assert [key for key in keys if f"`{key}`" not in page and f"modtests.{key}" not in page] == []

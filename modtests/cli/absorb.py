@@ -21,18 +21,23 @@ from modtests_ci.wording import plural
 @click.option(
     "--branch",
     metavar="NAME",
-    help="They are of this branch, and not the default, whatever they say.",
+    help="Count the runs for this branch, and never for the default branch, whatever their "
+    "records say.",
 )
 @click.option(
-    "--untrusted", is_flag=True, help="They are from a fork: keep only which tests were flaky."
+    "--untrusted",
+    is_flag=True,
+    help="Treat the runs as untrusted, like those of a fork. Only the names of their flaky tests "
+    "are kept, as suspects for `modtests flaky`.",
 )
 @options.history
 @without_gc()
 def absorb(paths: tuple[Path, ...], branch: str | None, untrusted: bool, history: Path) -> int:
-    """Add records, the folders that hold them, or other history files to the history.
+    """Add runs that were merged elsewhere to the history.
 
-    `modtests merge --history-record` writes a record. Neither order nor repetition matters. Exits
-    with 3 if a path had to be left out.
+    Each PATH is a record that `modtests merge --history-record` wrote, a folder that holds such
+    records, or another history file. You can add them in any order, and more than once. The exit
+    status is 3 if a file had to be left out.
     """
     name = branch and writable(branch)
     done = exchange.absorb(history, paths, datetime.date.today(), branch=name, untrusted=untrusted)

@@ -22,13 +22,17 @@ _LISTED = 10
 
 
 @click.command(short_help="Accept the last run's failures, so that only new ones are red.")
-@click.option("--keep", is_flag=True, help="Only add: drop nothing that no longer fails.")
+@click.option(
+    "--keep", is_flag=True, help="Only add entries, and keep those whose tests no longer fail."
+)
 @options.recorded
 def baseline(keep: bool, out: Path) -> int:
-    """Write the last run's failures to modtests-baseline.toml, which later runs read.
+    """Write the last run's failures to modtests-baseline.toml, so that later runs count them as
+    xfailed.
 
-    What it covers is xfailed. Entries that no longer fail are dropped. Those of tests that did not
-    run are kept, and so are your reasons.
+    Entries whose tests no longer fail are dropped. Entries whose tests did not run are kept, and so
+    are the reasons that you wrote. The exit status is 1 if a failure is left that no baseline can
+    cover, such as a crash, and 3 if the run was incomplete.
     """
     path = find_baseline(Path.cwd())
     old, summary = read_baseline(path), _last_run(out)

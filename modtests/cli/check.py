@@ -37,31 +37,55 @@ class _Command(click.Command):
         return super().parse_args(ctx, spread)
 
 
-@click.command(cls=_Command)
+@click.command(cls=_Command, short_help="Check one module or function, without a test file.")
 @click.argument("target")
 @click.option(
     "--args",
     "arguments",
     multiple=True,
     metavar="VALUE...",
-    help="The constructor's arguments, as Python literals: 8 2, or 8 bias=False. "
-    "A function of tensors gets them after its inputs.",
+    help="The arguments of the constructor, as Python literals: `8 2`, or `8 bias=False`. Any "
+    "other word is taken as a string. A function of tensors gets them after its inputs.",
 )
 @click.option(
     "--input",
     "inputs",
     multiple=True,
     metavar="SHAPE...",
-    help="The inputs: 2x5x8, scalar, 2x5:ids100, 2x5:mask, 2x5:positive, 2x5:probabilities, "
-    "or any of those after NAME=.",
+    help="The shape of each input, such as `2x5x8` or `scalar`. Add `:ids100` for integers below "
+    "100, or `:mask`, `:positive` or `:probabilities` for such values. Put `NAME=` in front "
+    "to pass the input by keyword.",
 )
-@click.option("--method", default="forward", help="The method to call.  [default: forward]")
-@click.option("--backend", "backends", multiple=True, help="May repeat.  [default: cpu and sim]")
-@click.option("--check", "checks", multiple=True, help="Run only this check. May repeat.")
-@click.option("--dtype", "dtypes", multiple=True, help="Run only this dtype. May repeat.")
-@click.option("--strict", is_flag=True, help="Make advisories failures, and add the compile check.")
-@click.option("--slow", is_flag=True, help="Add the checks that cost seconds, such as compile.")
-@click.option("--seed", type=int, default=0, help="For weights and inputs.  [default: 0]")
+@click.option("--method", default="forward", metavar="NAME", help="The method to call.")
+@click.option(
+    "--backend",
+    "backends",
+    multiple=True,
+    default=("cpu", "sim"),
+    metavar="NAME",
+    help="The backend to check on. May be repeated.",
+)
+@click.option(
+    "--check", "checks", multiple=True, metavar="NAME", help="Run only this check. May be repeated."
+)
+@click.option(
+    "--dtype",
+    "dtypes",
+    multiple=True,
+    metavar="NAME",
+    help="Check only in this dtype. May be repeated.",
+)
+@click.option(
+    "--strict", is_flag=True, help="Count advisories as failures, and add the compile check."
+)
+@click.option(
+    "--slow",
+    is_flag=True,
+    help="Add the checks that take seconds each, such as compile, export and ddp.",
+)
+@click.option(
+    "--seed", type=int, default=0, metavar="N", help="The seed for the weights and inputs."
+)
 def check(
     target: str,
     arguments: tuple[str, ...],
@@ -74,11 +98,13 @@ def check(
     slow: bool,
     seed: int,
 ) -> int:
-    """Check one module or function, and exit 1 on a failure.
+    """Check one module or function, without a test file.
 
-    TARGET is my_pkg.layers:Block, or path/to/layers.py:Block. It names a module's class, a function
-    that builds a module, a module, a function of tensors, an autograd.Function, a custom operator,
-    or a Case.
+    TARGET has the form `my_pkg.layers:Block` or `path/to/layers.py:Block`. It names a module's
+    class, a function that builds a module, a module, a function of tensors, an autograd.Function, a
+    custom operator, or a Case.
+
+    The exit status is 1 if a check fails, and 3 if every check was skipped.
     """
     if not has_torch():
         raise UsageError(f"modtests check needs torch. {INSTALL_TORCH}")
@@ -93,7 +119,7 @@ def check(
         case,
         strict=strict,
         slow=slow or None,
-        backends=backends or ("cpu", "sim"),
+        backends=backends,
         checks=checks,
         dtypes=dtypes,
         seed=seed,

@@ -22,7 +22,6 @@ from modtests_ci.report.terminal import print_comparison
 from modtests_ci.text import clip, one_line, writable
 from modtests_ci.wording import listed, plural, target_name
 
-_BOTH_OR_EACH = "Given twice, that of the old run and then of the new one."
 _ERRORS = 3
 
 
@@ -35,16 +34,26 @@ class _Side:
     caveats: Sequence[str]
 
 
-@click.command(short_help="Hold two runs against each other, test by test.")
+@click.command(short_help="Say which tests changed between two runs.")
 @click.argument("old", type=click.Path(path_type=Path))
 @click.argument("new", type=click.Path(path_type=Path))
 @click.option(
-    "--backend", "which", multiple=True, metavar="NAME", help=f"Only this one. {_BOTH_OR_EACH}"
+    "--backend",
+    "which",
+    multiple=True,
+    metavar="NAME",
+    help="Compare only this backend. Give it twice to name the backend of OLD and then that of "
+    "NEW.",
 )
 @click.option(
-    "--variant", "labels", multiple=True, metavar="LABEL", help=f"Only this one. {_BOTH_OR_EACH}"
+    "--variant",
+    "labels",
+    multiple=True,
+    metavar="LABEL",
+    help="Compare only this variant. Give it twice to name the variant of OLD and then that of "
+    "NEW.",
 )
-@click.option("--markdown", is_flag=True, help="Print Markdown.")
+@click.option("--markdown", is_flag=True, help="Print the result as Markdown.")
 @options.as_json
 @without_gc()
 def compare(
@@ -55,10 +64,11 @@ def compare(
     markdown: bool,
     as_json: bool,
 ) -> int:
-    """Say what changed from OLD to NEW: two commits, two torch versions, or two backends.
+    """Say which tests changed between two runs, such as those of two commits, two versions of torch
+    or two backends.
 
-    Each is a results folder, a summary.json or a JUnit file. Exits with 1 if a test is broken, and
-    else with 3 if a run is incomplete.
+    OLD and NEW are each a results folder, a summary.json or a JUnit file. The exit status is 1 if a
+    test is broken. Otherwise it is 3 if either run is incomplete, and 0 if not.
     """
     if markdown and as_json:
         raise UsageError("Give --markdown or --json, not both.")

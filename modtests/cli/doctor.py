@@ -18,7 +18,10 @@ from modtests_ci.run.resources import usable_cores
 
 @click.command(short_help="Show backends, devices and versions.")
 def doctor() -> None:
-    """Show each backend with its devices, or why it is absent, and the versions in use."""
+    """Show the versions in use, and each backend with its devices.
+
+    For a backend that is absent, the command gives the cause and the cure.
+    """
     table = Table("Backend", "State", "Devices, or cause and cure", box=None, pad_edge=False)
     for presence in probe_all(list(load_config(Path.cwd()).all_backends.values())):
         state = Text("present", "green") if presence.present else Text("absent", "yellow")

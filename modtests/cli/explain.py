@@ -17,10 +17,12 @@ from modtests_ci.revision import detect_revision
 from modtests_ci.text import inert, short_id
 
 
-@click.command(short_help="Find why a test of a run fails.")
+@click.command(short_help="Find out why a test of a run fails.")
 @click.argument("id", type=options.test_id)
 @options.source
-@click.option("--shard", metavar="ID", help="Its shard, if the test stands in several.")
+@click.option(
+    "--shard", metavar="ID", help="The shard whose result to explain, if several ran the test."
+)
 @options.recorded_variant
 @click.option(
     "--budget",
@@ -28,7 +30,8 @@ from modtests_ci.text import inert, short_id
     type=click.FloatRange(min=0),
     default=experiments.BUDGET,
     metavar="SECONDS",
-    help=f"Start no experiment that would end later (default {experiments.BUDGET:g}).",
+    help="The time to spend. After the first experiment, none starts that would end later than "
+    "this.",
 )
 @options.as_json
 @options.devices
@@ -45,9 +48,10 @@ def explain(
     cold: bool,
     out: Path,
 ) -> None:
-    """Run test ID alone, with other seeds, and after the tests that came before it.
+    """Find out why a test of a recorded run fails.
 
-    The answer is deterministic, seed, order, random or not-reproduced.
+    ID is the test's id. The test is run alone, with other seeds, and after the tests that came
+    before it. The answer is one of deterministic, seed, order, random and not-reproduced.
     """
     source = source or out
     records = in_shard(load_records(source, recorded_variant, say), shard)

@@ -14,11 +14,14 @@ from modtests_ci.report import print_flaky
 
 
 @click.command(short_help="List the flaky tests in the history.")
-@click.option("--backend", "only", metavar="NAME", help="Only this backend's.")
+@click.option("--backend", "only", metavar="NAME", help="List only the tests of this backend.")
 @options.as_json
 @options.history
 def flaky(only: str | None, as_json: bool, history: Path) -> None:
-    """List the tests that both failed and passed on the same code, the costliest first."""
+    """List the tests that have both failed and passed on the same code.
+
+    The tests whose failed attempts have wasted the most time come first.
+    """
     if not history.exists():
         say(f"There is no history at {history} yet. Each `modtests run` or `merge` adds to it.")
     rows = [row for row in flaky_tests(history) if matches_name(only or "*", row.backend)]

@@ -42,11 +42,16 @@ class _Commands(click.Group):
         return command
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True}
+)
 @click.version_option(package_name="modtests", message="modtests %(version)s")
 @click.pass_context
 def commands(context: click.Context) -> None:
     """Test PyTorch modules on every device and dtype, in shards, with one summary.
+
+    A backend is a kind of device, such as cpu or cuda. A cell is a generated test that runs one
+    check on one module. A shard is the part of the tests that one machine or CI job runs.
 
     \b
     Exit status:

@@ -21,25 +21,28 @@ from modtests_ci.revision import detect_revision
     "label",
     default="cpu",
     metavar="NAME",
-    help="The backend of JUnit files that name none (default cpu).",
+    help="The backend to record for the tests of JUnit files that name none.",
 )
 @options.variant
 @click.option(
     "--problem",
     multiple=True,
     metavar="TEXT",
-    help="Something went wrong that the files cannot show, so the run is not green. May repeat.",
+    help="Report a problem that the files cannot show, such as a job that never started. The run "
+    "then cannot pass. May be repeated.",
 )
 @click.option(
     "--github",
     is_flag=True,
-    help="Also write a step summary, annotations, step outputs and the text of a comment.",
+    help="In GitHub Actions, also write a step summary, annotations, step outputs and the text "
+    "of a pull request comment.",
 )
 @options.history
 @click.option(
     "--history-record",
     is_flag=True,
-    help="Also leave this run's record in OUT, for `modtests absorb` to add to any history.",
+    help="Also write a small record of this run into the results folder, which `modtests absorb` "
+    "can add to any history.",
 )
 @options.commit
 @options.out
@@ -55,9 +58,11 @@ def merge(
     commit: str | None,
     out: Path,
 ) -> int:
-    """Merge OUT, or the given folders, globs and JUnit files of any producer.
+    """Merge the results of shards, and JUnit files of any test runner, into one summary.
 
-    Writes junit.xml, summary.md, summary.json and report.html into OUT, and adds to the history.
+    Each PATH is a folder, a file or a glob. Without one, the results folder is merged. The command
+    writes junit.xml, summary.md, summary.json and report.html into the results folder, and adds the
+    run to the history.
     """
     summary = modtests_ci.merge.merge(
         paths or [out],

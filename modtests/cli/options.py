@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
@@ -78,7 +79,9 @@ class Bounded(click.Option):
     """A number whose bounds are there to refuse nonsense, and so are left out of the help."""
 
     def get_help_extra(self, ctx: click.Context) -> click.types.OptionHelpExtra:
-        return {}
+        extra = super().get_help_extra(ctx)
+        extra.pop("range", None)
+        return extra
 
 
 def _finite(_context: click.Context, _option: click.Parameter, value: float | None) -> float | None:
@@ -125,7 +128,8 @@ def _filter(axis: str, example: str) -> Callable[[F], F]:
         f"--{axis}",
         multiple=True,
         metavar="NAME",
-        help=f"Only this {axis}, as in {example}. May repeat.",
+        help=f"Keep only the cells of this {axis}, such as {example}. Letter case is ignored, and "
+        "`*` is a wildcard. May be repeated.",
     )
 
 
@@ -136,19 +140,26 @@ backend = click.option(
     multiple=True,
     default=("cpu",),
     metavar="NAME",
-    help="cpu (the default), cuda, rocm, mps, xpu, sim or a declared one. May repeat.",
+    help="The backend to test: cpu, cuda, rocm, mps, xpu, sim (a simulated accelerator), or one "
+    "that pyproject.toml declares. May be repeated.",
 )
 builtin = click.option(
-    "--builtin/--no-builtin", help="Name the built-in suites as one more path for pytest."
+    "--builtin/--no-builtin",
+    help="Whether to run the built-in suites, which cover torch.nn. They count as a path given "
+    "to pytest, so your own tests run too only if you name their path.",
 )
-slow = click.option("--slow", is_flag=True, help="Add the checks that cost seconds.")
+slow = click.option(
+    "--slow",
+    is_flag=True,
+    help="Add the checks that take seconds each, such as compile, export and ddp.",
+)
 shards = click.option(
     "--shards",
     cls=Bounded,
     type=click.IntRange(min=1),
     default=1,
     metavar="N",
-    help="Shards for each backend (default 1).",
+    help="Split each backend's tests into N shards. A plan can have 256 shards in all.",
 )
 target_minutes = click.option(
     "--target-minutes",
@@ -156,7 +167,8 @@ target_minutes = click.option(
     type=_POSITIVE,
     callback=_finite,
     metavar="M",
-    help="Instead of --shards: as many as end within M minutes, by history.",
+    help="Instead of --shards, make enough shards for each to end within M minutes, going by the "
+    "test times in the history.",
 )
 seed = click.option(
     "--seed",
@@ -164,83 +176,112 @@ seed = click.option(
     type=click.IntRange(0, 2**63 - 1),
     default=0,
     metavar="N",
-    help="Each test is seeded from N and its id (default 0).",
+    help="Seed each test from N and the test's id. N also fixes PYTHONHASHSEED.",
 )
 variant = click.option(
     "--variant",
     default="",
     callback=_label,
     metavar="LABEL",
-    help="A label for this environment, as in py3.12-torch2.11.",
+    show_default=False,
+    help="A label that keeps this environment's results apart from those of others, such as "
+    "py3.12-torch2.11. It may have up to 64 letters, digits and characters of `._+-`.",
 )
 recorded_variant = click.option(
     "--variant",
     "recorded_variant",
     metavar="LABEL",
-    help="Which variant, if the folder holds several.",
+    help="The variant to use, if the recorded run has several.",
 )
-retries = click.option(
+_retries = partial(
+    click.option,
     "--retries",
     cls=Bounded,
     type=click.IntRange(0, 1000),
     default=2,
     metavar="N",
-    help="Retries of a failed test, in a fresh process (default 2).",
+    help="Retry a failed test up to N times. A test that then passes is reported as flaky.",
 )
-maxfail = click.option(
+_maxfail = partial(
+    click.option,
     "--maxfail",
     cls=Bounded,
     type=click.IntRange(0, 2**31),
     metavar="N",
-    help="Stop once N tests have failed, retries and all. The rest are missing.",
+    help="Stop once N tests have failed all their retries, and report the tests that are left as "
+    "missing. 0 means no limit.",
 )
-exit_first = click.option("-x", "--exitfirst", is_flag=True, help="The same as --maxfail 1.")
+exit_first = click.option(
+    "-x",
+    "--exitfirst",
+    is_flag=True,
+    help="Stop after the first failed test, as `--maxfail 1` does.",
+)
 failure_budget = click.option(
     "--failure-budget",
     cls=Bounded,
     type=click.IntRange(0, 2**31),
     default=FAILURE_BUDGET,
     metavar="N",
-    help=f"Past N failed tests a shard stops retrying (default {FAILURE_BUDGET}); 0 for never.",
+    help="Stop retrying in a shard once more than N of its tests have failed. 0 means no limit.",
 )
-timeout = click.option(
+_timeout = partial(
+    click.option,
     "--timeout",
     cls=Bounded,
     type=_POSITIVE,
     default=300.0,
     callback=_finite,
     metavar="SECONDS",
-    help="For each test, with its fixtures (default 300).",
+    help="The time limit for each test with its fixtures. It also limits the import of each test "
+    "file, which gets at least 20 seconds.",
 )
 require_device = click.option(
     "--require-device/--no-require-device",
-    help="Whether the run is incomplete if no test used a backend's device.",
+    help="Whether to call the run incomplete if no test used a backend's device.",
 )
 map_code = click.option(
-    "--map-code", is_flag=True, help="Record in the history what code each test runs."
+    "--map-code",
+    is_flag=True,
+    help="Record in the history which code each test runs, for later use by --changed-since.",
 )
 changed_since = click.option(
     "--changed-since",
     callback=_reference,
     metavar="REF",
-    help="Only the tests that the changes since this git commit can affect, by the recorded map.",
+    help="Keep only the tests that the changes since this git branch, tag or commit can affect. "
+    "Until a run with --map-code has been recorded, that is every test.",
 )
 workers = click.option(
     "--workers",
     cls=Bounded,
     type=click.IntRange(1, 1024),
     metavar="N",
-    help="Processes in a shard (default: one a core, or one a GPU; several for cells).",
+    show_default="one for each core or GPU",
+    help="The number of worker processes in each shard. By default, a shard that has only cells "
+    "gets several for each GPU.",
 )
 devices = click.option(
     "--devices",
     default="",
     callback=_list,
-    metavar="0,2",
-    help="Use only these of the visible devices.",
+    metavar="LIST",
+    show_default="all that are visible",
+    help="Use only these devices. Give their positions among the visible devices, separated by "
+    "commas, as in 0,2.",
 )
-cold = click.option("--cold", is_flag=True, help="Start each worker afresh, without forking.")
-explain = click.option("--explain", is_flag=True, help="Find out why the flaky tests are flaky.")
+cold = click.option(
+    "--cold",
+    is_flag=True,
+    help="Start each worker as a new interpreter, instead of forking it from a process that has "
+    "already imported torch.",
+)
+explain = click.option(
+    "--explain",
+    is_flag=True,
+    help="Run experiments on the first five flaky tests of each shard, to find out why they are "
+    "flaky.",
+)
 fail_on_flaky = click.option(
     "--fail-on-flaky/--no-fail-on-flaky", help="Whether a flaky test fails the run."
 )
@@ -249,14 +290,15 @@ out = click.option(
     type=click.Path(file_okay=False, path_type=Path),
     default="test-results",
     metavar="DIR",
-    help="The folder of the run (default test-results).",
+    help="The results folder, which holds the plan, the shards' results and the reports.",
 )
 source = click.option(
     "--from",
     "source",
     type=click.Path(path_type=Path),
     metavar="DIR",
-    help="The folder of the recorded run, from any machine (default: --out).",
+    show_default="the folder of --out",
+    help="The results folder of the recorded run. It may come from another machine.",
 )
 recorded = click.option(
     "--from",
@@ -264,29 +306,35 @@ recorded = click.option(
     type=click.Path(path_type=Path),
     default="test-results",
     metavar="DIR",
-    help="The folder of the recorded run, from any machine (default test-results).",
+    help="The results folder of the recorded run. It may come from another machine.",
 )
 history = click.option(
     "--history",
     type=click.Path(dir_okay=False, path_type=Path),
     default=".modtests/history.db",
     metavar="FILE",
-    help="The history (default .modtests/history.db).",
+    help="The file that remembers earlier runs, with their outcomes and test times.",
 )
 commit = click.option(
-    "--commit", metavar="SHA", help="The commit under test (default: from git or the CI)."
+    "--commit",
+    metavar="SHA",
+    show_default="from git, or else from the CI",
+    help="The commit under test. If you give one, uncommitted changes are taken to be part of it.",
 )
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 pytest_args = click.argument(
     "pytest_args", nargs=-1, type=click.UNPROCESSED, metavar="[-- PYTEST_ARGS]"
 )
 
 filters = together(
-    _filter("module", "Linear or 'Conv*'"), _filter("check", "grad"), _filter("dtype", "bfloat16")
+    _filter("module", "Linear"), _filter("check", "grad"), _filter("dtype", "bfloat16")
+)
+planned_limits = together(
+    *(each(show_default="as in the plan") for each in (_retries, _maxfail, _timeout))
 )
 machine = together(workers, devices, cold)
 planning = together(
     *(backend, builtin, filters, slow, shards, target_minutes),
-    *(seed, variant, retries, maxfail, exit_first, failure_budget, timeout, require_device),
-    *(map_code, changed_since, history, commit, pytest_args),
+    *(seed, variant, _retries(), _maxfail(), exit_first, failure_budget, _timeout()),
+    *(require_device, map_code, changed_since, history, commit, pytest_args),
 )

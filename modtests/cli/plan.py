@@ -65,16 +65,24 @@ class PlanOptions:
         return Selection(args, self.builtin, self.module, self.check, self.dtype, self.slow)
 
 
-@click.command(cls=options.TakesPytestArgs, short_help="List every test, and deal them to shards.")
+@click.command(
+    cls=options.TakesPytestArgs, short_help="List the tests and divide them among shards."
+)
 @options.planning
 @click.option("--untested", multiple=True, hidden=True)  # From the workflow: it has no runner.
 @options.workers
 @options.devices
 @options.out
 def plan(workers: int | None, devices: tuple[str, ...], out: Path, **planning: Any) -> int:
-    """List every test and deal them to shards, in OUT/plan.json.
+    """List every test, divide the tests among shards, and write that plan to plan.json in the
+    results folder.
 
-    Any machine can plan for any backend. --workers is what each shard will have.
+    PYTEST_ARGS are passed on to pytest, and choose the tests as they would for `python -m pytest`.
+    Any machine can plan for any backend. Give --workers the number that each shard will have, so
+    that the shards are balanced for it.
+
+    The exit status is 1 after a collection error, and 3 if a backend has no test. The plan is
+    written in both cases.
     """
     given = PlanOptions(**planning)
     folder = RunFolder(out)

@@ -29,7 +29,7 @@ _FAILED, _INTERRUPTED, _USAGE, _NO_TESTS = 1, 2, 4, 5
 _LISTED = 10
 
 
-@click.command(short_help="Run existing tests, and write a test file of Cases from their calls.")
+@click.command(short_help="Write cases from the calls that your tests make.")
 @click.argument("package")
 @click.option(
     "--to", "target", required=True, type=Path, metavar="FILE", help="The test file to write."
@@ -38,11 +38,10 @@ _LISTED = 10
     "--max-elements",
     type=click.IntRange(min=1),
     default=entries.MAX_ELEMENTS,
-    show_default=True,
     metavar="N",
-    help="Leave out a call with more weights, inputs and outputs than this.",
+    help="Leave out a call whose weights, inputs and outputs have more than N elements in all.",
 )
-@click.option("--force", is_flag=True, help="Replace FILE even if it has been edited.")
+@click.option("--force", is_flag=True, help="Replace FILE even if you have edited it.")
 @click.argument("pytest_args", nargs=-1, metavar="[-- PYTEST_ARGS]")
 def record(
     package: str,
@@ -51,9 +50,13 @@ def record(
     force: bool,
     pytest_args: tuple[str, ...],
 ) -> int:
-    """Run the tests, and write a Case for each module of PACKAGE that they call.
+    """Run your existing tests, and write a test file with a Case for each module that they call.
 
-    PACKAGE is a name as it is imported: my_pkg, or my_pkg.layers.
+    PACKAGE is the package whose modules to record, as it is imported: `my_pkg` or `my_pkg.layers`.
+    PYTEST_ARGS are passed on to pytest.
+
+    The exit status is 0 once the file is written, even if some tests failed. It is 3, and nothing
+    is written, if no class got a case or the tests did not finish.
     """
     if not all(map(str.isidentifier, package.split("."))):
         raise UsageError(f"{package!r} is no name to import. Write it as in my_pkg.layers.")

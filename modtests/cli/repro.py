@@ -31,13 +31,19 @@ _FAULTS: tuple[Kind, ...] = ("failure", "known", "advisory")
 
 @click.command(short_help="Print a script that shows a cell's fault without modtests.")
 @click.argument("id", type=options.test_id)
-@click.option("--backend", "only", metavar="NAME", help="Which backend, if several ran it.")
+@click.option(
+    "--backend",
+    "only",
+    metavar="NAME",
+    help="The backend whose result to use, if several ran the test.",
+)
 @options.recorded_variant
 @options.recorded
 def repro(id: str, only: str | None, recorded_variant: str | None, out: Path) -> None:
-    """Print a Python script that shows the fault of cell ID in a recorded run, without modtests.
+    """Print a Python script that shows the fault of a cell without modtests.
 
-    ID is the test's id, or the part of it in brackets. A known failure or an advisory will do.
+    ID is the id of a test in a recorded run, or the part of that id in brackets. The cell may have
+    failed, be a known failure, or have an advisory.
     """
     summary = merge([out])
     if not summary.tests:

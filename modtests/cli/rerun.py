@@ -43,10 +43,19 @@ _ASIDE = Path(".modtests", "reruns")
 
 @click.command(short_help="Replay a shard, the failures or one test of a run.")
 @options.source
-@click.option("--shard", metavar="ID", help="Replay this shard, each worker in its order.")
-@click.option("--failed", is_flag=True, help="Only the failed tests, each in a fresh process.")
 @click.option(
-    "--test", multiple=True, type=options.test_id, metavar="ID", help="Only this test. May repeat."
+    "--shard",
+    metavar="ID",
+    help="Replay this shard, with each worker's tests in their recorded order. With --failed or "
+    "--test, look for the tests in this shard only.",
+)
+@click.option("--failed", is_flag=True, help="Replay each failed test alone, in a fresh process.")
+@click.option(
+    "--test",
+    multiple=True,
+    type=options.test_id,
+    metavar="ID",
+    help="Replay this test alone, in a fresh process. May be repeated.",
 )
 @click.option(
     "--repeat",
@@ -54,11 +63,20 @@ _ASIDE = Path(".modtests", "reruns")
     type=click.IntRange(1, 100_000),
     default=1,
     metavar="N",
-    help="Replay N times.",
+    help="Replay the chosen tests N times.",
 )
-@click.option("--pdb", is_flag=True, help="Run in the foreground, and debug a failure.")
 @click.option(
-    "--backend", "instead", metavar="NAME", help="Replay on this backend, such as cpu or sim."
+    "--pdb",
+    is_flag=True,
+    help="Run in the foreground, and open the debugger at the first failure. No results are "
+    "written.",
+)
+@click.option(
+    "--backend",
+    "instead",
+    metavar="NAME",
+    show_default="as recorded",
+    help="Replay on this backend, such as cpu or sim.",
 )
 @options.recorded_variant
 @click.option(
@@ -67,7 +85,8 @@ _ASIDE = Path(".modtests", "reruns")
     cls=options.Bounded,
     type=click.IntRange(0, 2**63 - 1),
     metavar="N",
-    help="Seed the tests from N, and not as recorded.",
+    show_default="as recorded",
+    help="Seed each test from N and the test's id.",
 )
 @options.machine
 @options.out
@@ -86,10 +105,11 @@ def rerun(
     cold: bool,
     out: Path,
 ) -> int:
-    """Replay --shard, --failed or --test of a recorded run, with its order and seed.
+    """Replay tests of a recorded run, with the same order and seed.
 
-    Nothing is retried, and one failed attempt makes the rerun fail. The recorded run stays as it
-    is: results go to OUT, or, if that holds the recorded run, to .modtests/reruns/.
+    Choose the tests with --shard, --failed or --test. Nothing is retried, and one failed attempt
+    makes the rerun fail. The results go to the folder of --out. If that folder holds the recorded
+    run, they go to .modtests/reruns/ instead.
     """
     if not (shard or failed or test):
         raise UsageError("Say what to replay: --shard ID, --failed or --test ID.")

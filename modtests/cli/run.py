@@ -30,29 +30,33 @@ def _part(_context: click.Context, _option: click.Parameter, text: str) -> tuple
     return int(found[1]), int(found[2])
 
 
-@click.command(cls=options.TakesPytestArgs, short_help="Plan, run every shard here, and merge.")
+@click.command(
+    cls=options.TakesPytestArgs, short_help="Run the tests on this machine and write a summary."
+)
 @options.planning
 @click.option(
     "--shard",
     "part",
     default="",
     callback=_part,
-    metavar="2/4",
-    help="Run one shard alone, of a plan on which all machines agree.",
+    metavar="K/N",
+    show_default=False,
+    help="Run only shard K of N, as in 2/4. The plan then ignores the history, so that every "
+    "machine makes the same one.",
 )
 @click.option(
     "--lf",
     "--last-failed",
     "last_failed",
     is_flag=True,
-    help="Only the tests that failed last time.",
+    help="Run only the tests that failed last time.",
 )
 @click.option(
     "--durations",
     cls=options.Bounded,
     type=click.IntRange(min=0),
     metavar="N",
-    help="List the N slowest tests; 0 for all.",
+    help="List the N slowest tests, or all of them if N is 0.",
 )
 @options.machine
 @options.explain
@@ -70,7 +74,10 @@ def run(
     out: Path,
     **planning: Any,
 ) -> int:
-    """Run what pytest would: plan, run every shard on this machine, and merge one summary."""
+    """Plan a run, run all its shards on this machine, and merge their results into one summary.
+
+    PYTEST_ARGS are passed on to pytest, and choose the tests as they would for `python -m pytest`.
+    """
     planning["pytest_args"] += ("--lf",) * last_failed
     given, folder = PlanOptions(**planning), RunFolder(out)
     with folder.take_over(), contextlib.ExitStack() as stack:

@@ -25,11 +25,13 @@ from modtests_ci.text import clip, inert, one_line
 
 @click.command(short_help="Run one shard of a plan.")
 @click.argument("id")
-@click.option("--resume", is_flag=True, help="Keep its results so far, and run what is left.")
+@click.option(
+    "--resume",
+    is_flag=True,
+    help="Keep the results that the shard already has, and run only what is left.",
+)
 @options.machine
-@options.retries
-@options.maxfail
-@options.timeout
+@options.planned_limits
 @options.explain
 @options.fail_on_flaky
 @options.commit
@@ -46,10 +48,10 @@ def shard(
     out: Path,
     **limits: float,
 ) -> int:
-    """Run shard ID of OUT/plan.json, such as cuda-3, into OUT/shards/ID/.
+    """Run one shard of the plan in the results folder.
 
-    --retries, --maxfail and --timeout are the plan's unless given. The exit status covers this
-    shard alone.
+    ID is the shard's name, such as cuda-3. Its results go to shards/ID/ in the results folder. The
+    exit status covers this shard alone.
     """
     folder = RunFolder(out)
     overrides = {name: value for name, value in limits.items() if options.typed(name)}

@@ -20,8 +20,9 @@ def add_options(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="Make cells for this backend, which must be present. May repeat. "
-        "Default: cpu, cuda and any other accelerator present.",
+        help="Generate cells for this backend, which must be present unless you only collect. "
+        "May be repeated. Without it, there are cells for cpu, for cuda (skipped if there "
+        "is no GPU) and for any other accelerator that is present.",
     )
     for axis in FILTERS:
         group.addoption(
@@ -29,15 +30,20 @@ def add_options(parser: pytest.Parser) -> None:
             action="append",
             default=[],
             metavar="NAME",
-            help=f"Keep only the cells of this {axis}; * is a wildcard. May repeat.",
+            help=f"Keep only the cells of this {axis}. Letter case is ignored, and `*` is a "
+            "wildcard. May be repeated.",
         )
     group.addoption(
         "--mt-seed",
         type=int,
         metavar="N",
-        help="Seed every test from N and its id. Without it only cells are seeded, from 0.",
+        help="Seed every test from N and the test's id. Without it, only cells are seeded, from 0.",
     )
-    group.addoption("--mt-slow", action="store_true", help="Add the checks that cost seconds.")
+    group.addoption(
+        "--mt-slow",
+        action="store_true",
+        help="Add the checks that take seconds each, such as compile, export and ddp.",
+    )
     group.addoption("--mt-leave-out", action="append", default=[], help=argparse.SUPPRESS)
 
 
