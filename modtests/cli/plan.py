@@ -20,6 +20,7 @@ from modtests_ci.impact.tree import Checkout
 from modtests_ci.plan.affected import Chooser
 from modtests_ci.plan.collect import collect
 from modtests_ci.plan.planner import Workload, make_plan
+from modtests_ci.plugin.arguments import sets_maxfail
 from modtests_ci.plugin.setups import setup_of
 from modtests_ci.records.plan import Conditions, Plan, Revision, Selection
 from modtests_ci.records.summary import EXIT_CODES
@@ -136,6 +137,7 @@ def plan_run(
             known = _durations(given, name)
             sized = each.sized_for(len(found.tests), small=all(test.small for test in found.tests))
             workloads.append(Workload(name, found, known, sized.worker_count(), *spread, affected))
+    maxfail, own_maxfail = _maxfail(given, workloads)
     return make_plan(
         workloads,
         given.selection,
@@ -144,7 +146,8 @@ def plan_run(
         variant=given.variant,
         retries=given.retries,
         timeout=given.timeout,
-        maxfail=_maxfail(given, max(each.collection.maxfail for each in workloads)),
+        maxfail=maxfail,
+        own_maxfail=own_maxfail,
         failure_budget=given.failure_budget,
         require_device=given.require_device,
         setups={each.backend.name: setup_of(each.backend) for each in resources},
@@ -159,11 +162,18 @@ def _conditions(given: PlanOptions, backend: Backend, installed: Mapping[str, st
     return conditions_of(arguments, asked, backend.environ(os.environ), installed)
 
 
-def _maxfail(given: PlanOptions, of_pytest: int) -> int:
-    """Our command line, then pytest's own options, then the configuration."""
-    if given.exitfirst:
-        return 1
-    return of_pytest if of_pytest and not options.typed("maxfail") else given.maxfail or 0
+def _maxfail(given: PlanOptions, workloads: list[Workload]) -> tuple[int, dict[str, int]]:
+    """The run's limit, and those of the backends that have their own.
+
+    Our command line decides, then pytest's own options, then the configuration.
+    """
+    if given.exitfirst or options.typed("maxfail"):
+        return 1 if given.exitfirst else given.maxfail or 0, {}
+    of_pytest = {each.backend: each.collection.maxfail for each in workloads}
+    own = {}
+    if not sets_maxfail(given.pytest_args):
+        own = {b.name: of_pytest.pop(b.name) for b in given.backends if sets_maxfail(b.args)}
+    return max(of_pytest.values(), default=0) or given.maxfail or 0, own
 
 
 def _configured_backends() -> list[str]:

@@ -101,12 +101,15 @@ def run(
             say(f"No test was collected, so the older run's plan and shards stay in {out}.")
             folder = RunFolder(Path(stack.enter_context(tempfile.TemporaryDirectory())))
         folder.begin(plan, say)
-        problems, failures = [], None
+        problems = []
+        failures: dict[str, int] = {}  # By backend where it has a limit of its own.
         try:
             for shard in [plan.shard(only)] if only else plan.shards:
                 machine = machines[shard.backend]
-                here = execute(plan, shard.id, folder, machine, explain, earlier_failures=failures)
-                failures = (failures or 0) + here
+                count = shard.backend if shard.backend in plan.own_maxfail else ""
+                earlier = failures.get(count, 0) if failures else None
+                here = execute(plan, shard.id, folder, machine, explain, earlier_failures=earlier)
+                failures[count] = (earlier or 0) + here
         except KeyboardInterrupt:
             problems.append("The run was interrupted.")
         summary = merge(

@@ -56,6 +56,8 @@ def shard(
     folder = RunFolder(out)
     overrides = {name: value for name, value in limits.items() if options.typed(name)}
     plan = msgspec.structs.replace(read_plan(folder.plan), **overrides)
+    if "maxfail" in overrides:
+        plan = msgspec.structs.replace(plan, own_maxfail={})
     chosen = plan.shard(id)
     with folder.take_over(chosen.id):
         revision = detect_revision(Path.cwd(), commit)

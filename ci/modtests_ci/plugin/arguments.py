@@ -1,8 +1,11 @@
 """How to start a pytest process of a run. Importing this does not import pytest."""
 
+import re
 from collections.abc import Sequence
 
 from modtests_ci.records.plan import Selection
+
+_MAXFAIL = re.compile(r"-[lqsv]*x.*|--exitfirst|--maxfail(=.*)?")
 
 
 def pytest_arguments(
@@ -26,6 +29,10 @@ def pytest_arguments(
         *(f"--mt-leave-out={file}" for file in selection.left_out),
         *_within(own, selection.pytest_args),
     ]
+
+
+def sets_maxfail(words: Sequence[str]) -> bool:
+    return any(map(_MAXFAIL.fullmatch, words))
 
 
 def _within(own: Sequence[str], given: Sequence[str]) -> list[str]:

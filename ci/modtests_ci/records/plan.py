@@ -150,6 +150,8 @@ class Plan(Struct, frozen=True):
     """By backend, under `--changed-since`."""
     conditions: dict[str, Conditions] = {}
     """By backend, under `--map-code`."""
+    own_maxfail: dict[str, int] = {}
+    """In place of `maxfail`, for a backend whose `args` set one. Its failures count apart."""
 
     @property
     def origin(self) -> str:
@@ -165,6 +167,9 @@ class Plan(Struct, frozen=True):
 
     def setup(self, backend: str) -> Setup:
         return self.setups.get(backend, Setup())
+
+    def maxfail_of(self, backend: str) -> int:
+        return self.own_maxfail.get(backend, self.maxfail)
 
     def spares(self, backend: str) -> bool:
         """Whether `--changed-since` has left out some of its tests."""

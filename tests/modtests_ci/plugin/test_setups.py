@@ -104,6 +104,20 @@ def test_an_option_that_pytest_does_not_know_is_traced_to_its_table(suite):
     assert "[tool.modtests.backends.fake] adds --device fake -m gpu" in output
 
 
+def test_a_backends_exitfirst_stops_it_alone_and_counts_no_failure_of_another(project):
+    project.write("pyproject.toml", '[tool.modtests.backends.fake]\ndevice = "cpu"\nargs = ["-x"]')
+    project.write("test_it.py", "def test_a(): assert 0\ndef test_b(): assert 0")
+    both = ("--backend=cpu", "--backend=fake", "--retries=0", "--workers=1")
+    project.modtests("run", *both, exit=1)
+    assert ran(project) == {
+        ("cpu", "test_a"): "failed",
+        ("cpu", "test_b"): "failed",
+        ("fake", "test_a"): "failed",
+        ("fake", "test_b"): "missing",
+    }
+    assert "2 failed" in project.modtests("shard", "fake-1", "--resume", "--maxfail=0", exit=1)
+
+
 @pytest.mark.parametrize(
     ("own", "given", "last"),
     [

@@ -32,9 +32,10 @@ class Job:
     @property
     def maxfail(self) -> int | None:
         """How many tests may fail in this shard."""
-        if self.replays or not self.plan.maxfail:
+        limit = self.plan.maxfail_of(self.shard.backend)
+        if self.replays or not limit:
             return None
-        return max(0, self.plan.maxfail - (self.earlier_failures or 0))
+        return max(0, limit - (self.earlier_failures or 0))
 
     def settings(self, *, left_out: Collection[str], describe: bool) -> Settings:
         """`left_out` are the files whose import has killed or hung a worker."""

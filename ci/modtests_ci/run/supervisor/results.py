@@ -150,7 +150,8 @@ class Results:
                 stopped = removals.all_died(scheduler.devices.live, f"{death.headline}{where}")
                 self.note(stopped)
         elif scheduler.at_maxfail:
-            stopped = f"Stopped after {plural(plan.maxfail, 'failure')} (--maxfail)."
+            limit = plan.maxfail_of(self._job.shard.backend)
+            stopped = f"Stopped after {plural(limit, 'failure')} (--maxfail)."
         elif self._job.devices and scheduler.has_tests_left and not interrupted:
             stopped = removals.too_few(scheduler.devices.names, scheduler.devices.live)
         self._journal.write(Finished(time.time(), interrupted, stopped, self.coverage))
@@ -223,7 +224,7 @@ class Results:
             exclusive=[test.id for test in found.tests if test.exclusive],
             quarantined={
                 test.id
-                for entry in (self._job.quarantine if plan.maxfail else ())
+                for entry in (self._job.quarantine if plan.maxfail_of(shard.backend) else ())
                 for test in found.tests
                 if today <= entry.until and entry.selects(test.id, shard.backend, test.axes)
             },
