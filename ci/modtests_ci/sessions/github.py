@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -85,11 +86,13 @@ def recover_history(project: Project, session: nox.Session) -> None:
     """Fetch the history from an earlier run's artifact, after the cache has lost it."""
     name, repository = os.environ["HISTORY_NAME"], os.environ["GITHUB_REPOSITORY"]
     query = ("--method", "GET", "--raw-field", f"name={name}", "--raw-field", "per_page=100")
+    if shutil.which("gh") is None:
+        raise UsageError("The history cannot be recovered without `gh`. Install it on this runner.")
     listing = subprocess.run(
-        ["gh", "api", f"repos/{repository}/actions/artifacts", *query],
-        stdout=subprocess.PIPE,
-        check=True,
+        ["gh", "api", f"repos/{repository}/actions/artifacts", *query], stdout=subprocess.PIPE
     )
+    if listing.returncode:
+        raise UsageError("GitHub did not list the artifacts. The job needs `actions: read`.")
     run = newest_trusted_run(json.loads(listing.stdout)["artifacts"], os.environ["GITHUB_REF_NAME"])
     if run is None:
         session.log("No earlier run has kept a history, so this one starts it.")

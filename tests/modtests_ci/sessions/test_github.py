@@ -110,6 +110,17 @@ def test_history_is_recovered_only_from_the_default_branch_of_this_repository():
     assert github.newest_trusted_run(untrusted, "main") is None
 
 
+@pytest.mark.parametrize(("gh", "cure"), [("", "Install it"), ("exit 1", "`actions: read`")])
+def test_a_history_that_cannot_be_recovered_names_the_cure(tmp_path, monkeypatch, gh, cure):
+    if gh:
+        (tmp_path / "gh").write_text(f"#!/bin/sh\n{gh}\n")
+        (tmp_path / "gh").chmod(0o755)
+    for name, value in {"PATH": tmp_path, "HISTORY_NAME": "a", "GITHUB_REPOSITORY": "b/c"}.items():
+        monkeypatch.setenv(name, str(value))
+    with pytest.raises(UsageError, match=cure):
+        github.recover_history(None, None)
+
+
 def test_the_manual_lists_every_input():
     manual = (ROOT / "docs/how-to/github-actions.md").read_text(encoding="utf-8")
     assert [name for name in DEFAULTS if f"`{name}`" not in manual] == []
