@@ -2,9 +2,9 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Collection, Iterator, Sequence
 
+from modtests_ci.adopt.reading import parsed
 from modtests_ci.adopt.suite import Suite
 from modtests_ci.wording import listed
 
@@ -47,7 +47,7 @@ def backend_arguments(suite: Suite) -> tuple[dict[str, list[str]], list[str]]:
 def _marks(source: str) -> Iterator[str]:
     """Not those in a comment or a string. Parsing is slow, so most files are spared it."""
     if re.search(rf"\bmark\.\w*({'|'.join(_KINDS.values())})", source, re.IGNORECASE):
-        for node in ast.walk(_parsed(source)):
+        for node in ast.walk(parsed(source)):
             match node:
                 case ast.Attribute(ast.Name("mark") | ast.Attribute(attr="mark"), name):
                     yield name
@@ -89,7 +89,7 @@ def _without(expression: str, marks: Collection[str]) -> str:
 
     if not set(re.findall(r"\w+", expression)).intersection(marks):
         return expression
-    tree = _parsed(expression).body
+    tree = parsed(expression).body
     kept = rest(tree[0].value) if tree and isinstance(tree[0], ast.Expr) else None
     return ast.unparse(kept) if kept else ""
 
@@ -117,12 +117,4 @@ def _unmarked(suite: Suite, marks: Sequence[str]) -> Iterator[str]:
 
     for name, source in suite.tests.items():
         if _DEVICE_WORK.search(source):
-            yield from within(_parsed(source).body, name, "")
-
-
-def _parsed(source: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return ast.Module([], [])
+            yield from within(parsed(source).body, name, "")

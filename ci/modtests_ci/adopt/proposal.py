@@ -13,6 +13,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from modtests_ci.adopt.copies import Caller, text_of
 from modtests_ci.adopt.locks import describe_lock, lock_of
 from modtests_ci.adopt.marks import backend_arguments
+from modtests_ci.adopt.requirements import describe_needs
 from modtests_ci.adopt.suite import Suite, read_suite
 from modtests_ci.project import table
 from modtests_ci.text import toml_string
@@ -37,7 +38,7 @@ class Proposal:
 def propose(root: Path, repository: Path, project: dict[str, Any]) -> Proposal:
     suite = read_suite(root)
     arguments, reasons = backend_arguments(suite)
-    found = [_whereabouts(suite), *reasons]
+    found = [describe_needs(root, project), _whereabouts(suite), *reasons]
     if lock := lock_of(root, project):
         found.insert(0, describe_lock(lock))
     declared = table(project, "tool", "modtests", "backends")

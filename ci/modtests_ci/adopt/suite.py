@@ -1,7 +1,5 @@
 """A project's tests, as far as their files show them. Nothing is imported or run."""
 
-import configparser
-import contextlib
 import fnmatch
 import os
 import re
@@ -11,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modtests_ci.adopt.copies import text_of
+from modtests_ci.adopt.reading import ini_section, source_of
 from modtests_ci.project import read_project, table
 
 # In pytest's order.
@@ -56,8 +54,8 @@ def read_suite(root: Path) -> Suite:
         _words(settings.get("addopts")),
         sorted({file.parts[0] for file in tests}),
         sorted(strays),
-        {file.as_posix(): _source(root / file) for file in tests},
-        [_source(root / file) for file in conftests],
+        {file.as_posix(): source_of(root / file) for file in tests},
+        [source_of(root / file) for file in conftests],
     )
 
 
@@ -67,10 +65,7 @@ def _settings(root: Path) -> dict[str, Any]:
             found = table(read_project(root / name), *section.split("."))
             found = found | table(found, "ini_options")
         else:
-            parser = configparser.ConfigParser(interpolation=None, strict=False)
-            with contextlib.suppress(configparser.Error):  # pytest will say what is wrong.
-                parser.read_string(_source(root / name))
-            found = dict(parser[section]) if section in parser else {}
+            found = ini_section(root / name, section)
         if found or ("pytest" in name and (root / name).is_file()):
             return found
     return {}
@@ -99,10 +94,3 @@ def _lies_in(file: Path, pattern: str) -> bool:
 def _is_stray(root: Path, name: str) -> bool:
     is_submodule = os.path.lexists(root / name / ".git")
     return is_submodule or bool(_NOT_THE_SUITE.fullmatch(name.casefold()))
-
-
-def _source(path: Path) -> str:
-    try:
-        return text_of(path)
-    except OSError:
-        return ""

@@ -2,7 +2,7 @@ import tomllib
 
 import pytest
 
-from modtests_ci.adopt.requirements import session_arguments, to_url
+from modtests_ci.adopt.requirements import describe_needs, session_arguments, to_url
 from modtests_ci.errors import UsageError
 
 
@@ -77,3 +77,35 @@ def test_the_project_is_installed_as_it_declares(tmp_path, toml, names, argument
     for name in names:
         (tmp_path / name).touch()
     assert session_arguments(tmp_path, tomllib.loads(toml)) == arguments
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "extra"),
+    [
+        ("setup.py", 'setup(extras_require={"docs": [], "test": [], **more})', "test"),
+        ("setup.py", "more = dict(tests=[])\nsetup(extras_require=more)", "tests"),
+        ("setup.py", 'x = {}\nx["dev"] = x["testing"] = []\nsetup(extras_require=x)', "testing"),
+        ("setup.py", 'other = {"test": []}\nsetup(extras_require=read("test"))', ""),
+        ("setup.py", "print 'test'", ""),
+        ("setup.cfg", "\ufeff[options.extras_require]\r\ndev =\r\n  mock\r\n", "dev"),
+        ("pyproject.toml", "[tool.setuptools.dynamic.optional-dependencies]\ntest = {}", "test"),
+        ("pyproject.toml", "[tool.poetry.extras]\ntest = []", "test"),
+    ],
+)
+def test_an_extra_is_found_wherever_it_is_declared(tmp_path, name, text, extra):
+    (tmp_path / "setup.py").touch()
+    (tmp_path / name).write_bytes(text.encode())
+    project = tomllib.loads(text) if name == "pyproject.toml" else {}
+    package, said = (f".[{extra}]", f"in the extra {extra}") if extra else (".", "no requirements")
+    assert session_arguments(tmp_path, project) == f'install=["-e", "{package}"]'
+    assert said in describe_needs(tmp_path, project)
+
+
+@pytest.mark.parametrize(
+    "name", ["test-requirements.txt", "requirements/_tests.txt", "tests/requirements.txt"]
+)
+def test_a_file_of_requirements_is_found_by_any_usual_name(tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).touch()
+    assert session_arguments(tmp_path, {}) == f'install=["-r", "{name}"]'
+    assert describe_needs(tmp_path, {}).endswith(f"in {name}")
