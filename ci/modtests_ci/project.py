@@ -43,3 +43,8 @@ def installed_name(path: str) -> str:
     """What follows site-packages in a path with forward slashes; empty for any other."""
     match = re.search(r".*\b(?:site|dist)-packages/(.+)", path)
     return match[1] if match else ""
+
+
+def is_absolute(path: str) -> bool:
+    """Of a path with forward slashes, which may be another system's."""
+    return re.match(r"/|[a-zA-Z]:/", path) is not None

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from modtests_ci.errors import UsageError
 
+_OTHER_OUT = "Give --out a folder that is writable and has room."
 
-def save(chunks: Iterable[bytes], path: Path, cure: str) -> None:
+
+def save(chunks: Iterable[bytes], path: Path, cure: str = _OTHER_OUT) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -55,9 +55,21 @@ def writable(text: str) -> str:
     return escaped(text)
 
 
-def escaped(text: str) -> str:
-    """With lone surrogates spelled out: they cannot be written as UTF-8."""
-    return text.encode(errors="backslashreplace").decode()
+def escaped(text: str, encoding: str = "utf-8") -> str:
+    """With what the encoding lacks spelled out. UTF-8 lacks only lone surrogates."""
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def str_of(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:
+        return "(its str() fails)"
+
+
+def top_line(text: str) -> str:
+    """The first that is not blank."""
+    return text.strip().partition("\n")[0].strip()
 
 
 def clip(text: str, limit: int) -> str:

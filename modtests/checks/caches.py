@@ -8,7 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from modtests.devices.gaps import missing_kernel
-from modtests.engine.toolkit import CPU, Comparison, Fault, Trial, check, factories, modules, runs
+from modtests.engine.toolkit import (
+    CPU,
+    STALE,
+    Comparison,
+    Fault,
+    Trial,
+    check,
+    factories,
+    modules,
+    runs,
+)
 
 
 @check(about="module", dtypes="one", mode="one", echoes=("deterministic_in_eval",))
@@ -98,4 +108,4 @@ def _stale(step: str, cached: list[str], cure: str) -> Iterator[str]:
         fault = error if isinstance(error, Fault) else Fault(when, error=error)
         kept = f"A call keeps {', '.join(cached[:3])}, which goes stale." if cached else ""
         cure = f"{kept or 'A call keeps something outside its attributes.'} {cure}"
-        raise fault.but(Fault, cure=cure, cause="stale") from error
+        raise fault.but(Fault, cure=cure, cause=STALE) from error

@@ -59,7 +59,7 @@ def _last_run(folder: Path) -> Summary:
     else:
         summary = merge([folder], config=load_config(Path.cwd()))
     if not any(test.attempts for test in summary.tests):
-        cause = "".join(f" {_headline(error.message)}" for error in summary.errors[:1])
+        cause = "".join(f" {error.headline}" for error in summary.errors[:1])
         raise UsageError(
             f"{folder} holds no results.{cause} Run `modtests run` first, or name the folder of a "
             "run with --from."
@@ -92,7 +92,7 @@ def _left_out(summary: Summary, uncovered: Sequence[Result]) -> Iterator[str]:
             f"such as a crash or a timeout: {some(uncovered)}. Fix, skip or quarantine those."
         )
     for error in summary.errors[:_LISTED]:
-        yield f"No baseline covers an error outside the tests: {_headline(error.message)}"
+        yield f"No baseline covers an error outside the tests: {error.headline}"
     if summary.counts.missing:
         yield (
             f"The run has no result for {plural(summary.counts.missing, 'test')}. Their entries "
@@ -100,7 +100,3 @@ def _left_out(summary: Summary, uncovered: Sequence[Result]) -> Iterator[str]:
         )
     if flaky := [test for test in summary.tests if test.outcome == "flaky"]:
         yield f"Not added: {plural(len(flaky), 'flaky test')}, {some(flaky)}. Use the quarantine."
-
-
-def _headline(message: str) -> str:
-    return clip(message.strip().partition("\n")[0], 300)

@@ -9,17 +9,17 @@ from rich.console import Console
 
 from modtests.cli import options
 from modtests.cli.output import say
-from modtests_ci.comparison.pairing import Target, compare_targets, pair, targets_of
+from modtests_ci.comparison.pairing import compare_targets, pair, targets_of
 from modtests_ci.config import Config, load_config
 from modtests_ci.errors import UsageError, suggest
 from modtests_ci.merge.saved import read_saved
 from modtests_ci.records.bulk import without_gc
 from modtests_ci.records.changes import KINDS, Changes, Setting
-from modtests_ci.records.summary import EXIT_CODES, Summary
+from modtests_ci.records.summary import EXIT_CODES, Summary, Target
 from modtests_ci.report.markdown import comparison_markdown
 from modtests_ci.report.summary_json import to_json
 from modtests_ci.report.terminal import print_comparison
-from modtests_ci.text import clip, one_line, writable
+from modtests_ci.text import one_line, writable
 from modtests_ci.wording import listed, plural, target_name
 
 _ERRORS = 3
@@ -107,7 +107,7 @@ def _side(
 ) -> _Side:
     summary, caveats = read_saved(path, config)
     if not (targets := targets_of(summary)):
-        cause = "".join(f" {_headline(error.message)}" for error in summary.errors[:1])
+        cause = "".join(f" {error.headline}" for error in summary.errors[:1])
         raise UsageError(f"{path} holds no results.{cause}")
     for place, (noun, given) in enumerate((("backend", backend), ("variant", variant))):
         for wanted in given:
@@ -124,7 +124,7 @@ def _caveats(side: _Side, compared: Sequence[Setting]) -> Iterator[str]:
     yield from side.caveats
     errors, run = side.summary.errors, f"{side.name} run"
     for error in errors[:_ERRORS]:
-        yield f"In the {run}: {_headline(error.message)}"
+        yield f"In the {run}: {error.headline}"
     if len(errors) > _ERRORS:
         yield f"The {run} has {plural(len(errors) - _ERRORS, 'more error')} outside the tests."
     paired = {(each.backend, each.variant) for each in compared}
@@ -153,7 +153,3 @@ def _lists(found: Sequence[Changes]) -> dict[str, list[str]]:
         for kind in (*KINDS, "missing")
     }
     return {kind: ids for kind, ids in lists.items() if ids or kind in KINDS}
-
-
-def _headline(message: str) -> str:
-    return clip(message.strip().partition("\n")[0], 300)

@@ -8,6 +8,7 @@ import torch
 from modtests.devices.activation import activated, step
 from modtests_ci.backends import Backend
 from modtests_ci.errors import UsageError
+from modtests_ci.text import top_line
 
 _DTYPES = ("float32", "float16", "bfloat16", "int32")
 _NO_CODE = re.compile("no kernel image|invalid device function|invalid kernel file")
@@ -22,7 +23,7 @@ def why_unusable(backend: Backend, index: int) -> str:
     except UsageError as error:
         return str(error)
     except Exception as error:
-        headline = str(error).strip().partition("\n")[0][:300].rstrip(".")
+        headline = top_line(str(error))[:300].rstrip(".")
         cause = f"a first kernel raised {type(error).__name__}: {headline}"
         return f"{cause}. {_cure(backend, headline)}"
     if doubled != [2, 4, 6]:

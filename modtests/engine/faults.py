@@ -11,12 +11,11 @@ import torch
 from torch import Tensor
 
 from modtests.engine.lines import line_of
-from modtests_ci.grouping import WRONG_DTYPE as WRONG_DTYPE
+from modtests_ci.records.finding import NOT_FINITE as NOT_FINITE
+from modtests_ci.records.finding import STALE as STALE
+from modtests_ci.records.finding import WRONG_DTYPE as WRONG_DTYPE
 from modtests_ci.records.finding import Finding, Kind, raised_from
 from modtests_ci.wording import describe
-
-NOT_FINITE = "not finite"
-"""The cause of every fault that is a NaN or an infinity."""
 
 UNREGISTERED = "unregistered"
 """The cause of every fault that an attribute unknown to torch explains."""

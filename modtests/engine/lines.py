@@ -1,7 +1,5 @@
 """Which line of the module's own code a stack points at."""
 
-import linecache
-import re
 import sysconfig
 import traceback
 from collections.abc import Iterable
@@ -9,6 +7,8 @@ from pathlib import Path
 from types import FrameType, TracebackType
 
 import torch
+
+from modtests_ci.records.finding import source_line
 
 _PACKAGE = Path(__file__).parents[1]
 _OURS = tuple(
@@ -51,9 +51,7 @@ def is_own(file: str) -> bool:
 
 
 def show_line(file: str, number: int) -> str:
-    path = Path(re.sub(r".*site-packages.", "", file))
-    short = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    return f"{short}:{number}: {linecache.getline(file, number).strip()}"
+    return source_line(file, number, Path.cwd())
 
 
 def _own_frame(frames: Frames) -> tuple[FrameType, int] | None:

@@ -29,6 +29,7 @@ from modtests.engine.diagnosis import experiments, survey, tracing, watching
 from modtests.engine.faults import (
     NOT_FINITE,
     NOT_SWAPPED,
+    STALE,
     UNREGISTERED,
     Advisory,
     Fault,

@@ -8,7 +8,9 @@ import sys
 
 import msgspec
 
+from modtests_ci.comparison.snapshot import snapshot_of
 from modtests_ci.history import store
+from modtests_ci.history.record import record_of
 from modtests_ci.history.run import Run
 from modtests_ci.merge import merge
 from tests.benchmarks.measure import MODTESTS, Figure, best, measure
@@ -113,7 +115,9 @@ def _long_history(bench):
             for result, (outcome, attempts) in zip(results, drawn, strict=True)
         ]
         earlier = Run("cpu", "", varied, main(f"c{number}"), "", {f"run {number}": tests})
-        store.record(history, [earlier], day)
+        with store.writing(history) as opened:
+            opened.append(record_of(earlier, snapshot_of(earlier.setting, varied), number, day))
+            opened.prune(day)
     size = history.stat().st_size / 1e6
     what = f"History of {runs} runs of {tests:,} tests"
     yield Figure(what, "MB", size, target="under 100", met=size < 100)

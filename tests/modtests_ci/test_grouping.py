@@ -1,7 +1,8 @@
 import pytest
 
-from modtests_ci.grouping import group_findings, shared_headline, signature, without_numbers
+from modtests_ci.grouping import group_findings, shared_headline
 from modtests_ci.records.finding import Finding, finding_of, raised_from
+from modtests_ci.signatures import signature, without_numbers
 from modtests_ci.wording import describe
 
 KERNEL = RuntimeError("\"conv\" not implemented for 'BFloat16'")

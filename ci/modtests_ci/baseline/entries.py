@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from modtests_ci.grouping import signature
 from modtests_ci.known import KnownFailure
 from modtests_ci.patterns import matches
-from modtests_ci.records.finding import Finding
+from modtests_ci.records.finding import NOT_FINITE, STALE, Finding
 from modtests_ci.records.plan import AXES, Axes
+from modtests_ci.signatures import signature
 
 WILDCARD = "<any>"
 """In an entry's error. Errors and code have too many stars of their own."""
 
-_BY_LUCK = ("not finite", "stale")
+_BY_LUCK = (NOT_FINITE, STALE)
 """Besides wrong values, the causes that checks give to garbage."""
 
 
@@ -70,7 +70,7 @@ Place = str | Cell
 class Entry:
     backend: str
     error: str
-    """As `grouping.signature` gives it."""
+    """As `signatures.signature` gives it."""
     reason: str
     places: frozenset[Place]
 

@@ -17,14 +17,13 @@ from modtests_ci.baseline.entries import (
     sight,
 )
 from modtests_ci.known import backend_of, can_be_known
+from modtests_ci.records.filters import is_by_axis, is_whole_path
 from modtests_ci.records.finding import Finding
 from modtests_ci.records.summary import Result, Summary
 
 State = Literal["fails", "cured", "absent", "unsought", "unknown"]
 """An `absent` test does not exist. An `unsought` one passed, but with other variations than those
 that showed its error. Of an `unknown` one this run cannot tell."""
-
-_AXIS_FILTERS = ("--module ", "--check ", "--dtype ")
 
 
 class Evidence:
@@ -74,7 +73,7 @@ class Evidence:
         ran, filters = self._ran.get(backend, set()), self._summary.filters
         if ("file", file) not in ran:
             return bool(ran) and not filters and _is_deleted(self._root / file)
-        unfiltered = not any(each.startswith(_AXIS_FILTERS) for each in filters)
+        unfiltered = not any(map(is_by_axis, filters))
         if not isinstance(place, Cell):
             return unfiltered
         # A check may be absent for being slow, and a dtype for being left out.
@@ -85,8 +84,7 @@ class Evidence:
     def _lists_all(self) -> bool:
         """Whether nothing but files and axes chose its tests, and nothing was lost."""
         summary = self._summary
-        others = (each for each in summary.filters if not each.startswith(_AXIS_FILTERS))
-        picked = any(each.startswith("-") or "::" in each or " " in each for each in others)
+        picked = not all(is_by_axis(each) or is_whole_path(each) for each in summary.filters)
         return not (picked or summary.is_rerun or summary.scope or summary.errors)
 
     @functools.cached_property
@@ -108,10 +106,7 @@ def findings_of(test: Result) -> list[Finding]:
 
 def is_coverable(test: Result) -> bool:
     """Whether entries can make this failed test xfailed."""
-    last = test.last_failure
-    failures = [each for each in last.findings if each.kind == "failure"]
-    is_plain = last.outcome in ("failed", "error")
-    return is_plain and bool(failures) and all(map(can_be_known, failures))
+    return test.last_failure.fails_only_by(can_be_known)
 
 
 def _failures(test: Result) -> Iterator[Finding]:

@@ -4,9 +4,9 @@ import re
 
 from msgspec import Struct
 
-from modtests_ci.grouping import signature
 from modtests_ci.records.finding import Finding, Raised
 from modtests_ci.records.summary import Result
+from modtests_ci.signatures import signature
 from modtests_ci.text import clip, escaped
 
 _ERROR = re.compile(r"(?:(?P<type>[A-Za-z_][\w.$]*)(?:: |$))?(?P<text>.*)")
@@ -44,7 +44,7 @@ def cause_of(test: Result) -> Cause:
     def signed(finding: Finding) -> str:
         return escaped(clip(signature(finding, axes, test.id), _LIMIT))
 
-    findings = [each for each in attempt.findings if each.kind == "failure"]
+    findings = attempt.failures
     errors = tuple(dict.fromkeys(map(signed, findings)))
     headline = attempt.headline.strip()[:_LIMIT]
     if not headline or any(each.check for each in findings):

@@ -11,10 +11,8 @@ from modtests_ci.comparison.compare import compare
 from modtests_ci.comparison.snapshot import Listing, Snapshot, snapshot_of
 from modtests_ci.errors import UsageError
 from modtests_ci.records.changes import Changes
-from modtests_ci.records.summary import Summary
+from modtests_ci.records.summary import Summary, Target
 from modtests_ci.wording import listed, target_name
-
-Target = tuple[str, str]
 
 
 def targets_of(summary: Summary) -> list[Target]:

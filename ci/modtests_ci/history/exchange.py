@@ -53,7 +53,7 @@ def write_record(records: Sequence[Record], folder: Path) -> None:
     ]
     name = RECORD_FILES.replace("*", hashlib.sha256(msgspec.json.encode(runs)).hexdigest()[:16])
     packed = gzip.compress(msgspec.json.encode(_File(FORMAT, [*records])), 3, mtime=0)
-    save([packed], folder / name, "Give --out a folder that is writable and has room.")
+    save([packed], folder / name)
 
 
 def absorb(

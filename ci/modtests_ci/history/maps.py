@@ -6,13 +6,12 @@ from collections.abc import Iterator
 import msgspec
 
 from modtests_ci.history.run import FAILED, NOT_RUN
-from modtests_ci.history.store import KEPT_DAYS, History
-from modtests_ci.records.code_map import MAP_FORMAT, CodeMap, pack, unpack
+from modtests_ci.history.store import OF_TARGET, History, first_kept_day
+from modtests_ci.records.code_map import MAP_FORMAT, CodeMap
+from modtests_ci.records.formats import pack, unpack
 
 KEPT_MAPS = 4
 """For each backend and variant."""
-
-_OF_TARGET = "backend = ? AND variant = ?"
 
 
 def store_map(
@@ -28,7 +27,7 @@ def store_map(
     asked = msgspec.json.encode((heading.conditions.arguments, heading.conditions.options))
     rank = heading.whole + (heading.whole and on_trunk)
     execute(
-        f"DELETE FROM maps WHERE {_OF_TARGET} AND asked = ? AND rank <= ?", (*target, asked, rank)
+        f"DELETE FROM maps WHERE {OF_TARGET} AND asked = ? AND rank <= ?", (*target, asked, rank)
     )
     execute(
         "INSERT INTO maps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
@@ -36,14 +35,14 @@ def store_map(
     )
     execute(
         f"""DELETE FROM maps WHERE day < ? OR id IN (
-            SELECT id FROM maps WHERE {_OF_TARGET} ORDER BY id DESC LIMIT -1 OFFSET ?)""",
-        ((today - datetime.timedelta(days=KEPT_DAYS)).isoformat(), *target, KEPT_MAPS),
+            SELECT id FROM maps WHERE {OF_TARGET} ORDER BY id DESC LIMIT -1 OFFSET ?)""",
+        (first_kept_day(today), *target, KEPT_MAPS),
     )
 
 
 def maps_of(history: History, backend: str, variant: str) -> Iterator[CodeMap]:
     """Newest first."""
-    query = f"SELECT content FROM maps WHERE {_OF_TARGET} AND format = ? ORDER BY id DESC"
+    query = f"SELECT content FROM maps WHERE {OF_TARGET} AND format = ? ORDER BY id DESC"
     for (packed,) in history.database.execute(query, (backend, variant, MAP_FORMAT)).fetchall():
         yield unpack(packed, CodeMap)
 

@@ -4,11 +4,9 @@ A row for each test and run would be 4,000,000 rows at 200 runs of 20,000 tests.
 """
 
 import itertools
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-import msgspec
 from msgspec import Struct, field
 
 from modtests_ci.comparison.causes import Cause
@@ -95,11 +93,3 @@ def enrol(
             ids[number] = tests[index]
         last_run[number] = run_id
     return Roster(ids, last_run), numbers
-
-
-def encode(value: Row | Details) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode(value), 1)
-
-
-def decode(packed: bytes, kind: type[T]) -> T:
-    return msgspec.msgpack.decode(zlib.decompress(packed), type=kind)

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from modtests_ci.history import rows
-from modtests_ci.records.formats import NewerFormat
+from modtests_ci.records.formats import NewerFormat, pack
 
 Step = str | Callable[[sqlite3.Connection], None]
 
@@ -27,7 +27,7 @@ def _move_durations(database: sqlite3.Connection) -> None:
     for rowid, tests, newest in database.execute(query).fetchall():
         first = msgspec.json.decode(tests, type=_FirstRoster)
         lane = {at: round(each * 1e6) for at, each in enumerate(first.seconds) if each is not None}
-        packed = rows.encode(rows.Details([lane]))
+        packed = pack(rows.Details([lane]))
         database.execute("INSERT INTO details VALUES (?, '', ?)", (newest, packed))
         roster = msgspec.json.encode(rows.Roster(first.ids, [newest] * len(first.ids)))
         database.execute("UPDATE rosters SET tests = ? WHERE rowid = ?", (roster, rowid))

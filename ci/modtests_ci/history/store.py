@@ -4,20 +4,18 @@ import contextlib
 import datetime
 import functools
 import sqlite3
-import time
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
-from modtests_ci.comparison.snapshot import snapshot_of
 from modtests_ci.errors import UsageError
 from modtests_ci.history import rows, schema
-from modtests_ci.history.record import Record, join, joint_sources, record_of
+from modtests_ci.history.record import Record, join, joint_sources
 from modtests_ci.history.rows import Details, Heading, Roster, Row
 from modtests_ci.history.run import UNTRUSTED, Run, on_trunk
 from modtests_ci.history.timeline import Timeline
+from modtests_ci.records.formats import pack, unpack
 
 KEPT_RUNS = 200
 """For each backend and variant: so many of the default branch, and as many others."""
@@ -26,7 +24,7 @@ DETAILED_RUNS = 6
 KEPT_DAYS = 180
 LOCK_SECONDS = 120
 
-_OF_TARGET = "backend = ? AND variant = ?"
+OF_TARGET = "backend = ? AND variant = ?"
 _IN_ORDER = "ORDER BY time, heading"
 _NEWEST_FIRST = "ORDER BY time DESC, heading DESC"
 
@@ -42,7 +40,7 @@ class History:
         return self.database.execute("SELECT backend, variant FROM rosters").fetchall()
 
     def roster(self, backend: str, variant: str) -> Roster:
-        query = f"SELECT tests FROM rosters WHERE {_OF_TARGET}"
+        query = f"SELECT tests FROM rosters WHERE {OF_TARGET}"
         found = self.database.execute(query, (backend, variant)).fetchone()
         roster = msgspec.json.decode(found[0], type=Roster) if found else Roster()
         if len(roster.ids) != len(roster.last_run):
@@ -51,7 +49,7 @@ class History:
 
     def headings(self, backend: str, variant: str, before: Run | None = None) -> dict[int, Heading]:
         """By id, oldest first. With `before`, those that preceded it, be it recorded or not."""
-        query = f"SELECT id, heading FROM runs WHERE {_OF_TARGET} {_IN_ORDER}"
+        query = f"SELECT id, heading FROM runs WHERE {OF_TARGET} {_IN_ORDER}"
         headings, own = {}, Heading(before.revision, "", {**before.sources}) if before else None
         for run_id, packed in self.database.execute(query, (backend, variant)).fetchall():
             heading = msgspec.json.decode(packed, type=Heading)
@@ -62,12 +60,12 @@ class History:
 
     def row(self, run_id: int) -> Row:
         query = "SELECT results FROM runs WHERE id = ?"
-        return rows.decode(self.database.execute(query, (run_id,)).fetchone()[0], Row)
+        return unpack(self.database.execute(query, (run_id,)).fetchone()[0], Row)
 
     def details(self, run_id: int) -> Details | None:
         query = "SELECT content FROM details WHERE run = ?"
         found = self.database.execute(query, (run_id,)).fetchone()
-        return rows.decode(found[0], Details) if found else None
+        return unpack(found[0], Details) if found else None
 
     def timeline(self, backend: str, variant: str, before: Run | None = None) -> Timeline:
         headings = self.headings(backend, variant, before)
@@ -83,7 +81,7 @@ class History:
         """Adds a run that is being merged, as the newest whatever the clocks say."""
         headings = self.headings(record.backend, record.variant).values()
         known = joint_sources(*(each.sources for each in headings if each.same_run(record.heading)))
-        query = f"SELECT max(time) FROM runs WHERE {_OF_TARGET}"
+        query = f"SELECT max(time) FROM runs WHERE {OF_TARGET}"
         (newest,) = self.database.execute(query, (record.backend, record.variant)).fetchone()
         record = msgspec.structs.replace(record, time=max(record.time, (newest or 0) + 0.001))
         if joint_sources(known, record.heading.sources) != known:
@@ -116,13 +114,13 @@ class History:
         roster, numbers = rows.enrol(roster, record.ids, run_id, min(headings, default=run_id))
         record = record.renumbered(numbers, roster.ids)
         self.database.execute(
-            "UPDATE runs SET results = ? WHERE id = ?", (rows.encode(record.row), run_id)
+            "UPDATE runs SET results = ? WHERE id = ?", (pack(record.row), run_id)
         )
         if record.details:
             extent = msgspec.json.encode(record.heading.extent).decode()
             self.database.execute(
                 "INSERT INTO details VALUES (?, ?, ?)",
-                (run_id, extent, rows.encode(record.details)),
+                (run_id, extent, pack(record.details)),
             )
         self.database.execute(
             "REPLACE INTO rosters VALUES (?, ?, ?)", (*target, msgspec.json.encode(roster))
@@ -137,7 +135,7 @@ class History:
                         PARTITION BY backend, variant, on_trunk {_NEWEST_FIRST}) AS age
                     FROM runs)
                 WHERE age > ?)""",
-            ((today - datetime.timedelta(days=KEPT_DAYS)).isoformat(), KEPT_RUNS),
+            (first_kept_day(today), KEPT_RUNS),
         )
         # An untrusted record may invent backends, so all of those share one allowance.
         self.database.execute(
@@ -208,12 +206,8 @@ def writing(path: Path) -> Iterator[History]:
             database.execute("COMMIT")
 
 
-def record(path: Path, runs: Sequence[Run], today: datetime.date) -> None:
-    with writing(path) as history:
-        for run in runs:
-            snapshot = snapshot_of(run.setting, run.results)
-            history.append(record_of(run, snapshot, time.time(), today))
-        history.prune(today)
+def first_kept_day(today: datetime.date) -> str:
+    return (today - datetime.timedelta(days=KEPT_DAYS)).isoformat()
 
 
 def _connect(uri: str) -> contextlib.closing[sqlite3.Connection]:
@@ -229,13 +223,7 @@ def _named_failures(path: Path) -> Iterator[None]:
         raise UsageError(
             f"Cannot use the history file {path}: {error}. Name another with --history."
         ) from None
-    except (
-        sqlite3.DatabaseError,
-        zlib.error,
-        msgspec.DecodeError,
-        ValueError,
-        IndexError,
-    ) as error:
+    except (sqlite3.DatabaseError, msgspec.DecodeError, ValueError, IndexError) as error:
         raise UsageError(
             f"The history file {path} is damaged ({error}), and was left untouched. "
             "Restore it, or delete it to start afresh."

@@ -16,7 +16,8 @@ from modtests_ci.impact.keepers import keepers
 from modtests_ci.impact.logs import PROJECT_FILE, Entry, Project
 from modtests_ci.impact.tree import Checkout, common_tree
 from modtests_ci.records.bulk import without_gc
-from modtests_ci.records.code_map import MAP_FORMAT, TRACES_FILE, Traces, Tree, pack
+from modtests_ci.records.code_map import MAP_FORMAT, TRACES_FILE, Traces, Tree
+from modtests_ci.records.formats import pack
 from modtests_ci.saving import save
 from modtests_ci.text import escaped
 

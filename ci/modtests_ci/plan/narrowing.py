@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import pytest
 
-from modtests_ci.plugin.options import FILTERS
+from modtests_ci.records.filters import FILTERED_AXES
 from modtests_ci.text import writable
 
 _OPTIONS = {
-    **{f"mt_{axis}": f"--{axis}" for axis in FILTERS},
+    **{f"mt_{axis}": f"--{axis}" for axis in FILTERED_AXES},
     "keyword": "-k",
     "markexpr": "-m",
     "deselect": "--deselect",

@@ -12,9 +12,9 @@ from modtests_ci.errors import UsageError
 from modtests_ci.plan.affected import Affected
 from modtests_ci.plan.balance import balance, shards_for
 from modtests_ci.plan.collect import Collection
+from modtests_ci.records.filters import CHANGED_SINCE
 from modtests_ci.records.formats import FORMAT
 from modtests_ci.records.plan import (
-    CHANGED_SINCE,
     FAILURE_BUDGET,
     Choice,
     Conditions,

@@ -14,6 +14,7 @@ from modtests_ci.errors import UsageError
 from modtests_ci.plugin import filters, hookspecs, options
 from modtests_ci.plugin.identity import AXES_MARK, axes_of, id_of, seed_generators, seed_of
 from modtests_ci.plugin.xfail import KnownFailures
+from modtests_ci.records.filters import FILTERED_AXES
 from modtests_ci.seeds import derive_seed
 
 DEVICES_MARK = "mt_devices"
@@ -120,7 +121,7 @@ def pytest_make_collect_report(collector: pytest.Collector) -> pytest.CollectRep
 def pytest_collection_modifyitems(
     session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
 ) -> None:
-    given = {axis: config.getoption(f"mt_{axis}") for axis in options.FILTERS}
+    given = {axis: config.getoption(f"mt_{axis}") for axis in FILTERED_AXES}
     patterns = {axis: names for axis, names in given.items() if names}
     if not patterns:
         return

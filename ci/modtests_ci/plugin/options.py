@@ -7,8 +7,7 @@ import pytest
 from modtests_ci.backends import Backend
 from modtests_ci.config import Config, load_config
 from modtests_ci.errors import UsageError
-
-FILTERS = ("module", "check", "dtype")
+from modtests_ci.records.filters import FILTERED_AXES
 
 _PROJECT = pytest.StashKey[Config]()
 
@@ -24,7 +23,7 @@ def add_options(parser: pytest.Parser) -> None:
         "May be repeated. Without it, there are cells for cpu, for cuda (skipped if there "
         "is no GPU) and for any other accelerator that is present.",
     )
-    for axis in FILTERS:
+    for axis in FILTERED_AXES:
         group.addoption(
             f"--mt-{axis}",
             action="append",

@@ -4,10 +4,6 @@ Both are graphs of nodes, whose names `impact.nodes` explains. A test or a node 
 by which a change can reach it.
 """
 
-import zlib
-from typing import TypeVar
-
-import msgspec
 from msgspec import Struct
 
 from modtests_ci.records.plan import Conditions
@@ -16,8 +12,6 @@ TRACES_FILE = "code-map.bin"
 
 MAP_FORMAT = 1
 """A map of any other number is not used, so raise it when the meaning of a node changes."""
-
-T = TypeVar("T")
 
 
 class Edit(Struct, frozen=True):
@@ -79,15 +73,3 @@ class CodeMap(Struct, frozen=True):
     used_device: bytes
     unplanned: bytes
     """Those that a runner collected and the planner did not."""
-
-
-def pack(record: Traces | CodeMap) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode(record), 1)
-
-
-def unpack(packed: bytes, kind: type[T]) -> T:
-    """Raises `ValueError` for what is damaged."""
-    try:
-        return msgspec.msgpack.decode(zlib.decompress(packed), type=kind)
-    except (zlib.error, msgspec.DecodeError) as error:
-        raise ValueError(str(error)) from None

@@ -2,13 +2,14 @@
 
 import linecache
 import os
+import re
 import traceback
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
-from modtests_ci.text import escaped
+from modtests_ci.text import escaped, str_of
 
 Kind = Literal["failure", "advisory", "known", "unchecked", "excused"]
 """`known` is a failure that a known failure covers. `unchecked` is a case that could not be put to
@@ -16,6 +17,10 @@ the test, and `excused` a miss that a rule let pass."""
 
 Source = Literal["", "xfail", "baseline"]
 """Which of a project's files accepts a failure. Empty for a case's `Xfail` and a gap of torch."""
+
+NOT_FINITE, STALE, WRONG_DTYPE = "not finite", "stale", "dtype"
+"""The values of `Finding.cause` that later stages know: a NaN or an infinity, a cache that outlives
+its weights, and an output in another dtype. Baselines store them."""
 
 
 class Raised(Struct, frozen=True):
@@ -72,12 +77,8 @@ def raised_from(error: BaseException | None) -> tuple[Raised, ...]:
     """An exception and its causes. That of a group is its first member."""
     chain: list[Raised] = []
     while error is not None and len(chain) < _MAX_CHAIN:
-        try:
-            text = str(error)[:_MAX_TEXT]
-        except Exception:
-            text = "(its str() fails)"
         types = tuple(map(type_name, type(error).__mro__[:-1]))
-        chain.append(Raised(types, text.encode(errors="backslashreplace").decode()))
+        chain.append(Raised(types, escaped(str_of(error)[:_MAX_TEXT])))
         error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
     return tuple(chain)
 
@@ -91,14 +92,26 @@ def finding_of(error: BaseException) -> Finding:
     ]
     line = "".join(source_line(code.co_filename, number) for code, number in shown[-1:])
     tests = (source_line(c.co_filename, n) for c, n in shown[:-1] if c.co_name.startswith("test"))
-    caller = next(tests, "").partition(": ")[2]
+    caller = code_in(next(tests, ""))
     return Finding("failure", raised=raised_from(error), line=line, caller=caller)
 
 
-def source_line(file: str, number: int) -> str:
+def source_line(file: str, number: int, root: Path | None = None) -> str:
     """As `Finding.line`, with a path that is the same on every machine."""
-    path = Path(file.rpartition(f"-packages{os.sep}")[2].removeprefix(f"{_FIRST_FOLDER}{os.sep}"))
+    inside = file.rpartition(f"-packages{os.sep}")[2]
+    path = Path(inside.removeprefix(f"{root or _FIRST_FOLDER}{os.sep}"))
     return escaped(f"{path.as_posix()}:{number}: {linecache.getline(file, number).strip()[:200]}")
+
+
+def place_in(line: str) -> tuple[str, str] | None:
+    """The file and number of a `source_line`."""
+    found = re.match(r"(.+?):(\d{1,9}):", line)
+    return (found[1], found[2]) if found else None
+
+
+def code_in(line: str) -> str:
+    """The code of a `source_line`."""
+    return line.partition(": ")[2]
 
 
 _HIDING = ("__tracebackhide__", "__unittest")

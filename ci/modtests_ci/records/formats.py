@@ -1,5 +1,6 @@
 """Format numbers: every file of ours carries one, and a newer one is refused by name."""
 
+import zlib
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,3 +37,15 @@ def decode(data: bytes, kind: type[T], path: Path) -> T:
         raise UsageError(
             f"{path} is damaged ({error}). Copy it again, or repeat the run that wrote it."
         ) from None
+
+
+def pack(record: msgspec.Struct) -> bytes:
+    return zlib.compress(msgspec.msgpack.encode(record), 1)
+
+
+def unpack(packed: bytes, kind: type[T]) -> T:
+    """Raises `ValueError` for what is damaged."""
+    try:
+        return msgspec.msgpack.decode(zlib.decompress(packed), type=kind)
+    except (zlib.error, msgspec.DecodeError) as error:
+        raise ValueError(str(error)) from None

@@ -4,6 +4,7 @@ A shard's folder holds this file and a copy of the plan. The first line is `Star
 shard appends another `Started`. A journal whose last event is not `Finished` was cut off.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -63,6 +64,15 @@ class Attempt(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def failed(self) -> bool:
         return self.outcome in FAILURES
+
+    @property
+    def failures(self) -> list[Finding]:
+        return [each for each in self.findings if each.kind == "failure"]
+
+    def fails_only_by(self, holds: Callable[[Finding], object]) -> bool:
+        """Whether it failed without a crash or a timeout, and that holds of each failure."""
+        failures = self.failures if self.outcome in ("failed", "error") else []
+        return bool(failures) and all(map(holds, failures))
 
     @property
     def headline(self) -> str:

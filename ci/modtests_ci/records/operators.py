@@ -28,6 +28,4 @@ def missing_operator(finding: Finding) -> str:
 
 def lacks_only_operators(attempt: Attempt) -> bool:
     """Whether it failed, and for no other reason. That harms no worker, and no retry can help."""
-    failures = [each for each in attempt.findings if each.kind == "failure"]
-    is_plain = attempt.outcome in ("failed", "error")
-    return is_plain and bool(failures) and all(map(missing_operator, failures))
+    return attempt.fails_only_by(missing_operator)

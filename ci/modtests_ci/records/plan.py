@@ -12,8 +12,6 @@ from modtests_ci.records.formats import decode
 PLAN_FILE = "plan.json"
 AXES = ("module", "check", "device", "dtype", "mode")
 
-CHANGED_SINCE = "--changed-since "
-"""Starts one of `Plan.filters`."""
 
 FAILURE_BUDGET = 40
 """When more tests than this have failed, retries stop and a failure no longer retires a worker."""

@@ -9,6 +9,7 @@ from modtests_ci.records.coverage import Total
 from modtests_ci.records.finding import Finding
 from modtests_ci.records.journal import Attempt, Environment, Explanation
 from modtests_ci.records.plan import Axes, Revision
+from modtests_ci.text import clip, top_line
 
 SUMMARY_FILE = "summary.json"
 
@@ -17,6 +18,9 @@ Outcome = Literal["passed", "failed", "flaky", "skipped", "xfailed", "quarantine
 ShardState = Literal["finished", "interrupted", "cut-off", "absent"]
 
 Properties = tuple[tuple[str, str], ...]
+Target = tuple[str, str]
+"""A backend and a variant."""
+
 OWN_PROPERTY = "modtests."
 """Starts the name of each property that junit.xml needs for itself."""
 
@@ -125,6 +129,10 @@ class Error(Struct, frozen=True):
     shard: str
     message: str
     verdict: Literal["failed", "incomplete"] = "failed"
+
+    @property
+    def headline(self) -> str:
+        return clip(top_line(self.message), 300)
 
 
 class Note(Struct, frozen=True):

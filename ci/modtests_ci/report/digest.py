@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from modtests_ci.records.bulk import without_gc
-from modtests_ci.records.plan import CHANGED_SINCE
+from modtests_ci.records.filters import CHANGED_SINCE
 from modtests_ci.records.summary import Group, Outcome, Result, ShardRun, Summary, TrackRecord
 from modtests_ci.report.phrases import (
     SIMULATED,

@@ -15,8 +15,6 @@ from modtests_ci.report.page import render_page
 from modtests_ci.report.summary_json import render_json
 from modtests_ci.saving import save
 
-_CURE = "Give --out a folder that is writable and has room."
-
 
 class _Format(NamedTuple):
     render: Callable[[Digest], Iterable[bytes]]
@@ -43,9 +41,9 @@ def write_reports(summary: Summary, out: Path) -> None:
     """Write each of `REPORT_FILES` into the folder `out`. Raises `UsageError` if it cannot."""
     digest = digest_of(summary)
     for name, format in _FORMATS.items():
-        save(format.render(digest), out / name, _CURE)
+        save(format.render(digest), out / name)
     if summary.coverage:
-        save(render_lcov(summary.coverage), out / LCOV_FILE, _CURE)
+        save(render_lcov(summary.coverage), out / LCOV_FILE)
     elif bears_mark(out / LCOV_FILE, LCOV_MARK):
         (out / LCOV_FILE).unlink()
 
@@ -64,4 +62,4 @@ def set_aside_namesakes(summary: Summary, out: Path, say: Callable[[str], None])
 
 
 def write_junit(summary: Summary, path: Path) -> None:
-    save(render_junit(summary), path, _CURE)
+    save(render_junit(summary), path)

@@ -14,7 +14,7 @@ from modtests_ci.report.phrases import on_target
 from modtests_ci.report.places import Checkout, Place
 from modtests_ci.revision import job_attempt
 from modtests_ci.saving import save
-from modtests_ci.text import clip, excerpt, inert, inert_command, one_line
+from modtests_ci.text import clip, escaped, excerpt, inert, inert_command, one_line
 from modtests_ci.wording import listed
 
 # GitHub shows 10 annotations of each severity for a step, and cuts each at 4,096 characters.
@@ -41,10 +41,10 @@ def publish_to_github(summary: Summary, out: Path | None = None) -> None:
             _append(path, text)
     encoding = sys.stdout.encoding or "utf-8"
     for line in _annotations(digest, checkout, encoding):
-        print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        print(escaped(line, encoding), flush=True)
     if out is not None:
         part = render_comment(summary, checkout.folder, job_attempt())
-        save([part], out / COMMENT_FILE, "Give --out a folder that is writable and has room.")
+        save([part], out / COMMENT_FILE)
 
 
 def _append(path: Path, data: bytes) -> None:

@@ -30,7 +30,6 @@ _ENTRIES = 50
 _OPEN_ENTRIES = 5
 _ROWS = 300
 _BRIEF_ENTRIES = 10
-_BRIEF_TOPICS = ("Failures", "Errors outside the tests", "Missing", "What changed", "Flaky")
 # For a section's heading, its fold, and the line on what is left out.
 _SECTION_FRAME_SIZE = 250
 _SIGNS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️"}
@@ -67,8 +66,7 @@ def brief_markdown(digest: Digest, label: str, size: int) -> str:
     """For a comment: the totals and what a reviewer must act on, in about `size` bytes."""
     totals = _spans([Span(f"{clip(label, 200)}:", "strong"), Span(" "), *outline.totals(digest)])
     lines = [f"{_SIGNS[digest.summary.verdict]} {totals}", *map(_block, outline.preamble(digest))]
-    topics = outline.topics(digest, _BRIEF_ENTRIES)
-    sections = [each for each in topics if size and each.title in _BRIEF_TOPICS]
+    sections = outline.topics(digest, _BRIEF_ENTRIES, only_urgent=True) if size else []
     whole = _document(_paragraphs(lines), sections, SIZE_LIMIT, "See report.html.")
     if len(whole) <= size:
         return whole.decode()

@@ -75,7 +75,7 @@ def sections(digest: Digest, limit: int, backends: Iterable[Section]) -> list[Se
     return [*topics(digest, limit), *backends, *_results(digest), *time, *shards(digest)]
 
 
-def topics(digest: Digest, limit: int) -> list[Section]:
+def topics(digest: Digest, limit: int, only_urgent: bool = False) -> list[Section]:
     """The sections that have something to say, most urgent first, with up to `limit` entries."""
     summary = digest.summary
 
@@ -86,12 +86,14 @@ def topics(digest: Digest, limit: int) -> list[Section]:
         groups = list(enumerate(getattr(summary, field)))
         return section(title, noun, groups, lambda g: _omission(f"{field}-{g[0]}", g[1], summary))
 
-    found = [
+    urgent = [
         section("Failures", "group", digest.failures, lambda each: _failure(each, digest)),
         section("Errors outside the tests", "error", summary.errors, _error),
         section("Missing", "shard", digest.gaps, _gap),
         changes_section(summary.changes, limit),
         section("Flaky", "flaky test", digest.flaky, _flaky),
+    ]
+    others = [
         section("Quarantined", "quarantined test", digest.quarantined, _quarantined),
         grouped("Advisories", "advisory", "advisories"),
         section("Notes", "note", summary.notes, _note),
@@ -101,7 +103,7 @@ def topics(digest: Digest, limit: int) -> list[Section]:
         grouped("Passed with a case unchecked", "reason", "unchecked"),
         grouped("Passed with a miss excused", "reason", "excused"),
     ]
-    return [each for each in found if each.total]
+    return [each for each in (urgent if only_urgent else urgent + others) if each.total]
 
 
 def device_use(digest: Digest) -> Iterator[Section]:

@@ -11,17 +11,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from modtests_ci.project import installed_name, repository_root
+from modtests_ci.project import installed_name, is_absolute, repository_root
+from modtests_ci.records.finding import place_in
 from modtests_ci.records.summary import Result
 
-_SOURCE_LINE = re.compile(r"(.+?):(\d{1,9}):")
 # A frame, as Python and as pytest write it. The latter's may have an E before it.
 _FRAME = re.compile(
     r'^E? +File "(.+?)", line (\d{1,9})|^(\S.{0,500}?\.py):(\d{1,9}):(?: in \S+| [\w.]*)?\r?$',
     re.MULTILINE,
 )
 _OUTPUT = re.compile(r"^-{3,} Captured ", re.MULTILINE)
-_ABSOLUTE = re.compile(r"/|[a-zA-Z]:/")
 _STANDARD_LIBRARY = re.compile(r"/lib/python\d\.\d+t?/|/Lib/")
 _NO_SOURCES = ("site-packages", "dist-packages", "node_modules", "build", "__pycache__")
 
@@ -41,9 +40,8 @@ class Checkout:
     def place_of(self, test: Result) -> Place | None:
         """Where the error starts, if that is the project's code. Else its module, or the test."""
         attempt = test.last_failure
-        lead = next((each for each in attempt.findings if each.kind == "failure"), None)
-        lines = (lead.line, lead.defined) if lead else ()
-        named = (self._place(*match.groups()) for match in map(_SOURCE_LINE.match, lines) if match)
+        lines = [line for lead in attempt.failures[:1] for line in (lead.line, lead.defined)]
+        named = (self._place(*place) for place in map(place_in, lines) if place)
         found = next(filter(None, named), None) or self.place_in(attempt.message)
         return found or self._definition(test.id)
 
@@ -59,7 +57,7 @@ class Checkout:
         path = path.replace("\\", "/")
         if installed := installed_name(path):
             return self._source_of(installed)
-        if _ABSOLUTE.match(path):
+        if is_absolute(path):
             if _STANDARD_LIBRARY.search(path):
                 return None
             # Another machine's checkout lies elsewhere.

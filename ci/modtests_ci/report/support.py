@@ -4,14 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from modtests_ci.records.plan import is_cell
-from modtests_ci.records.summary import Group, Result, Summary
+from modtests_ci.records.summary import Group, Result, Summary, Target
 from modtests_ci.report.blocks import Entry, Folded, Line, Section, Span, Spans, Table, link
 from modtests_ci.report.phrases import target_label
 from modtests_ci.text import clip
 from modtests_ci.wording import listed, plural
-
-Target = tuple[str, str]
-"""A backend and a variant."""
 
 _STATES = {
     "blocked": "blocked",

@@ -28,7 +28,7 @@ from modtests_ci.report.blocks import (
 from modtests_ci.report.digest import digest_of
 from modtests_ci.report.phrases import RECENT_LEGEND, flake_rate, recent_marks, target_label
 from modtests_ci.report.support import missing_operators
-from modtests_ci.text import inert, inert_command, one_line, printable
+from modtests_ci.text import escaped, inert, inert_command, one_line, printable
 from modtests_ci.wording import duration, plural
 
 if TYPE_CHECKING:
@@ -181,12 +181,9 @@ def _width(spans: Spans) -> int:
 def _print(lines: Sequence[Spans], console: Console) -> None:
     from rich.text import Text
 
-    encoding = console.encoding
     shown = []
     for spans in lines:
-        texts = [
-            one_line(s.text).encode(encoding, "backslashreplace").decode(encoding) for s in spans
-        ]
+        texts = [escaped(one_line(s.text), console.encoding) for s in spans]
         line = Text.assemble(*zip(texts, (_STYLES.get(s.style, "") for s in spans), strict=True))
         # The whole line is judged, since `::` or `##[` could lie across two spans.
         safe = inert(line.plain)

@@ -12,7 +12,8 @@ from modtests_ci.impact.changes import Touch
 from modtests_ci.impact.choosing import Graph
 from modtests_ci.impact.combining import combine
 from modtests_ci.impact.keepers import keepers
-from modtests_ci.records.code_map import MAP_FORMAT, CodeMap, Traces, Tree, pack, unpack
+from modtests_ci.records.code_map import MAP_FORMAT, CodeMap, Traces, Tree
+from modtests_ci.records.formats import pack, unpack
 from modtests_ci.records.journal import Attempt
 from modtests_ci.records.plan import Conditions
 from modtests_ci.records.summary import Result

@@ -11,6 +11,7 @@ from modtests_ci.records.finding import Finding
 from modtests_ci.records.operators import missing_operator
 from modtests_ci.records.plan import is_cell
 from modtests_ci.records.summary import Group, Result
+from modtests_ci.text import top_line
 from modtests_ci.wording import first_line, listed, plural, target_name
 
 DESCRIBED_GROUPS = 200
@@ -159,7 +160,7 @@ def _largest_first(groups: Iterator[Group]) -> tuple[Group, ...]:
 def _failures(result: Result) -> list[Finding]:
     """Of its last failed attempt. Where that has no finding, its first line stands for one."""
     attempt = result.last_failure
-    if found := [finding for finding in attempt.findings if finding.kind == "failure"]:
+    if found := attempt.failures:
         return found
     line = attempt.headline.strip() or f"{attempt.outcome} without a message"
     return [Finding("failure", line.replace(result.id, "<test>") if "::" in result.id else line)]
@@ -171,7 +172,7 @@ def _why_skipped(result: Result) -> str:
     for finding in attempt.findings:
         if finding.kind == "unchecked":
             return first_line(finding)
-    return attempt.message.strip().partition("\n")[0] or "no reason given"
+    return top_line(attempt.message) or "no reason given"
 
 
 def _is_new(result: Result) -> bool:

@@ -11,7 +11,9 @@ from modtests_ci.history.maps import store_map
 from modtests_ci.history.run import Run, on_trunk
 from modtests_ci.impact.combining import combine
 from modtests_ci.merge.inputs.uploads import PlannedRun, Upload
-from modtests_ci.records.code_map import MAP_FORMAT, TRACES_FILE, Traces, unpack
+from modtests_ci.records.code_map import MAP_FORMAT, TRACES_FILE, Traces
+from modtests_ci.records.filters import is_by_name
+from modtests_ci.records.formats import unpack
 from modtests_ci.records.journal import Started
 from modtests_ci.records.summary import Group, Note, Portion, Result
 from modtests_ci.wording import listed, plural
@@ -94,8 +96,7 @@ def store_maps(
 
 def _is_picked(run: Run) -> bool:
     """By what a map's conditions leave out, so that it may pass for a whole run's."""
-    picking = ("-k ", "--module ", "--check ", "--dtype ")
-    return any(each.startswith(picking) for each in run.extent.filters or ())
+    return any(map(is_by_name, run.extent.filters or ()))
 
 
 def _traces(upload: Upload) -> Traces | None:

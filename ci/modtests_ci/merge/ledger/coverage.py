@@ -1,17 +1,16 @@
 """What all shards covered together, and a threshold held against that."""
 
 import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from modtests_ci.merge.inputs.uploads import PlannedRun
+from modtests_ci.project import is_absolute
 from modtests_ci.records.coverage import Coverage, Measured, Total
 from modtests_ci.records.summary import Error
 from modtests_ci.wording import listed
 
 _LISTED_FILES = 20
-_ABSOLUTE = re.compile(r"/|[a-zA-Z]:/")
 
 
 def merge_coverage(planned_runs: Sequence[PlannedRun]) -> Iterator[Total | Error]:
@@ -64,12 +63,12 @@ def _same_files(shards: Sequence[Coverage]) -> dict[str, str]:
     names: dict[str, str] = {}
     for seen in alike.values():
         kept: dict[str, set[int]] = {}
-        for name in sorted(seen, key=lambda name: (bool(_ABSOLUTE.match(name)), -len(name), name)):
+        for name in sorted(seen, key=lambda name: (is_absolute(name), -len(name), name)):
             others = [
                 other
                 for other in kept
                 if kept[other].isdisjoint(seen[name])
-                and (_ABSOLUTE.match(name) or other.endswith(f"/{name}"))
+                and (is_absolute(name) or other.endswith(f"/{name}"))
             ]
             names[name] = max(others, key=lambda other: _shared_end(name, other), default=name)
             kept.setdefault(names[name], set()).update(seen[name])

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 import pytest
 
 from modtests_ci.adapters.pytest_internals import error_text
-from modtests_ci.grouping import distinct_errors
 from modtests_ci.plugin.findings import FINDINGS
 from modtests_ci.records.finding import Finding, finding_of
 from modtests_ci.records.journal import Attempt, AttemptOutcome
 from modtests_ci.run.protocol.messages import LONGEST_MESSAGE
 from modtests_ci.run.protocol.stacks import without_machinery
-from modtests_ci.text import escaped, excerpt
+from modtests_ci.signatures import distinct_errors
+from modtests_ci.text import escaped, excerpt, str_of
 
 _RERUN = "rerun"
 """The outcome that pytest-rerunfailures gives to a failure which it tries again."""
@@ -152,14 +152,10 @@ def _attempt(execution: _Execution) -> Attempt:
 
 
 def _as_texts(properties: Iterable[tuple[str, object]]) -> tuple[tuple[str, str], ...]:
-    return tuple((_text(name), _text(value)) for name, value in properties)
+    def text(value: object) -> str:
+        return escaped(excerpt(str_of(value), LONGEST_MESSAGE))
 
-
-def _text(value: object) -> str:
-    try:
-        return escaped(excerpt(str(value), LONGEST_MESSAGE))
-    except Exception:
-        return "(its str() fails)"
+    return tuple((text(name), text(value)) for name, value in properties)
 
 
 def _without_failure(reports: list[pytest.TestReport]) -> tuple[AttemptOutcome, str]:

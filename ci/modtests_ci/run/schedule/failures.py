@@ -23,9 +23,8 @@ Signature = tuple[str, ...]
 
 def signature(attempt: Attempt) -> Signature:
     """Equal for failures that look alike, whatever values their messages show."""
-    for finding in attempt.findings:
-        if finding.kind == "failure":
-            return finding.symptom, finding.line, *(each.types[0] for each in finding.raised)
+    for finding in attempt.failures:
+        return finding.symptom, finding.line, *(each.types[0] for each in finding.raised)
     return ()
 
 
