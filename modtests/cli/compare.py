@@ -14,7 +14,7 @@ from modtests_ci.config import Config, load_config
 from modtests_ci.errors import UsageError, suggest
 from modtests_ci.merge.saved import read_saved
 from modtests_ci.records.bulk import without_gc
-from modtests_ci.records.changes import KINDS, Changes, Setting
+from modtests_ci.records.changes import KINDS, Changes, Extent, Setting
 from modtests_ci.records.summary import EXIT_CODES, Summary, Target
 from modtests_ci.report.markdown import comparison_markdown
 from modtests_ci.report.summary_json import to_json
@@ -135,15 +135,26 @@ def _caveats(side: _Side, compared: Sequence[Setting]) -> Iterator[str]:
 
 
 def _unselected(changes: Changes) -> Iterator[str]:
-    sides = ("old", "new", changes.new), ("new", "old", changes.old)
-    for count, (has, lacks, setting) in zip(changes.unselected, sides, strict=True):
+    old, new = changes.old.extent, changes.new.extent
+    sides = ("old", "new", _narrower(new, old)), ("new", "old", _narrower(old, new))
+    for count, (has, lacks, why) in zip(changes.unselected, sides, strict=True):
         if count:
-            extent = setting.extent
-            why = "it is a part of a run" if extent.partial else listed(extent.filters or ())
             yield (
                 f"Not compared: {plural(count, 'test')} of the {has} run that the {lacks} one was "
                 f"not asked for{why and f' ({why})'}."
             )
+
+
+def _narrower(extent: Extent, other: Extent) -> str:
+    """Why a run lacks tests of the other."""
+    if extent.partial:
+        return "it is a part of a run"
+    reasons = [*(extent.filters or ())]
+    if other.slow > extent.slow:
+        reasons.append("without --slow")
+    if {extent.suite, other.suite} == {"own", "builtin"}:
+        reasons.append("with --builtin" if extent.suite == "builtin" else "without --builtin")
+    return listed(reasons)
 
 
 def _lists(found: Sequence[Changes]) -> dict[str, list[str]]:

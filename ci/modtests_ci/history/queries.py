@@ -47,7 +47,7 @@ def _doubted(test: FlakyTest, runs: int, trusted: Timeline) -> FlakyTest:
         interval=wilson_interval(test.flaky_runs, runs),
         suspect=True,
         untrusted=True,
-        gone=trusted.is_gone(trusted.strip(test.id)),
+        gone=trusted.is_gone(test.id),
     )
 
 
@@ -71,5 +71,5 @@ def _flaky(backend: str, variant: str, timeline: Timeline) -> Iterator[FlakyTest
                 wasted_seconds=round(timeline.failed_seconds(test, evidence.flaky), 3),
                 recent=strip[-RECENT_RUNS:],
                 suspect=evidence.suspect,
-                gone=timeline.is_gone(strip),
+                gone=timeline.is_gone(test),
             )

@@ -72,6 +72,15 @@ class Details(Struct, frozen=True):
     importers: list[int] = []
 
 
+def implied_extent(test: str) -> Extent:
+    """In the place of `UNKNOWN_EXTENT`: what a run of format 1 was asked for, if it had this test.
+
+    That release had one check under `--slow`, and one folder under `--builtin`.
+    """
+    is_builtin, is_slow = test.startswith("modtests/suites/"), "-compile-" in test.partition("[")[2]
+    return Extent("builtin" if is_builtin else "", filters=None, slow=is_slow)
+
+
 def enrol(
     roster: Roster, tests: Sequence[str], run_id: int, oldest_kept: int
 ) -> tuple[Roster, list[int]]:

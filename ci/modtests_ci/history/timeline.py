@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from modtests_ci.history.rows import Heading, Row
+from modtests_ci.history.rows import UNKNOWN_EXTENT, Heading, Row, implied_extent
 from modtests_ci.history.run import FAILED, FLAKY, NOT_RUN, PASSED, Run, on_trunk
 from modtests_ci.records.changes import Extent
 from modtests_ci.records.plan import Revision
@@ -44,6 +44,7 @@ class Timeline:
         self._ids = ids
         self._headings = [heading for heading, _ in runs]
         self._rows = [row for _, row in runs]
+        self._current: dict[Extent, list[int]] = {}
         if any(len(row.letters) > len(ids) for row in self._rows):
             raise ValueError("a run has tests that are not listed")
 
@@ -79,9 +80,17 @@ class Timeline:
     def evidence(self, strip: str) -> Evidence:
         return _weigh(strip, self._same_code, self._trunk)
 
-    def is_gone(self, strip: str) -> bool:
+    def is_gone(self, test: str) -> bool:
         """Whether each run that had the test was followed by one that would have, and did not."""
-        return all(strip[position] == NOT_RUN for position in self._current)
+        strip, implied = self.strip(test), implied_extent(test)
+        if implied not in self._current:
+            self._current[implied] = current_runs(
+                [
+                    replace(each, extent=implied) if each.extent == UNKNOWN_EXTENT else each
+                    for each in self._headings
+                ]
+            )
+        return all(strip[position] == NOT_RUN for position in self._current[implied])
 
     def judge(self, run: Run) -> Callable[[str, str], TrackRecord]:
         """Tells how a test stands, from its strip with its letter for a further `run` added,
@@ -135,10 +144,6 @@ class Timeline:
             if strip[position] == FAILED:
                 failures.append(position)
         return None, failures[::-1]
-
-    @functools.cached_property
-    def _current(self) -> list[int]:
-        return current_runs(self._headings)
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:

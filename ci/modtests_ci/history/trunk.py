@@ -1,14 +1,15 @@
 """How the default branch stands, as one snapshot for a run to be compared with."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from modtests_ci.comparison.causes import Cause
 from modtests_ci.comparison.snapshot import Lanes, Listing, Snapshot
-from modtests_ci.history.rows import UNKNOWN_EXTENT, Details, Heading
+from modtests_ci.history.rows import UNKNOWN_EXTENT, Details, Heading, implied_extent
 from modtests_ci.history.run import FAILED, FLAKY, PASSED, SKIPPED, Run, on_trunk
 from modtests_ci.history.store import DETAILED_RUNS, History
 from modtests_ci.history.timeline import current_runs
-from modtests_ci.records.changes import Setting
+from modtests_ci.records.changes import Extent, Setting
 from modtests_ci.records.summary import Outcome
 
 _OUTCOMES: Mapping[int, Outcome] = {
@@ -47,14 +48,24 @@ def default_branch(history: History, run: Run) -> Snapshot | None:
     # The newest run that was asked for the same tests may have been followed by a wider one.
     alike = [run_id for run_id in order if run.extent.covers(headings[run_id].extent)][-1:]
     listings = [
-        Listing(headings[run_id].extent, set(history.row(run_id).ran(ids)))
+        listing
         for run_id in dict.fromkeys(current + alike)
+        for listing in _listings(headings[run_id].extent, history.row(run_id).ran(ids))
     ]
     newest = headings[order[-1]]
     setting = Setting(run.backend, run.variant, newest.revision, newest.torch, newest.devices)
     importers = {ids[number] for each in details.values() if each for number in each.importers}
     lanes, longest = _timings([*filter(None, details.values())], ids)
     return Snapshot(setting, outcomes, causes, lanes, listings, importers, longest)
+
+
+def _listings(extent: Extent, tests: Iterable[str]) -> list[Listing]:
+    if extent != UNKNOWN_EXTENT:
+        return [Listing(extent, set(tests))]
+    parts = defaultdict(set)
+    for test in tests:
+        parts[implied_extent(test)].add(test)
+    return [Listing(*each) for each in parts.items()]
 
 
 def _drop_unknown(

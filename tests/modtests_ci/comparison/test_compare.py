@@ -139,6 +139,12 @@ def test_what_a_narrowed_run_lacks_is_not_gone_unless_both_are_narrowed_alike(fo
     assert lists(folder({"t": "p", "u": "p"}, **narrowing), part) == (0, {"gone": ["u"]})
 
 
+@pytest.mark.parametrize("option", ["slow", "builtin"])
+def test_the_option_that_left_tests_out_is_named(folder, option):
+    wider = folder({"t": "p", "u": "p"}, selection=Selection(**{option: True}))
+    assert f"was not asked for (without --{option})." in text(wider, folder({"t": "p"}))
+
+
 def test_the_same_arguments_select_alike_in_every_release(folder):
     selection = Selection(("-k", "t"))
     old = folder({"t": "p", "tt": "p"}, selection=selection)

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from rich.console import Console
 
 from modtests.cli.flaky import flaky
-from modtests_ci.history import durations
+from modtests_ci.history import durations, flaky_tests
 from modtests_ci.merge import merge
 from modtests_ci.records.changes import KINDS
 from modtests_ci.records.plan import Revision, Selection
@@ -134,6 +134,24 @@ def test_a_history_of_format_1_is_compared_with(run, history):
     assert changed(summary)["broken"] == [forward]
     assert "test_net.py::test_order" in changed(summary)["gone"]
     assert summary.tests[1].track_record.status == "already-failing"
+
+
+@pytest.mark.parametrize(
+    ("test", "option"),
+    [
+        ("a.py::test_layers[Linear-compile-cpu-float32-train]", "slow"),
+        ("modtests/suites/test_pad.py::test_circular[cpu]", "builtin"),
+    ],
+)
+def test_what_format_1_ran_under_an_option_is_not_gone_without_it(run, history, test, option):
+    selection = Selection(**{option: True})
+    run({"t": "p", "deleted": "Fp", test: "Fp"}, "c1", selection=selection)
+    with contextlib.closing(sqlite3.connect(history)) as database, database:
+        as_migrated = "CAST(json_remove(CAST(heading AS TEXT), '$.extent') AS BLOB)"
+        database.execute(f"UPDATE runs SET heading = {as_migrated}")
+    assert changed(run("p", BRANCH, selection=selection)) == {"gone": ["deleted", test]}
+    assert changed(run("p", "c2")) == {"gone": ["deleted"]}
+    assert [each.id for each in flaky_tests(history) if not each.gone] == [test]
 
 
 def test_a_torch_upgrade_on_the_same_commit_is_not_your_change(run):
