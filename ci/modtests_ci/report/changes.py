@@ -72,7 +72,7 @@ def comparison_sections(comparisons: Sequence[Changes], limit: int) -> list[Sect
     """For `modtests compare`: one section for each kind of change."""
     return [
         Section(
-            _KINDS[kind][0].capitalize(),
+            _words(kind, found).capitalize(),
             [[_test(kind, *each)] for each in found[:limit]],
             len(found),
             "test",
@@ -136,9 +136,16 @@ def _by_kind(comparisons: Sequence[Changes]) -> list[tuple[str, list[Owned]]]:
     return [(kind, found) for kind, found in kinds if found]
 
 
+def _words(kind: str, found: Sequence[Owned]) -> str:
+    """An xfailed test still runs, so it is not called skipped."""
+    if kind == "newly_skipped":
+        return f"newly {' or '.join(sorted({change.now for change, _ in found}))}"
+    return _KINDS[kind][0]
+
+
 def _counted(kind: str, found: Sequence[Owned]) -> str:
     failing = sum(change.now == "failed" for change, _ in found) if kind == "added" else 0
-    return f"{len(found):,} {_KINDS[kind][0]}" + (f" ({failing:,} failing)" if failing else "")
+    return f"{len(found):,} {_words(kind, found)}" + (f" ({failing:,} failing)" if failing else "")
 
 
 def _test(kind: str, change: Change, changes: Changes) -> Line:

@@ -114,7 +114,7 @@ def digest_of(summary: Summary) -> Digest:
         advisories=_advisories(summary.advisories),
         limits=list(_limits(summary)),
         simulated=any(backend == SIMULATED for backend, *_ in tallies),
-        novelty=_novelty(notable["failed"]),
+        novelty="" if summary.is_rerun else _novelty(notable["failed"]),
         failures=sorted(failures, key=lambda failure: not failure.new),
         gaps=_gaps(notable["missing"]),
         flaky=notable["flaky"],
@@ -172,7 +172,8 @@ def _novelty(failed: Sequence[Result]) -> str:
         return "Unknown: there is no history to compare these failures with."
     answer = min((status.answer for status in counts), key=_ANSWERS.index)
     if len(counts) == 1:
-        subject = "the failure is" if len(failed) == 1 else f"all {len(failed):,} failures are"
+        few = {1: "the failure is", 2: "both failures are"}
+        subject = few.get(len(failed), f"all {len(failed):,} failures are")
         return f"{answer}: {subject} {next(iter(counts)).words}."
     return f"{answer}: of {len(failed):,} failures, {_statuses(counts)}."
 

@@ -82,6 +82,14 @@ def test_59_tests_becoming_39_and_passes_becoming_skips_are_said_in_every_output
     assert [each["id"] for each in stored["gone"]] == tests[39:]
 
 
+def test_an_accepted_failure_is_not_called_skipped(run):
+    run({"t": "F", "u": "p"}, "c1")
+    accepted = run({"t": "x", "u": "p"}, BRANCH)
+    assert changed(accepted) == {"newly_skipped": ["t"]}
+    assert ": 1 newly xfailed." in printed(accepted)
+    assert ": 2 newly skipped or xfailed." in printed(run({"t": "x", "u": "s"}, BRANCH))
+
+
 def test_a_change_of_the_default_branch_is_said_once_and_that_of_a_branch_each_time(run):
     run(passing("t", "u"), "c1")
     assert [changed(run(passing("t"), BRANCH)) for _ in "ab"] == [{"gone": ["u"]}] * 2

@@ -23,12 +23,17 @@ def failing(*pasts, message="E"):
         ([None], "Unknown: there is no history to compare these failures with."),
         ([OLD, NEW], "Likely: of 2 failures, 1 new, 1 already failing on the default branch."),
         ([FLAKY], "Unlikely: the failure is known to be flaky."),
-        ([NEW, NEW], "Likely: all 2 failures are new."),
+        ([NEW, NEW], "Likely: both failures are new."),
+        ([NEW] * 3, "Likely: all 3 failures are new."),
         ([FLAKY, None], "Unknown: of 2 failures, 1 known to be flaky, 1 without history."),
     ],
 )
 def test_is_it_my_change(pasts, answer):
     assert digest_of(summary_of(result("ok"), *failing(*pasts))).novelty == answer
+
+
+def test_a_rerun_which_reads_no_history_does_not_say_that_there_is_none():
+    assert digest_of(summary_of(*failing(None), is_rerun=True)).novelty == ""
 
 
 @pytest.mark.parametrize(
