@@ -5,20 +5,32 @@ then lack that work.
 """
 
 import ast
+import builtins
 import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 
-from modtests_ci.impact.syntax import Function, functions, last_name, mentions, targets, within
+from modtests_ci.impact.syntax import (
+    Function,
+    functions,
+    last_name,
+    mentions,
+    targets,
+    walk,
+    within,
+)
 
 _CACHING = re.compile("cache|memo|lazy|once|singleton|reify|jit|vectorize", re.IGNORECASE)
 _STORING = frozenset(
     {"setdefault", "append", "appendleft", "extend", "insert", "add", "update", "set", "put"}
     | {"register", "register_buffer", "register_parameter", "add_module", "__setattr__"}
 )
+_PROBES = frozenset({"exists", "is_file", "isfile", "is_dir", "isdir"})
 _LIBRARIES = sys.stdlib_module_names | {"torch", "np", "numpy"}
 _BUILDERS = ("__init__", "__post_init__", "__setstate__")
+_DEFINITIONS = Function | ast.ClassDef
+_ASSIGNMENTS = ast.Assign | ast.AnnAssign
 _BRANCHES = ast.If | ast.IfExp | ast.Try | ast.BoolOp | ast.Match
 
 
@@ -27,15 +39,17 @@ def keepers(tree: ast.Module) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     wrapped = set(_wrapped(tree))
     scopes: dict[str, set[str]] = {}
-    bodies = [(name, node, list(within(node))) for name, node in functions(tree, nested=True)]
+    bodies = [(name, node, within(node)) for name, node in functions(tree, nested=True)]
     for name, node, nodes in bodies:
         around = scopes.get(name.rpartition(".<locals>")[0], set())
         scopes[name] = around | _assigned(nodes) | _parameters(node)
-        places = set(_places(node, nodes, around))
+        places, owner = set(_places(node, nodes, around)), name.split(".")[-2:][0]
         if node.name in wrapped:
             places.add(node.name)
-        elif node.name in _BUILDERS and (owner := name.split(".")[-2:][0]) in wrapped:
+        elif node.name == "__missing__" or (node.name in _BUILDERS and owner in wrapped):
             places.add(owner)
+        if _looks_on_disk(nodes):
+            places.add("")
         if places:
             found.setdefault(name, set()).update(places - {""})
     for name in list(_initialising(bodies, {name.rpartition(".")[2] for name in found})):
@@ -58,20 +72,27 @@ def _initialising(
             continue
         called = {last_name(node) for node in nodes if isinstance(node, ast.Call)}
         changed = {each for callee in (function.name, *called) for each in sets.get(callee, ())}
-        asked = mentions(n for test in tests for n in ast.walk(test) if type(n) is not ast.Name)
+        asked = mentions(n for n in walk(tests) if type(n) is not ast.Name)
         for_effect = {last_name(node.value) for node in nodes if isinstance(node, ast.Expr)}
         if changed & asked or for_effect & keeping:
             yield name
 
 
+def _looks_on_disk(nodes: list[ast.AST]) -> bool:
+    """As in `if not file.exists(): build(file)`."""
+    return any(type(node) is ast.Call and last_name(node) in _PROBES for node in nodes)
+
+
 def _wrapped(tree: ast.Module) -> Iterator[str]:
     """What is given to a cache, as in `@functools.cache` or `load = lru_cache(8)(_load)`."""
-    for node in ast.walk(tree):
-        if isinstance(node, Function | ast.ClassDef):
+    for node in walk([tree]):
+        if isinstance(node, _DEFINITIONS):
             if any(_CACHING.search(last_name(each)) for each in node.decorator_list):
                 yield node.name
-        elif isinstance(node, ast.Call) and node.args and _CACHING.search(last_name(node)):
-            yield last_name(node.args[0])
+        elif isinstance(node, ast.Call) and node.args:
+            cache, given = last_name(node), last_name(node.args[0])
+            if _CACHING.search(cache) or (cache == "defaultdict" and not hasattr(builtins, given)):
+                yield given
 
 
 def _places(function: Function, nodes: list[ast.AST], around: set[str]) -> Iterator[str]:
@@ -115,7 +136,7 @@ def _parameters(function: Function) -> set[str]:
 def _stores(nodes: list[ast.AST]) -> Iterator[ast.expr]:
     """The attributes and containers into which something computed is put."""
     for node in nodes:
-        if isinstance(node, ast.Assign | ast.AnnAssign):
+        if isinstance(node, _ASSIGNMENTS):
             if not isinstance(node.value, ast.Constant | None):
                 yield from (e for e in targets(node) if not isinstance(e, ast.Name | ast.Starred))
         elif isinstance(node, ast.Call) and node.args:

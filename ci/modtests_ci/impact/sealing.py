@@ -140,7 +140,7 @@ def _kept(texts: Mapping[str, str], trees: Mapping[str, ast.Module]) -> Edges:
     for path, tree in trees.items():
         if by_name.keys().isdisjoint(re.findall(r"\w+", texts[path])):
             continue
-        users = [(nodes.function(path, name), ast.walk(f)) for name, f in syntax.functions(tree)]
+        users = [(nodes.function(path, n), syntax.walk([f])) for n, f in syntax.functions(tree)]
         for user, code in (*users, (path, syntax.within(tree))):
             for name in syntax.mentions(code) & by_name.keys():
                 yield from ((user, keeper) for keeper in by_name[name])

@@ -5,13 +5,14 @@ import inspect
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 _DISPLAYS = ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp | ast.SetComp
+_LEAVES = frozenset({ast.Name, ast.Constant})
 _MAIN_GUARD = "__name__ == '__main__'"
 
 _IMPORT = re.compile(
@@ -60,7 +61,7 @@ def outline(source: bytes) -> Outline | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(tree, "", "exec", dont_inherit=True)  # It refuses more than the parser does.
-        for node in ast.walk(tree):
+        for node in walk([tree]):
             if isinstance(node, ast.Module | ast.ClassDef | Function):
                 _tidy_docstring(node)
         for name, node in list(functions(tree)):
@@ -88,15 +89,27 @@ def functions(
                 yield from functions(node, f"{prefix}{node.name}.<locals>.", nested=True)
 
 
-def within(scope: Function | ast.Module) -> Iterator[ast.AST]:
+def within(scope: Function | ast.Module) -> list[ast.AST]:
     """The nodes that run when it does, so none in the body of another function."""
-    waiting: list[ast.AST] = list(scope.body)
-    while waiting:
-        yield (node := waiting.pop())
-        if isinstance(node, Function):
-            waiting += [*node.decorator_list, node.args]
-        else:
-            waiting += ast.iter_child_nodes(node)
+    return walk(scope.body, into_functions=False)
+
+
+def walk(tops: Iterable[ast.AST], *, into_functions: bool = True) -> list[ast.AST]:
+    """As `ast.walk` without the `Load`s and `Store`s, which is quicker."""
+    found = list(tops)
+    for node in found:
+        if type(node) in _LEAVES:
+            continue
+        if not into_functions and isinstance(node, Function):
+            found += [*node.decorator_list, node.args]
+            continue
+        for field in node._fields:
+            child = getattr(node, field, None)
+            if type(child) is list:
+                found += [each for each in child if isinstance(each, ast.AST)]
+            elif field != "ctx" and isinstance(child, ast.AST):
+                found.append(child)
+    return found
 
 
 def effects(scope: ast.AST) -> Iterator[ast.stmt]:
@@ -137,7 +150,7 @@ def targets(node: ast.AST) -> list[ast.expr]:
     return [part for each in found for part in getattr(each, "elts", [each])]
 
 
-def mentions(nodes: Iterator[ast.AST]) -> set[str]:
+def mentions(nodes: Iterable[ast.AST]) -> set[str]:
     """The names that they read, or bring in under another name."""
     names = set()
     for node in nodes:

@@ -78,6 +78,9 @@ FILES = {
         def for_dict(): return "dict"
         def for_attribute(): return "attribute"
         def for_memo(): return "memo"
+        def for_disk(): return "disk"
+        def for_default(): return "default"
+        def for_missing(): return "missing"
         def for_session(): return "session"
         def for_teardown(): return "teardown"
         def for_inner(): return "inner"
@@ -115,6 +118,11 @@ FILES = {
 
         LAZY = Lazy()
 
+        def on_disk(file):
+            if not file.exists():
+                file.write_text(work.for_disk())
+            return file.read_text()
+
         def remember(function):
             results = {}
             def wrapper():
@@ -126,6 +134,25 @@ FILES = {
         @remember
         def remembered():
             return work.for_memo()
+    """,
+    "lib/tables.py": """
+        import collections
+        from lib import work
+
+        def fill(): return work.for_default()
+
+        class Known(dict):
+            def __missing__(self, key):
+                self[key] = work.for_missing()
+                return self[key]
+
+        DEFAULTS, KNOWN = collections.defaultdict(fill), Known()
+    """,
+    "tests/test_tables.py": """
+        from lib import tables
+
+        def test_filled_1(): tables.DEFAULTS[1], tables.KNOWN[1]
+        def test_filled_2(): tables.DEFAULTS[1], tables.KNOWN[1]
     """,
     "tests/hooks.py": "def on_start():\n    return 'start'\n",
     "tests/conftest.py": """
@@ -178,6 +205,8 @@ FILES = {
         def test_dict_2(): caches.by_key(1, work.for_dict)
         def test_lazy_1(): caches.LAZY.value()
         def test_lazy_2(): caches.LAZY.value()
+        def test_disk_1(tmp_path): caches.on_disk(tmp_path.parent / "kept")
+        def test_disk_2(tmp_path): caches.on_disk(tmp_path.parent / "kept")
         def test_memo_1(): caches.remembered()
         def test_memo_2(): caches.remembered()
     """,
@@ -270,6 +299,9 @@ EDITS = {
     "a dict of results": ("lib/work.py", '"dict"', "1", both("dict")),
     "a lazy attribute": ("lib/work.py", '"attribute"', "1", both("lazy")),
     "a memoising decorator": ("lib/work.py", '"memo"', "1", both("memo")),
+    "a cache on disk": ("lib/work.py", '"disk"', "1", both("disk")),
+    "a defaultdict": ("lib/work.py", '"default"', "1", both("filled")),
+    "a dict that fills itself": ("lib/work.py", '"missing"', "1", both("filled")),
     "a session fixture": ("lib/work.py", '"session"', "1", MODEL),
     "its teardown": ("lib/work.py", '"teardown"', "1", MODEL),
     "a fixture's fixture": ("lib/work.py", '"inner"', "1", {"inner", *both("outer")}),

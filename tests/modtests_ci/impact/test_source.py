@@ -44,6 +44,8 @@ def kept(source):
         ("def f(self):\n if not self.on: self.x, self.on = g(), True", {"f": set()}),
         ("def f(s):\n if not s.x: s.load()\ndef load(s): s.x = g()", {"f": set()}),
         ("def f(k):\n if k: put(g())\ndef put(x): ALL.add(x)", {"f": set(), "put": {"ALL"}}),
+        ("def __init__(self, p):\n if not os.path.isfile(p): build(p)", {"__init__": set()}),
+        ("def list(self): pass\nALL = defaultdict(list)", {}),
         ("def __init__(self):\n if self.x: self.x = g()", {}),
         ("def f(self): self.x = g()", {}),
         ("def f(xs):\n out = []\n if xs: out.append(g())", {}),
