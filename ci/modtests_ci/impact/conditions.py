@@ -21,14 +21,15 @@ from modtests_ci.wording import listed
 
 _OF_LIBRARIES = re.compile(
     r"(PYTEST_(ADDOPTS|PLUGINS|DISABLE_PLUGIN_AUTOLOAD)|PYTHON(OPTIMIZE|WARNINGS|DEVMODE|UTF8)"
-    r"|(PY)?TORCH\w*|ATEN_\w+|CUBLAS_\w+|CUDNN_\w+|NVIDIA_TF32_OVERRIDE|TZ)"
+    r"|(PY)?TORCH\w*|ATEN_\w+|CUBLAS_\w+|CUDNN_\w+|NVIDIA_TF32_OVERRIDE|TRITON_INTERPRET|TZ)"
 )
 _OF_THE_MACHINE = re.compile(
     r"(GITHUB|RUNNER|ACTIONS|CI|BUILDKITE|SLURM|MODTESTS|SSH|XDG)_\w+|\w+_VISIBLE_DEVICES"
     r"|PYTEST_(CURRENT_TEST|XDIST_\w+)|PATH|PYTHONPATH|(OLD)?PWD|HOME|USER|HOSTNAME|TE?MP(DIR)?"
     r"|TERM|COLUMNS|LINES|SHELL|SHLVL|VIRTUAL_ENV|TORCHINDUCTOR_CACHE_DIR|TORCH_HOME"
 )
-_ONLY_PRINTS = re.compile(r"-[qvsx]+|-r\w+|--(quiet|verbose|lf|(tb|color|durations|maxfail)=.*)")
+_IDLE_FLAG = re.compile(r"-[qvsxl]+|--(quiet|verbose|exitfirst|showlocals|lf|ff|last-failed)")
+_IDLE_OPTION = re.compile(r"-[kr]|--(tb|color|durations|maxfail)(=|$)")
 
 
 def conditions_of(
@@ -141,9 +142,9 @@ def _telling(arguments: Sequence[str]) -> Iterator[str]:
     """Without those that only print, or only leave tests out."""
     words = iter(arguments)
     for word in words:
-        if word == "-k":
+        if _IDLE_OPTION.fullmatch(word):
             next(words, None)
-        elif not _ONLY_PRINTS.fullmatch(word):
+        elif not (_IDLE_OPTION.match(word) or _IDLE_FLAG.fullmatch(word)):
             yield escaped(word)
 
 

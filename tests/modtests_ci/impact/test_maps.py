@@ -152,6 +152,9 @@ def test_what_git_cannot_find_runs_everything(repository, tmp_path):
     ("arguments", "options", "environ", "packages", "why"),
     [
         (["-q", "-k", "a", "--tb=short"], {}, {"UNRELATED": "1"}, {}, ""),
+        (["-ka", "--tb", "short", "--color", "no", "-r", "f", "--ff"], {}, {}, {}, ""),
+        (["--tb", "short", "tests/unit"], {}, {}, {}, "pytest's arguments were none"),
+        ([], {}, {"TRITON_INTERPRET": "1"}, {}, "the environment differs in TRITON_INTERPRET"),
         (["--device=cuda"], {}, {}, {}, "pytest's arguments were none"),
         ([], {"--seed": 1}, {}, {}, "--seed was 0"),
         ([], {}, {"NET_MODE": "b"}, {}, "the environment differs in NET_MODE"),
