@@ -8,6 +8,7 @@ FOLDER is an unpacked source distribution, and is left as it is. It needs pytest
 import ast
 import contextlib
 import copy
+import gc
 import importlib
 import json
 import os
@@ -24,9 +25,9 @@ import click
 import coverage
 import pytest
 
-from modtests_ci.history import durations
 from modtests_ci.impact.tree import Checkout
 from modtests_ci.plan.affected import Chooser
+from modtests_ci.records.plan import read_plan
 from modtests_ci.run.protocol.messages import Test
 from tests.modtests_ci.impact.helpers import Repository
 
@@ -71,11 +72,17 @@ def edits(package, executed):
                     yield file, part.lineno, start, end, new.encode()
 
 
+def cpu_seconds():
+    """With those of the children. Other work on the machine does not add to them."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 class Witness:
     """Runs the tests in the order that `arrange` gives, and tells each step to a file."""
 
     def __init__(self, log, arrange):
-        self.log, self.arrange = log, arrange
+        self.log, self.arrange, self.seconds = log, arrange, {}
 
     def tell(self, **facts):
         print(json.dumps(facts), file=self.log, flush=True)
@@ -90,6 +97,13 @@ class Witness:
 
     def pytest_runtest_logstart(self, nodeid):
         self.tell(running=nodeid)
+        self.began = cpu_seconds()
+
+    def pytest_runtest_logfinish(self, nodeid):
+        self.seconds[nodeid] = cpu_seconds() - self.began
+
+    def pytest_sessionfinish(self):
+        self.tell(seconds=self.seconds)
 
     def pytest_runtest_logreport(self, report):
         if report.failed:
@@ -149,17 +163,24 @@ def judge(arguments, conditions, seconds):
 
 
 def prepare(repository, package, arguments):
-    """Both tools' maps, and the lines that the suite runs."""
+    """Makes both maps. Returns the edits, each test's untraced seconds, and a run's limit."""
     repository.commit({".gitignore": ".testmondata*\n.coverage\n"})
-    repository.map("--workers=1", "--", *arguments)
+
+    def cost(*options):
+        before = cpu_seconds()
+        repository.modtests("run", "--workers=1", *options, "--", *arguments)
+        return cpu_seconds() - before
+
     measured = run_pytest([f"--cov={package}", "--cov-report=", *arguments])
     assert "failed" not in measured, measured["failed"]
-    run_pytest(["--testmon", *arguments])
+    plain, peer = run_pytest(arguments), run_pytest(["--testmon", *arguments])
+    click.echo(f"CPU of pytest: {plain['cpu']:.1f} s, and {peer['cpu']:.1f} s with --testmon")
+    click.echo(f"CPU of modtests run: {cost():.1f} s, and {cost('--map-code'):.1f} s mapping")
     for file in Path().glob(".testmondata*"):
         shutil.copy(file, HISTORY.parent)
     executed = coverage.CoverageData()
     executed.read()
-    return list(edits(package, executed)), round(2 * measured["cpu"]) + 5
+    return list(edits(package, executed)), plain["seconds"], round(2 * plain["cpu"]) + 5
 
 
 @contextlib.contextmanager
@@ -183,11 +204,12 @@ def edited(file, start, end, new, stamp):
 def main(folder, package, arguments, wanted, seed, preload):
     for module in preload:
         importlib.import_module(module)
+    gc.freeze()
     with tempfile.TemporaryDirectory() as scratch:
         repository = Repository(shutil.copytree(folder, Path(scratch, "suite")))
         os.chdir(repository.path)
-        candidates, limit = prepare(repository, package, arguments)
-        times, conditions = durations(HISTORY, "cpu"), repository.plan.conditions["cpu"]
+        candidates, times, limit = prepare(repository, package, arguments)
+        conditions = read_plan(Path("test-results/plan.json")).conditions["cpu"]
         random.Random(seed).shuffle(candidates)
         rows, tried = [], 0
         while len(rows) < wanted:
