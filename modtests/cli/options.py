@@ -22,11 +22,13 @@ from modtests_ci.records.plan import FAILURE_BUDGET
 F = TypeVar("F", bound=Callable[..., Any])
 
 _REPEATABLE = ("backend", "module", "check", "dtype")
+_TABLES = ("backends", "quarantine", "xfail")
+"""These keys are no option's default, even where a command has a parameter of that name."""
 
 
 def configured_defaults() -> dict[str, Any]:
     config = msgspec.structs.asdict(load_config(Path.cwd()))
-    defaults = {key: value for key, value in config.items() if value is not None}
+    defaults = {k: value for k, value in config.items() if value is not None and k not in _TABLES}
     for key in _REPEATABLE:
         if isinstance(defaults.get(key), str):
             defaults[key] = (defaults[key],)

@@ -152,3 +152,8 @@ def test_bad_input_exits_2_with_the_cure(check, project, line, says):
 )
 def test_a_target_is_a_factory_only_if_it_builds_a_module(check, line, code, says):
     assert says in check(f"{line} --input 3x4 --check forward", exit=code)
+
+
+def test_a_table_of_a_backend_does_not_choose_that_backend(check, project):
+    project.write("pyproject.toml", "[tool.modtests.backends.cuda]\nshards = 2\n")
+    assert "on cpu and sim" in check("my_layers:block --check forward --dtype float32")
