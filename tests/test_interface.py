@@ -1,13 +1,16 @@
 """interface.txt lists what programs may rely on. Lines may be added to it, and never removed."""
 
+import importlib.metadata
 import inspect
 import json
+import lzma
 import re
 import sys
 from pathlib import Path
 
 import click
 import msgspec
+import pytest
 import yaml
 
 import modtests
@@ -95,3 +98,18 @@ def test_nothing_public_is_lost_or_added_by_accident(project):
     found = surface(project) - FOR_DEVELOPERS
     assert sorted(pinned - found) == [], "Programs written against a release need these."
     assert sorted(found - pinned) == [], f"If these are meant to stay, add them to {PINNED.name}."
+
+
+@pytest.mark.skipif(
+    not importlib.metadata.version("torch").startswith("2.13."),
+    reason="the ids are those of torch 2.13, and other versions have other classes",
+)
+def test_every_test_that_the_first_release_planned_is_still_planned(project):
+    released = lzma.decompress(PINNED.with_name("ids-0.1.0.txt.xz").read_bytes()).decode()
+    project.modtests("plan", "--builtin", "--backend=cpu", "--backend=sim")
+    planned = {
+        test
+        for shard in project.json("test-results/plan.json")["shards"]
+        for test in shard["tests"]
+    }
+    assert sorted(set(released.splitlines()) - planned) == []

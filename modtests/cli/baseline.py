@@ -86,7 +86,13 @@ def _left_out(summary: Summary, uncovered: Sequence[Result]) -> Iterator[str]:
     def some(tests: Sequence[Result]) -> str:
         return listed([clip(test.id, 200) for test in tests], 3)
 
-    if uncovered:
+    if bare := [test for test in uncovered if _lacks_findings(test)]:
+        yield (
+            f"Still red: {plural(len(bare), 'failure')} from a JUnit file or an earlier modtests, "
+            f"which do not record the exception: {some(bare)}. Run those with this modtests, and "
+            "repeat this command."
+        )
+    if uncovered := [test for test in uncovered if not _lacks_findings(test)]:
         yield (
             f"Still red: {plural(len(uncovered), 'failure')} without an exception to know it by, "
             f"such as a crash or a timeout: {some(uncovered)}. Fix, skip or quarantine those."
@@ -100,3 +106,7 @@ def _left_out(summary: Summary, uncovered: Sequence[Result]) -> Iterator[str]:
         )
     if flaky := [test for test in summary.tests if test.outcome == "flaky"]:
         yield f"Not added: {plural(len(flaky), 'flaky test')}, {some(flaky)}. Use the quarantine."
+
+
+def _lacks_findings(test: Result) -> bool:
+    return test.last_failure.outcome in ("failed", "error") and not test.last_failure.findings

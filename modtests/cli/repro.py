@@ -16,6 +16,7 @@ from modtests_ci.errors import UsageError, suggest
 from modtests_ci.merge import merge
 from modtests_ci.records.finding import Kind
 from modtests_ci.records.outcome import TROUBLED
+from modtests_ci.records.plan import is_cell
 from modtests_ci.records.summary import Result
 from modtests_ci.seeds import derive_seed
 from modtests_ci.text import clip, printable
@@ -58,7 +59,9 @@ def repro(id: str, only: str | None, recorded_variant: str | None, out: Path) ->
         raise UsageError(f"{test.id} did not fail: its outcome is {test.outcome}.")
     if not scripts:
         why = "one is written when a check finds a fault in a module"
-        if any(each.check for each in faults):
+        # The first release recorded no findings. A cell that crashed would end this process.
+        is_old = is_cell(test.axes) and not faults and test.last_failure.outcome == "failed"
+        if is_old or any(each.check for each in faults):
             with contextlib.redirect_stdout(io.StringIO()):  # The module may print.
                 script, why = _written_now(test, summary.seed or 0)
             if script:
