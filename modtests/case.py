@@ -274,3 +274,8 @@ def _require_error(raises: Errors | None, match: str | None) -> None:
 def _require(condition: object, message: str) -> None:
     if not condition:
         raise UsageError(message)
+
+
+def usual_dtype(case: Case) -> torch.dtype:
+    """For what is tried in one dtype only."""
+    return torch.float32 if torch.float32 in case.dtypes else case.dtypes[0]

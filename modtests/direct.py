@@ -90,7 +90,7 @@ def _backend(name: str) -> Backend:
 
 
 def _without_repeats(cells: list[Cell]) -> list[Cell]:
-    """sim runs the CPU's kernels. Beside cpu it adds only device mistakes, which few cells show."""
+    """When cpu runs too, keep of sim only the cells that can show a tensor on the wrong device."""
     if not any(cell.backend.device == "cpu" for cell in cells):
         return cells
     first = {(cell.family, cell.check): cell for cell in reversed(cells)}

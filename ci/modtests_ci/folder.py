@@ -7,6 +7,7 @@ from pathlib import Path
 
 from modtests_ci.claims import claim
 from modtests_ci.namesakes import bears_mark, set_aside
+from modtests_ci.records import formats
 from modtests_ci.records.code_map import TRACES_FILE
 from modtests_ci.records.journal import JOURNAL_FILE
 from modtests_ci.records.plan import PLAN_FILE, Plan, write_plan
@@ -16,7 +17,7 @@ from modtests_ci.run.shard import LOG_FILE
 SHARD_JUNIT = "junit.xml"
 
 _SHARD_FILES = (PLAN_FILE, JOURNAL_FILE, SHARD_JUNIT, LOG_FILE, TRACES_FILE)
-_PLAN_MARK, _JOURNAL_MARK = b'{"format":', b'{"event":"started"'
+_JOURNAL_MARK = b'{"event":"started"'
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +52,7 @@ class RunFolder:
     def begin(self, plan: Plan, say: Callable[[str], None]) -> None:
         """Delete what an older run left, and nothing else."""
         self.path.mkdir(parents=True, exist_ok=True)
-        set_aside(self.plan, _PLAN_MARK, say)
+        set_aside(self.plan, formats.MARK, say)
         self.plan.unlink(missing_ok=True)
         delete_reports(self.path)
         for folder in self._shard_folders():
@@ -72,7 +73,7 @@ class RunFolder:
         return [
             folder
             for folder in sorted(self.path.glob("shards/*"))
-            if bears_mark(folder / PLAN_FILE, _PLAN_MARK)
+            if bears_mark(folder / PLAN_FILE, formats.MARK)
             or bears_mark(folder / JOURNAL_FILE, _JOURNAL_MARK)
         ]
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from modtests_ci.errors import UsageError
 
+LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
+
 
 def read_project(path: Path) -> dict[str, Any]:
     """The whole document; an absent file is an empty one."""

@@ -19,13 +19,9 @@ _PULL_REQUEST = ("GITHUB_HEAD_REF", "CI_MERGE_REQUEST_IID", "BUILDKITE_PULL_REQU
 def detect_revision(folder: Path, commit: str | None = None) -> Revision:
     """A given `commit` names the code whole, so uncommitted changes are not looked for."""
     env = os.environ
-    head = _git(folder, "rev-parse", "--verify", "--quiet", "HEAD")
-    branch = _first(env, _BRANCH) or _git(folder, "branch", "--show-current")
-    default = (
-        _first(env, _DEFAULT_BRANCH)
-        or _github_default_branch(env)
-        or _git(folder, "symbolic-ref", "--short", "refs/remotes/origin/HEAD").partition("/")[2]
-    )
+    head = git_text(folder, "rev-parse", "--verify", "--quiet", "HEAD")
+    branch = _first(env, _BRANCH) or git_text(folder, "branch", "--show-current")
+    default = _first(env, _DEFAULT_BRANCH) or _github_default_branch(env) or default_branch(folder)
     if default:
         on_default = branch == default
     else:
@@ -68,9 +64,9 @@ def _changes(folder: Path) -> str:
 
     Other untracked files are left out: each run leaves some, and would be a revision of its own.
     """
-    folder /= _git(folder, "rev-parse", "--show-cdup")  # git names files from where it runs.
-    edits = _git(folder, "diff", "--no-ext-diff", "--no-color", "--binary", "HEAD")
-    listed = _git(folder, "ls-files", "-z", "--others", "--exclude-standard", ":/*.py")
+    folder /= git_text(folder, "rev-parse", "--show-cdup")  # git names files from where it runs.
+    edits = git_text(folder, "diff", "--no-ext-diff", "--no-color", "--binary", "HEAD")
+    listed = git_text(folder, "ls-files", "-z", "--others", "--exclude-standard", ":/*.py")
     new = [name for name in listed.split("\0") if (folder / name).is_file()]
     if not edits and not new:
         return ""
@@ -93,7 +89,13 @@ def _first(env: Mapping[str, str], names: tuple[str, ...]) -> str:
     return next((env[name] for name in names if env.get(name)), "")
 
 
-def _git(folder: Path, *args: str) -> str:
+def default_branch(folder: Path) -> str:
+    """As the clone knows it; empty if it does not."""
+    return git_text(folder, "symbolic-ref", "--short", "refs/remotes/origin/HEAD").partition("/")[2]
+
+
+def git_text(folder: Path, *args: str) -> str:
+    """Empty if it fails."""
     return os.fsdecode(git(folder, *args) or b"").rstrip("\r\n")
 
 

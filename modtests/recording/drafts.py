@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from modtests.case import MODES, Case, Mode, is_shape
+from modtests.case import MODES, Case, Mode, is_shape, usual_dtype
 from modtests.engine.building import modules, trees
 from modtests.engine.trials.randomness import isolated
 from modtests.engine.trials.trial import Trial
@@ -22,14 +22,14 @@ from modtests.recording.calls import Call, Recorder, Seen, sketch
 from modtests.recording.classes import never_ran
 from modtests.recording.entries import PER_CLASS, Entry, Omission, Recording, by_worth, chosen
 from modtests.recording.factories import Rebuilder
-from modtests.recording.snapshots import Frozen, Origin
-from modtests.recording.spelling import (
-    Speller,
+from modtests.recording.parameters import (
     bound,
     parameters_of,
     positional_names,
     without_defaults,
 )
+from modtests.recording.snapshots import Frozen, Origin
+from modtests.recording.spelling import Speller
 from modtests.recording.tensors import Likeness
 from modtests.scripts.source import NoScript
 from modtests.subjects import fields_for
@@ -314,8 +314,7 @@ def _outcome(error: Exception) -> str:
 
 
 def _first_trial(case: Case, mode: Mode) -> Trial:
-    dtype = torch.float32 if torch.float32 in case.dtypes else case.dtypes[0]
-    return Trial(case, dtype=dtype, mode=mode)
+    return Trial(case, dtype=usual_dtype(case), mode=mode)
 
 
 def _callee(kind: type, method: str) -> Any:

@@ -12,8 +12,9 @@ from modtests.engine.building import trees
 from modtests.engine.building.modules import own_attributes, tensors_of
 from modtests.engine.trials.randomness import deterministic
 from modtests.recording.calls import Call
+from modtests.recording.objects import is_like
 from modtests.recording.snapshots import SCALARS, Origin, Part
-from modtests.recording.spelling import Speller, is_like, is_name
+from modtests.recording.spelling import Speller, is_name
 from modtests.recording.tensors import Likeness
 from modtests.scripts.source import NoScript
 

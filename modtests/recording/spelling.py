@@ -13,6 +13,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
+from inspect import Parameter
 from pathlib import PurePath
 from types import ModuleType
 from typing import Any
@@ -25,7 +26,9 @@ from modtests import inputs
 from modtests.engine.building import trees
 from modtests.recording.entries import TOKEN, Definition
 from modtests.recording.layout import renamed
-from modtests.recording.snapshots import SCALARS, Frozen, Origin, Unknown
+from modtests.recording.objects import fewest, guesses, unlike
+from modtests.recording.parameters import OPTIONAL, bound, parameters_of, without_defaults
+from modtests.recording.snapshots import Frozen, Origin, Unknown
 from modtests.recording.tensors import Likeness
 from modtests.scripts.source import NoScript, Source, globals_in, source_of
 
@@ -42,7 +45,6 @@ _STOCK = {
 _INLINE = 56
 """A longer tensor or object gets a name of its own."""
 _MOST_TEXT = 4000
-_KIND = inspect.Parameter
 
 
 class Speller(Source):
@@ -111,7 +113,7 @@ class Speller(Source):
         placing = (n for n in ("device", "dtype") if isinstance(named.get(n), _PLACING))
         constructor = bound(origin.kind.__init__)
         for name in placing:
-            if parameters_of(constructor).get(name, _OPTIONAL).default is not _KIND.empty:
+            if parameters_of(constructor).get(name, OPTIONAL).default is not Parameter.empty:
                 del named[name]
         given = without_defaults(constructor, [*map(self.thaw, origin.args)], named)
         return [*map(spell, given[0])], {name: spell(value) for name, value in given[1].items()}
@@ -259,14 +261,14 @@ class Speller(Source):
     def _object(self, value: Any) -> str:
         """A call of its class with the attributes that matter, then what that leaves to be set."""
         kind = self._importable(type(value))
-        for given in _guesses(kind, value):
+        for given in guesses(kind, value):
             with contextlib.suppress(Exception):
-                given = _fewest(kind, given)
+                given = fewest(kind, given)
                 code = self.call(self.write(kind), [], {n: self.write(x) for n, x in given.items()})
-                return self._completed(code, kind, _unlike(kind(**given), value))
+                return self._completed(code, kind, unlike(kind(**given), value))
         with contextlib.suppress(Exception):
             blank = f"object.__new__({self.write(kind)})"
-            return self._completed(blank, kind, _unlike(self.run(blank), value))
+            return self._completed(blank, kind, unlike(self.run(blank), value))
         return ""
 
     def _completed(self, code: str, kind: type, missing: Iterator[tuple[str, Any]]) -> str:
@@ -296,7 +298,6 @@ class Speller(Source):
 
 
 _PLACING = torch.device | torch.dtype | str
-_OPTIONAL = _KIND("optional", _KIND.KEYWORD_ONLY, default=None)
 _SIMPLE = (
     *(int, float, complex, str, bytes, slice, range, type(None), tuple, list, dict, enum.Enum),
     *(torch.dtype, torch.device, functools.partial, type),
@@ -310,68 +311,6 @@ def is_name(text: str) -> bool:
 def snake_case(name: str) -> str:
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|\W", "_", name)
     return words.strip("_").lower()
-
-
-def bound(method: Any) -> Any:
-    """For its signature without `self`."""
-    return functools.partial(method, None)
-
-
-def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return {"kwargs": _KIND("kwargs", _KIND.VAR_KEYWORD)}
-
-
-def positional_names(function: Any) -> list[str]:
-    places = (_KIND.POSITIONAL_ONLY, _KIND.POSITIONAL_OR_KEYWORD)
-    return [each.name for each in parameters_of(function).values() if each.kind in places]
-
-
-def without_defaults(
-    function: Any, args: list[Any], kwargs: Mapping[str, Any]
-) -> tuple[list[Any], dict[str, Any]]:
-    """But for `inplace=True`, which the checks have to know of."""
-    parameters, names = parameters_of(function), positional_names(function)
-
-    def is_default(name: str, value: object) -> bool:
-        default = parameters[name].default if name in parameters else _KIND.empty
-        is_plain = type(value) in SCALARS or type(value) is tuple
-        return is_plain and repr(value) == repr(default) and (name, value) != ("inplace", True)
-
-    while 0 < len(args) <= len(names) and is_default(names[len(args) - 1], args[-1]):
-        args = args[:-1]
-    kept = {name: value for name, value in kwargs.items() if not is_default(name, value)}
-    if "inplace" not in (*names[: len(args)], *kept, *kwargs):
-        kept |= {"inplace": True} if parameters.get("inplace", _OPTIONAL).default is True else {}
-    return args, kept
-
-
-def is_like(first: Any, second: Any, depth: int = 6) -> bool:
-    """Tensors are alike by their shapes, and a module is like the `Origin` of one of its class."""
-    if first is second or not depth or isinstance(first, Unknown) or isinstance(second, Unknown):
-        return True
-    if isinstance(first, Tensor) and isinstance(second, Tensor):
-        return first.shape == second.shape
-    kinds = [each.kind if isinstance(each, Origin) else type(each) for each in (first, second)]
-    if kinds[0] is not kinds[1] or issubclass(kinds[0], nn.Module):
-        return kinds[0] is kinds[1]
-    if inspect.isroutine(first):
-        return _gist(first) == _gist(second)
-    one, other = trees.children(first), trees.children(second)
-    if one is None or other is None:
-        return len({re.sub("0x[0-9a-f]+", "", repr(each)) for each in (first, second)}) == 1
-    ours, theirs = dict(one), dict(other)
-    return ours.keys() == theirs.keys() and all(
-        is_like(value, theirs[key], depth - 1) for key, value in ours.items()
-    )
-
-
-def _gist(function: Any) -> object:
-    """What two lambdas of one text share."""
-    code = getattr(function, "__code__", None)
-    return function.__name__, code and [x for x in code.co_consts if type(x) in (int, float)]
 
 
 def _holds(value: object, kinds: Any) -> bool:
@@ -393,42 +332,3 @@ def _shortest_home(module: str, name: str, value: object) -> str:
             if getattr(sys.modules[home], name) is value:
                 return home
     return module
-
-
-def _guesses(kind: type, value: Any) -> Iterator[dict[str, Any]]:
-    """Keyword arguments with which the class may build the value again, the fullest first."""
-    parameters, state = parameters_of(kind), trees.attributes(value)
-    named: dict[str, Any] = {}
-    for name, parameter in parameters.items():
-        if parameter.kind in (_KIND.POSITIONAL_OR_KEYWORD, _KIND.KEYWORD_ONLY):
-            for spelling in (f"_{name}", name):
-                with contextlib.suppress(Exception):
-                    named[name] = state[spelling] if spelling in state else getattr(value, spelling)
-    if any(each.kind == _KIND.VAR_KEYWORD for each in parameters.values()):
-        names = [*state]
-        with contextlib.suppress(Exception):
-            names += value.keys()
-        public = (name for name in names if isinstance(name, str) and name[:1] != "_")
-        yield named | {name: getattr(value, name) for name in public if hasattr(value, name)}
-    yield named
-    yield {name: x for name, x in named.items() if parameters[name].default is _KIND.empty}
-
-
-def _fewest(kind: type, given: dict[str, Any]) -> dict[str, Any]:
-    """Without the arguments that make no difference."""
-    full = trees.attributes(kind(**given))
-    for name in list(given):
-        fewer = {other: each for other, each in given.items() if other != name}
-        with contextlib.suppress(Exception):
-            given = fewer if is_like(trees.attributes(kind(**fewer)), full) else given
-    return given
-
-
-def _unlike(twin: object, value: object) -> Iterator[tuple[str, Any]]:
-    """The attributes that are still to be set. Not a private object, nor a note of where it lay."""
-    have = trees.attributes(twin)
-    for name, wanted in trees.attributes(value).items():
-        is_plain = type(wanted) in SCALARS or isinstance(wanted, Tensor | tuple | list | dict)
-        is_due = (name[:1] != "_" or is_plain) and not isinstance(wanted, torch.device)
-        if is_due and not (name in have and is_like(have[name], wanted)):
-            yield name, wanted

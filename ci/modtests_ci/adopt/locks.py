@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from modtests_ci.project import read_project, repository_root, table
+from packaging.utils import canonicalize_name
+
+from modtests_ci.project import LOCKS, read_project, repository_root, table
 from modtests_ci.wording import listed
 
-_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 _EXTRAS = {"cpu": "cpu", "sim": "cpu", "cuda": r"cu(da)?-?\d*|gpu", "rocm": r"rocm.*", "xpu": "xpu"}
 
 
 def lock_of(root: Path, project: dict[str, Any]) -> Path | None:
     """Its own, or that of the uv workspace of which it is a member."""
-    if own := next((root / name for name in _LOCKS if (root / name).is_file()), None):
+    if own := next((root / name for name in LOCKS if (root / name).is_file()), None):
         return own
-    name = re.sub(r"[-_.]+", "-", str(table(project, "project").get("name"))).casefold()
+    name = canonicalize_name(str(table(project, "project").get("name")))
     above = (
         each / "uv.lock" for each in root.parents if each.is_relative_to(repository_root(root))
     )

@@ -3,7 +3,6 @@
 import contextlib
 import re
 import shlex
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from modtests_ci.adopt.marks import backend_arguments
 from modtests_ci.adopt.requirements import describe_needs
 from modtests_ci.adopt.suite import Suite, read_suite
 from modtests_ci.project import table
+from modtests_ci.revision import default_branch
 from modtests_ci.text import toml_string
 from modtests_ci.wording import listed, plural
 
@@ -91,9 +91,4 @@ def _python(root: Path, project: dict[str, Any]) -> str:
 
 
 def _default_branches(root: Path) -> tuple[str, ...]:
-    ask = ["git", "symbolic-ref", "--short", "refs/remotes/origin/HEAD"]
-    try:
-        answer = subprocess.run(ask, cwd=root, capture_output=True, encoding="utf-8", check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return ("main", "master")
-    return (answer.stdout.strip().removeprefix("origin/"),)
+    return (name,) if (name := default_branch(root)) else ("main", "master")

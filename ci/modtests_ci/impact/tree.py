@@ -10,9 +10,10 @@ from pathlib import Path, PurePosixPath
 
 from modtests_ci.namesakes import bears_mark
 from modtests_ci.records.code_map import UNKNOWN, Edit, Tree
+from modtests_ci.records.formats import MARK
 from modtests_ci.records.plan import PLAN_FILE
 from modtests_ci.records.summary import SUMMARY_FILE
-from modtests_ci.revision import git
+from modtests_ci.revision import git, git_text
 from modtests_ci.text import escaped
 
 _LITTER = re.compile(
@@ -31,23 +32,21 @@ class Checkout:
     @classmethod
     def around(cls, folder: Path, ours: Iterable[Path] = ()) -> "Checkout | None":
         """`None` without git, outside a repository, and before its first commit."""
-        up = git(folder, "rev-parse", "--show-cdup")
-        if up is None:
-            return None
-        found = cls((folder / _text(up)).resolve(), tuple(each.resolve() for each in ours))
+        root = folder / git_text(folder, "rev-parse", "--show-cdup")
+        found = cls(root.resolve(), tuple(each.resolve() for each in ours))
         return found if found.commit("HEAD") else None
 
     def commit(self, ref: str) -> str:
         """Empty if this clone lacks it."""
         name = f"{ref}^{{commit}}"
-        return _text(git(self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", name))
+        return git_text(self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", name)
 
     def fork_point(self, commit: str) -> str:
         """Where this branch left that commit's, or the commit itself if the clone cannot tell."""
-        return _text(git(self.root, "merge-base", commit, "HEAD")) or commit
+        return git_text(self.root, "merge-base", commit, "HEAD") or commit
 
     def is_shallow(self) -> bool:
-        return _text(git(self.root, "rev-parse", "--is-shallow-repository")) == "true"
+        return git_text(self.root, "rev-parse", "--is-shallow-repository") == "true"
 
     def files(self) -> list[str]:
         return [*(self._listed("ls-files", "-z") or ()), *self._untracked()]
@@ -120,7 +119,7 @@ class Checkout:
             if not folder.name:
                 return False
             place = self.root / folder
-            is_results = (bears_mark(place / n, b'{"format":') for n in (PLAN_FILE, SUMMARY_FILE))
+            is_results = (bears_mark(place / n, MARK) for n in (PLAN_FILE, SUMMARY_FILE))
             is_other = place in self.ours or os.path.lexists(place / "pyvenv.cfg")
             return is_litter(folder.parent) or is_other or any(is_results)
 
@@ -144,7 +143,3 @@ def common_tree(trees: Collection[Tree]) -> Tree:
         edit, *others = {tree.edits.get(path) for tree in trees}
         agreed[path] = Edit(UNKNOWN) if others or edit is None else edit
     return Tree(commits.pop() if len(commits) == 1 else "", agreed)
-
-
-def _text(output: bytes | None) -> str:
-    return os.fsdecode(output or b"").rstrip("\r\n")

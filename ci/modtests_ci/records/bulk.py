@@ -1,4 +1,4 @@
-"""Working on millions of records."""
+"""Working on millions of objects."""
 
 import contextlib
 import gc
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def without_gc() -> Iterator[None]:
-    """The records hold no cycles, and looking for some among millions costs a third of the time."""
+    """For making very many lasting objects. Looking for cycles among them takes a third of it."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

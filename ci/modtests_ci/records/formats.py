@@ -9,6 +9,8 @@ import msgspec
 from modtests_ci.errors import UsageError
 
 FORMAT = 1
+MARK = b'{"format":'
+"""How a plan and a summary begin."""
 
 T = TypeVar("T")
 

@@ -14,13 +14,13 @@ from typing import Any
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from modtests_ci.errors import UsageError
-from modtests_ci.project import read_project, table
+from modtests_ci.project import LOCKS, read_project, table
 from modtests_ci.sessions.releases import DEFAULT_TORCH, RELEASES
 
-LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 _BUILDS = {"cpu": "cpu", "cuda": "cu", "rocm": "rocm", "xpu": "xpu"}
 _FILE_OPTION = r"(?:-[rc]|--requirement|--constraint)"
 
@@ -64,7 +64,7 @@ def find_lock(names: Sequence[str] = LOCKS) -> Path | None:
         if (lock := folder / "uv.lock").is_file():
             members = table(read_project(lock), "manifest").get("members", ())
             name = table(read_project(Path("pyproject.toml")), "project").get("name", "")
-            return lock if _canonical(name) in members else None
+            return lock if canonicalize_name(name) in members else None
     return None
 
 
@@ -162,12 +162,12 @@ def _in_file(path: Path, seen: set[Path]) -> Iterator[str]:
 def _of_extras(names: Sequence[str], seen: set[str]) -> Iterator[str]:
     """One extra may name others, as in `my-package[cpu,test]`."""
     project = read_project(Path("pyproject.toml"))
-    own = _canonical(table(project, "project").get("name", ""))
-    asked = {*map(_canonical, names)} - seen
+    own = canonicalize_name(table(project, "project").get("name", ""))
+    asked = {canonicalize_name(name.strip()) for name in names} - seen
     for name, requirements in table(project, "project", "optional-dependencies").items():
-        for text in requirements if _canonical(name) in asked else ():
+        for text in requirements if canonicalize_name(name) in asked else ():
             package, bracket, rest = text.partition("[")
-            if bracket and _canonical(package) == own:
+            if bracket and canonicalize_name(package.strip()) == own:
                 yield from _of_extras(rest.partition("]")[0].split(","), seen | asked)
             yield text
 
@@ -184,7 +184,3 @@ def _declared() -> Iterator[str]:
             if isinstance(node, ast.keyword) and node.arg == "install_requires":
                 items = getattr(node.value, "elts", ())
                 yield from (str(each.value) for each in items if isinstance(each, ast.Constant))
-
-
-def _canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name.strip()).casefold()

@@ -13,6 +13,7 @@ from modtests import torch_internals
 from modtests.case import Case
 from modtests.engine.lines import is_own, show_line
 from modtests.subjects import function_behind, is_autograd_function, module_behind
+from modtests_ci.text import clip
 
 _KIND = inspect.Parameter
 
@@ -136,4 +137,4 @@ def _show(value: object) -> str:
     if isinstance(value, nn.Module):
         return f"{type(value).__name__}(...)"
     text = re.sub(r" at 0x[0-9a-fA-F]+|\s*\n\s*", "", repr(value))
-    return text if len(text) <= 100 else f"{text[:97]}..."
+    return clip(text, 100)

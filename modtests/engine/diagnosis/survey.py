@@ -5,9 +5,7 @@ import functools
 import re
 from dataclasses import dataclass, field, replace
 
-import torch
-
-from modtests.case import MODES, Case
+from modtests.case import MODES, Case, usual_dtype
 from modtests.engine.building import modules
 from modtests.engine.building.sizing import sized
 from modtests.engine.faults import Fault, is_from_backward
@@ -60,8 +58,9 @@ def require_defined(trial: Trial) -> None:
 
 @functools.lru_cache(maxsize=8192)
 def survey_of(case: Case) -> Survey:
-    dtype = torch.float32 if torch.float32 in case.dtypes else case.dtypes[0]
-    trials = [Trial(sized(case), dtype=dtype, mode=mode) for mode in case.modes or MODES]
+    trials = [
+        Trial(sized(case), dtype=usual_dtype(case), mode=mode) for mode in case.modes or MODES
+    ]
     found = Survey()
     with contextlib.suppress(Exception, SystemExit):  # The checks will report it.
         for trial in () if case.raises or trials[0].is_pinned_to_torch else trials:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from modtests.engine.building.draws import is_inexact
 from modtests.engine.lines import own_line
 from modtests.torch_internals import DispatchMode, schema
 
@@ -36,6 +37,6 @@ class Filled(DispatchMode):
         if isinstance(self._poisoned, str):
             line = own_line(traceback.walk_stack(inspect.currentframe()))
             self.lines[line], is_poisoned = None, line == self._poisoned
-        if result.is_floating_point() or result.is_complex():
+        if is_inexact(result):
             return result.fill_(torch.nan if is_poisoned else 0.5)
         return result.fill_(is_poisoned)

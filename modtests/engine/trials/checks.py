@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from modtests.case import MODES, Case, Mode
+from modtests.case import MODES, Case, Mode, usual_dtype
 from modtests.engine.building.modules import trainable
 from modtests.engine.building.sizing import sized
 from modtests.engine.faults import Advisory, Fault
@@ -55,7 +55,7 @@ class Check:
         if self.dtypes == "each":
             return case.dtypes
         if self.dtypes == "one":
-            return [torch.float32] if torch.float32 in case.dtypes else case.dtypes[:1]
+            return [usual_dtype(case)]
         return [dtype for dtype in case.dtypes if dtype in self.dtypes]
 
     def modes_of(self, case: Case) -> Sequence[Mode]:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from modtests.engine.building.draws import is_inexact
 from modtests.engine.building.modules import identical
 from modtests.engine.faults import Fault
 
@@ -56,7 +57,7 @@ class Guards:
             values = _first_along(values, repeated)
         strides, offset, extent = _geometry(list(values.shape), layout)
         # A NaN that is read shows in the result. A wild index that is read would end the process.
-        guard = torch.nan if values.is_floating_point() or values.is_complex() else 1
+        guard = torch.nan if is_inexact(values) else 1
         start = offset and offset + _GUARD  # An offset is a condition of its own.
         memory = values.new_full((start + extent + _GUARD,), guard)
         place = values.shape, strides, start  # A lazy device would report those of a dense tensor.

@@ -1,8 +1,6 @@
 """A pass under torch.compile."""
 
-import contextlib
-import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import FunctionType
 from typing import Any
 
@@ -12,6 +10,7 @@ from modtests.engine.building.draws import Inputs
 from modtests.engine.trials import runs
 from modtests.engine.trials.trial import Trial
 from modtests.engine.wrappers.calls import through
+from modtests_ci.records.bulk import without_gc
 
 _OPTIONS: Mapping[str, dict[str, Any]] = {
     # Eager mode's noise, no pool of processes, and no graph from before an operator was edited.
@@ -19,17 +18,7 @@ _OPTIONS: Mapping[str, dict[str, Any]] = {
 }
 
 
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """Loading the compiler makes so many lasting objects that collecting takes a quarter of it."""
-    with contextlib.ExitStack() as undo:
-        if gc.isenabled():
-            undo.callback(gc.enable)
-            gc.disable()
-        yield
-
-
-@collector_paused()
+@without_gc()  # Or collecting takes a quarter of the time to load the compiler.
 def run(trial: Trial, backend: str, whole: bool) -> runs.Run:
     """If `whole`, a graph break is an error."""
     module = trial.build()

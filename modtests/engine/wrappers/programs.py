@@ -23,7 +23,7 @@ from modtests.engine.trials.trial import Trial
 from modtests.engine.variations.conditions import VALUES, phrase
 from modtests.engine.variations.sizes import FreeSize, free_sizes, resized
 from modtests.engine.wrappers.calls import on_tensors, plain_outputs, require_plain, through
-from modtests.engine.wrappers.compiler import collector_paused
+from modtests_ci.records.bulk import without_gc
 
 Runner = Callable[[list[Tensor]], list[Tensor]]
 Runtime = Callable[[Any], Runner]
@@ -195,7 +195,7 @@ class _Programs:
         return (*plain, *sizes)
 
 
-@collector_paused()
+@without_gc()
 def _export(
     trial: Trial, places: frozenset[tuple[str, int]], runtime: Runtime
 ) -> Callable[[Inputs], dict[str, Tensor]]:
