@@ -25,7 +25,8 @@ def blocks(name, language):
 
 
 def pages_with(language):
-    return [name for name in PAGES if blocks(name, language)]
+    """Without the tutorials, whose blocks `test_tutorials.py` follows."""
+    return [name for name in PAGES if blocks(name, language) and "/tutorials/" not in name]
 
 
 @pytest.mark.parametrize("name", pages_with("python"))
