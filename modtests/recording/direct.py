@@ -1,5 +1,6 @@
 """`modtests.record`: cases from the calls that a function makes."""
 
+import inspect
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,12 +27,12 @@ def record(
     outputs.
     """
     package = package.__name__ if isinstance(package, ModuleType) else package
-    if not callable(fn) or isinstance(fn, nn.Module):
+    if what := _unfit(fn):
         raise UsageError(
             "record takes a function without arguments that builds and calls modules, "
-            f"not a {type(fn).__name__}. Write record(lambda: model(x), package=...)."
+            f"not {what}. Write record(lambda: model(x), package=...)."
         )
-    if not isinstance(package, str):
+    if not isinstance(package, str) or not all(map(str.isidentifier, package.split("."))):
         raise UsageError(f'package must be a name such as "my_pkg", not {package!r}.')
     if not isinstance(max_elements, int) or max_elements < 1:
         raise UsageError(f"max_elements must be a whole number from 1, not {max_elements!r}.")
@@ -50,3 +51,22 @@ def record(
     elif not recording.entries:
         warnings.warn(f"The function called no module of {package}.", stacklevel=2)
     return [replace(speller.run(e.code), name=names[e.module, e.name]) for e in recording.entries]
+
+
+def _unfit(fn: object) -> str:
+    """What it is, if `fn()` would raise or would run none of its body."""
+    if not callable(fn) or isinstance(fn, nn.Module):
+        return f"a {type(fn).__name__}"
+    if isinstance(fn, type) and issubclass(fn, nn.Module):
+        return f"the class {fn.__name__}"
+    if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
+        return "an async function"
+    if inspect.isgeneratorfunction(fn):
+        return "a generator"
+    try:
+        inspect.signature(fn, follow_wrapped=False).bind()  # A decorator may give the arguments.
+    except TypeError as error:
+        return f"one that is {error}"
+    except ValueError:  # It has no signature.
+        pass
+    return ""

@@ -1,5 +1,6 @@
 """`modtests.record` gives cases that run, near the calls that it saw."""
 
+import asyncio
 import copy
 import dataclasses
 import threading
@@ -196,7 +197,24 @@ def test_a_warning_names_what_is_left_out():
     assert "Resize: every call raised" in lines[3]
 
 
+@pytest.mark.parametrize(
+    ("fn", "says"),
+    [
+        (shop.Block, "not the class Block"),
+        (lambda x: x, "missing a required argument: 'x'"),
+        (lambda: (yield), "not a generator"),
+        (asyncio.sleep, "not an async function"),
+    ],
+)
+def test_a_function_that_would_not_run_is_refused(fn, says):
+    with pytest.raises(UsageError, match=says):
+        record(fn)
+
+
 def test_wrong_usage():
+    for name in "", ".layers", "my_pkg/layers.py":
+        with pytest.raises(UsageError, match="must be a name"):
+            modtests.record(lambda: None, package=name)
     with pytest.raises(UsageError, match=r"no package 'torch.optin'.* Did you mean torch.optim"):
         modtests.record(lambda: None, package="torch.optin")
     with pytest.raises(UsageError, match="not a Block"):
