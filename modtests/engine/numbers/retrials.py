@@ -25,6 +25,7 @@ from modtests.engine.faults import (
 from modtests.engine.numbers import oracle
 from modtests.engine.quirks.mends import MENDS, Mend, Mending
 from modtests.engine.quirks.posing import AsCuda
+from modtests.engine.quirks.symmetry import KEEP_SYMMETRIC
 from modtests.engine.quirks.thresholds import same_epsilon
 from modtests.engine.quirks.wide_kernels import WideKernels, is_widened
 from modtests.engine.trials import runs
@@ -92,6 +93,7 @@ def meets_known_fault(trial: Trial, run: Attempt) -> bool:
 
 def _mends(trial: Trial) -> list[Mend]:
     known = [mend for mend in MENDS if oracle.has_cpu_kernels(trial) or not mend.only_cpu]
+    known.append(KEEP_SYMMETRIC)
     return known if trial.case.reference else [*known, same_epsilon(trial.dtype)]
 
 

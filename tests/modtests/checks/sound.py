@@ -115,6 +115,10 @@ def without_device(x):
     return x * x.is_cuda + torch.ones(4, dtype=x.dtype)
 
 
+def covariance():
+    return torch.tensor([[4.0, 1, 0.5], [1, 3, 0.2], [0.5, 0.2, 2]])
+
+
 def encoder():
     return nn.TransformerEncoderLayer(4, 2, 8, 0, batch_first=True)
 
@@ -210,6 +214,8 @@ SOUND = {
         "forward",
         "does not simulate",
     ),
+    "a symmetric matrix": (of(torch.linalg.cholesky, covariance), "grad*", "symmetric"),
+    "eigenvalues": (of(torch.linalg.eigvalsh, covariance), "grad", "symmetric"),
     "weight_norm": (around(normed(), lambda m, x: m(x).tanh(), ROWS), "gradgrad", KNOWN),
     "ctc": (of(ctc, log_probabilities((5, 2, 4)), **SEQUENCES), "grad", KNOWN),
     "instance_norm": (of(F.instance_norm, (1, 3, 2, 4)), "memory_format", KNOWN),
@@ -341,6 +347,16 @@ FAULTY = {
     ),
     "the CPU's type": (of(lambda x: x * x.type("torch.FloatTensor"), ROWS), "forward", "device"),
     "no device, after is_cuda": (of(without_device, ROWS), "forward", "same device"),
+    "half of a symmetric matrix": (
+        of(lambda x: torch.linalg.cholesky(x.tril()), covariance),
+        "grad",
+        "differs",
+    ),
+    "beside a symmetric matrix": (
+        of(lambda x: Product.apply(x, torch.linalg.cholesky(x), 2), covariance),
+        "grad",
+        "Product.backward",
+    ),
     "beside weight_norm": (
         around(normed(), lambda m, x: Once.apply(m(x)), ROWS),
         "gradgrad",
