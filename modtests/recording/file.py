@@ -167,11 +167,13 @@ def _omissions(recording: Recording) -> Iterator[str]:
 def _idle(idle: list[Omission], recording: Recording) -> Iterator[str]:
     """Of very many, those that lie beside a class with a case."""
     near = {entry.module for entry in recording.entries}
-    shown = sorted(sorted(idle, key=lambda each: each.module not in near)[:_MOST_NEVER_RAN])
+    shown = idle if len(idle) <= _MOST_NEVER_RAN else [o for o in idle if o.module in near]
+    shown = shown[:_MOST_NEVER_RAN]
     for module, classes in itertools.groupby(shown, lambda each: each.module):
         yield _listed(f"{module}: {', '.join(each.name for each in classes)}")
     if len(idle) > len(shown):
-        yield _listed(f"and {len(idle) - len(shown):,} more. Record a subpackage to see them all.")
+        rest = f"and {len(idle) - len(shown):,} more. " * bool(shown)
+        yield _listed(f"{rest}Record a subpackage to see them all.")
 
 
 def _listed(text: str) -> str:
