@@ -46,15 +46,17 @@ def require_outputs_placed(trial: Trial, outputs: Values, wide: Values | None = 
         if output.device != trial.device:
             trial.excuse("A 0-dim output lies on the CPU, where it mixes with any device.")
         if output.dtype != dtype and output.dtype != torch.complex32:
-            raise _wrong_dtype(trial, name, output.dtype, dtype)
+            raise _wrong_dtype(trial, name, output, dtype)
 
 
-def _wrong_dtype(trial: Trial, name: str, actual: torch.dtype, expected: torch.dtype) -> Fault:
-    message = f"{name} is {dtype_name(actual)}, expected {dtype_name(expected)}."
+def _wrong_dtype(trial: Trial, name: str, output: Tensor, expected: torch.dtype) -> Fault:
+    message = f"{name} is {dtype_name(output.dtype)}, expected {dtype_name(expected)}."
     cast = "Cast the result back with .to(x.dtype)"
     if trial.case.reference:
         return Fault(message, f"{cast}.", WRONG_DTYPE)
     if operation := experiments.source_of_promotion(trial, name):
         cure = "Create that tensor with dtype=x.dtype, or cast the result back."
-        return Fault(message, cure, WRONG_DTYPE, source=operation)
+        # A wider scalar, as a loss is, widens no tensor that it meets.
+        is_harmless = not output.ndim and output.dtype.itemsize > expected.itemsize
+        return (Advisory if is_harmless else Fault)(message, cure, WRONG_DTYPE, source=operation)
     return Advisory(message, f"{cast}, unless callers expect this.", WRONG_DTYPE)

@@ -45,6 +45,17 @@ def test_the_shared_sound_modules_pass(monkeypatch):
         assert report.ok, report
 
 
+def test_a_wider_output_is_a_failure_unless_it_is_a_scalar():
+    def widened(x):
+        return x * torch.ones(4, device=x.device)
+
+    narrow = {"checks": "forward", "dtypes": "bfloat16", "backends": "cpu"}
+    [failure] = check(of(widened, ROWS), **narrow).failures
+    report = check(of(lambda x: widened(x).mean(), ROWS), **narrow)
+    [advisory] = report.advisories
+    assert report.ok and advisory.line == failure.line and "x * torch.ones" in advisory.line
+
+
 def test_a_first_input_that_refuses_a_gradient_is_an_advisory():
     case = around(nn.Linear(4, 2), lambda m, x: m(torch.from_numpy(x.numpy())), ROWS)
     report = check(case, checks=["forward", "grad"], dtypes="float64", backends="cpu")
