@@ -16,6 +16,7 @@ from modtests.engine.toolkit import (
     Unchecked,
     check,
     compiler,
+    cure_for,
     is_plain_cpu,
     is_real,
     mapping,
@@ -29,6 +30,21 @@ from modtests.engine.toolkit import (
 
 _SIMPLEST = Case(nn.Tanh, inputs=[(2, 2)])
 """A tool that fails on this has no quarrel with the module."""
+
+_FOR_EXPORT = {
+    r"data.dependent|DataDependent": (
+        "Replace a branch on a tensor's value with torch.where() or torch.cond(), and let no "
+        "value decide a size."
+    ),
+    r"no fake impl|UnsupportedOperator|data pointer": (
+        "Make that step a custom operator with a fake kernel: see torch.library.register_fake()."
+    ),
+    r"numpy\(\)": "Do that step with torch's operations, and not in NumPy.",
+    r"attributes? .* (assigned|mutated)|Mutating module attribute": (
+        "Keep that state in a buffer, and write into it in place."
+    ),
+    "": "Write the step that it names in another way, if the module is to be exported.",
+}
 
 
 @check(
@@ -51,9 +67,7 @@ def inductor(trial: Trial) -> None:
             made = compiler.run(each, "inductor", whole=False)
         except Exception as error:
             _require_tool(trial, "inductor", partial(compiler.run, backend="inductor", whole=True))
-            cure = (
-                "Correct a custom operator's fake, or put that step under torch.compiler.disable."
-            )
+            cure = "Put the step that it names under torch.compiler.disable."
             raise Advisory("Inductor refuses it", cure, error=error) from error
         trial.leave_out("what a graph break leaves to eager mode")
         return made
@@ -81,10 +95,7 @@ def export(trial: Trial) -> None:
         refusals = programs.require_same(Comparison(trial, "Exported", cure), programs.in_torch)
     except programs.Refusal as refusal:
         _require_tool(trial, "torch.export", _exports)
-        cure = (
-            "Replace a branch on a tensor's value with torch.where() or torch.cond(), keep state "
-            "in buffers, and give a custom operator a fake."
-        )
+        cure = cure_for(refusal.error, _FOR_EXPORT)
         raise Advisory("torch.export refuses it", cure, error=refusal.error) from refusal.error
     _leave_out([each for each in refusals if not each.is_promised], trial)
     for each in (each for each in refusals if each.is_promised):
@@ -120,7 +131,9 @@ def onnx(trial: Trial) -> None:
     )
     try:
         comparison = Comparison(trial, "In ONNX Runtime", cure)
-        _leave_out(programs.require_same(comparison, onnx_runtime.load, rebuilds=False), trial)
+        refusals = programs.require_same(
+            comparison, onnx_runtime.load, onnx_runtime.plain, rebuilds=False
+        )
     except programs.Refusal as refusal:
         error: BaseException = refusal.error
         while error.__cause__:  # The exporter wraps each error in a page of advice.
@@ -128,6 +141,7 @@ def onnx(trial: Trial) -> None:
         raise Unchecked(
             "it does not get into ONNX Runtime", error=error.with_traceback(None)
         ) from None
+    _leave_out(refusals, trial)
 
 
 def _leave_out(refusals: list[programs.Refusal], trial: Trial) -> None:

@@ -27,6 +27,7 @@ from modtests.engine.toolkit import (
     runs,
     varying_inputs,
 )
+from modtests_ci.wording import listed
 
 _STATE_ECHOES = ("forward", "state_dict", "deterministic_in_eval", "stale_caches", "calls")
 _CALLED_TWICE = "A checkpoint calls the module again in backward"
@@ -131,7 +132,7 @@ def ddp(trial: Trial) -> None:
     if apart.unused and trial.case.method == "forward":
         raise Advisory(
             "DistributedDataParallel refuses it by default, since some calls give no gradient to "
-            f"{', '.join(apart.unused[:4])}{', ...' * (len(apart.unused) > 4)}.",
+            f"{listed(apart.unused)}.",
             "Pass find_unused_parameters=True, with which its gradients are right.",
         )
 
@@ -144,7 +145,7 @@ def _require_mean(apart: parallel.Apart) -> None:
             "broadcasts rank 0's buffers. Keep such a cache in a plain attribute, or make it anew."
         )
     try:
-        steps = parallel.together(apart)
+        steps, shared = parallel.together(apart)
     except parallel.RankRaised as failure:
         error, line = failure.raised.error, failure.raised.line
         cure = cure or "Change that step, or look among the options of DistributedDataParallel."
@@ -164,8 +165,8 @@ def _require_mean(apart: parallel.Apart) -> None:
         require(apart)
     except Mismatch as mismatch:
         with contextlib.suppress(Fault):
-            require(parallel.taking(trial, apart.steps, shared=True))
-            return trial.excuse("Rank 1 computes with rank 0's running buffers, as it is meant to.")
+            require(parallel.taking(trial, apart.steps, shared))
+            return trial.excuse("Both ranks go on from rank 0's running buffers, as is intended.")
         if trial.case.mixes_batch and not apart.unlike:
             raise Unchecked("samples affect each other on purpose, and so may ranks") from None
         raise mismatch from None

@@ -7,7 +7,7 @@ from enum import Enum
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from torch import Tensor, nn
+from torch import SymBool, SymFloat, SymInt, Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 _DEPTH = 8
@@ -85,7 +85,7 @@ def _refilled(tree: Mapping[Any, Any], children: dict[Any, Any]) -> Mapping[Any,
 
 def children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
     """None for a leaf."""
-    if isinstance(tree, Tensor):
+    if isinstance(tree, Tensor | SymInt | SymFloat | SymBool):  # Sizes are those during an export.
         return None
     if isinstance(tree, PackedSequence):
         # The sizes stay on the CPU whatever the device, so they are no tensor to us.

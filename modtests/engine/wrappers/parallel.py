@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -20,7 +20,7 @@ from modtests.engine.wrappers import ranks
 from modtests.engine.wrappers.rank import IS_RANK
 from modtests.engine.wrappers.ranks import RankLost as RankLost
 from modtests.engine.wrappers.ranks import RankRaised as RankRaised
-from modtests.engine.wrappers.steps import Gradients, Job, Step
+from modtests.engine.wrappers.steps import Buffers, Gradients, Job, Step
 
 _CANNOT_SEND = "it cannot be run in another process"
 
@@ -64,24 +64,29 @@ def apart(trial: Trial) -> Apart:
     raise Unchecked("two plain steps fail, which is for `forward` and `calls` to report")
 
 
-def taking(trial: Trial, steps: tuple[tuple[Step, ...], ...], shared: bool = False) -> Apart:
-    """If `shared`, rank 1 starts each step from rank 0's saved buffers."""
+def taking(
+    trial: Trial, steps: tuple[tuple[Step, ...], ...], shared: Sequence[Buffers] = ()
+) -> Apart:
+    """After each step, both ranks take over its `shared` buffers, if there are any."""
     start, twins = time.perf_counter(), (trial.build(), trial.build())
     gradients: tuple[list[Gradients], ...] = ([], [])
     unlike: dict[str, None] = {}
     with one_thread():  # As in a rank, so that sums are taken in the same order.
-        for pair in zip(*steps, strict=True):
-            if shared:
-                _share_buffers(*twins)
+        for number, pair in enumerate(zip(*steps, strict=True)):
             for module, step, made in zip(twins, pair, gradients, strict=True):
                 made.append(step.take(trial, module))
             first, second = ({n: x.shape for n, x in each.named_buffers()} for each in twins)
             unlike |= {name: None for name in first | second if first.get(name) != second.get(name)}
+            for module in twins if shared else ():
+                _take_over(module, shared[number])
     return Apart(trial, steps, gradients, list(unlike), time.perf_counter() - start)
 
 
-def together(alone: Apart) -> list[list[Values]]:
-    """The gradients by step and rank. It raises `RankRaised` or `RankLost` if a rank fails."""
+def together(alone: Apart) -> tuple[list[list[Values]], list[Buffers]]:
+    """The gradients by step and rank, and the buffers that each step leaves on rank 0.
+
+    It raises `RankRaised` or `RankLost` if a rank fails.
+    """
     if not (torch.distributed.is_available() and torch.distributed.is_gloo_available()):
         raise Unchecked("this torch has no gloo")
     if IS_RANK in os.environ:
@@ -95,7 +100,8 @@ def together(alone: Apart) -> list[list[Values]]:
     except Exception as error:
         raise Unchecked(_CANNOT_SEND, error=error) from None
     answers = pair.ask([("together",)] * 2, _TO_TRAIN + 50 * alone.seconds)
-    return [[_named(each) for each in step] for step in zip(*answers, strict=True)]
+    gradients = [[_named(each) for each, _ in step] for step in zip(*answers, strict=True)]
+    return gradients, [buffers for _, buffers in answers[0]]
 
 
 def _prepared(alone: Apart) -> ranks.Pair:
@@ -150,9 +156,7 @@ def _lengthened(trial: Trial) -> Trial:
 
 
 @torch.no_grad()
-def _share_buffers(source: nn.Module, target: nn.Module) -> None:
-    """A buffer that is not saved is a cache, which no broadcast should be able to spoil."""
-    theirs, saved = dict(source.named_buffers()), target.state_dict().keys()
-    for name, buffer in target.named_buffers():
-        if name in saved and name in theirs and theirs[name].shape == buffer.shape:
+def _take_over(module: nn.Module, theirs: Buffers) -> None:
+    for name, buffer in module.named_buffers():
+        if name in theirs and theirs[name].shape == buffer.shape:
             buffer.copy_(theirs[name])

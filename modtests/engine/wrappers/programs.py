@@ -48,8 +48,12 @@ def in_torch(program: Any) -> Runner:
     module = program.module()
     held = (*program.state_dict.values(), *program.constants.values())
     start = [(each.detach(), each.detach().clone()) for each in held if isinstance(each, Tensor)]
+    generators = [(each, each.get_state()) for each in held if isinstance(each, torch.Generator)]
 
     def run(tensors: list[Tensor]) -> list[Tensor]:
+        """Each call finds the state of a new module, as the plain one does."""
+        for generator, state in generators:
+            generator.set_state(state)
         for tensor, value in start:
             if not identical(tensor, value):
                 tensor.copy_(value)
@@ -58,7 +62,12 @@ def in_torch(program: Any) -> Runner:
     return run
 
 
-def require_same(comparison: Comparison, runtime: Runtime, rebuilds: bool = True) -> list[Refusal]:
+def require_same(
+    comparison: Comparison,
+    runtime: Runtime,
+    plain: Callable[[Trial], runs.Run] = plain_outputs,
+    rebuilds: bool = True,
+) -> list[Refusal]:
     """Raise a fault for wrong values, and a `Refusal` of the case's own call. Return the others.
 
     Unless it `rebuilds`, the sizes that the module is built for stay as they are.
@@ -75,7 +84,7 @@ def require_same(comparison: Comparison, runtime: Runtime, rebuilds: bool = True
         when = f"{comparison.when}, {call.when}".removesuffix(", ")
         theirs = replace(comparison, trial=call.trial, when=when, cancels=call.is_large)
         try:
-            oracle.require_same(theirs, partial(programs.run, call), plain_outputs)
+            oracle.require_same(theirs, partial(programs.run, call), plain)
         except Mismatch as mismatch:
             raise mismatch.but(conditions={VALUES: "scaled"} if call.is_large else {}) from None
         except Refusal as refusal:

@@ -24,6 +24,8 @@ from types import CodeType
 from typing import Any
 
 import psutil
+from torch import nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from modtests.engine import lines
 from modtests.engine.wrappers.rank import IS_RANK, Parcel, Raised, main
@@ -148,6 +150,8 @@ def parcel(job: object) -> Parcel:
         def reducer_override(self, value: object) -> Any:
             if isinstance(value, CodeType):  # cloudpickle would drop the name of its file.
                 return marshal.loads, (marshal.dumps(value),)
+            if isinstance(value, nn.Module) and is_parametrized(value):  # It refuses pickle.
+                return object.__new__, (type(value),), vars(value)
             return super().reducer_override(value)
 
     frames = (each.frame for each in inspect.stack(0) if each.function == "<module>")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-import torch.nn.functional as F
+import torch
 from torch import nn
 
 from modtests import Case, Dim, check, inputs
@@ -13,13 +13,22 @@ from modtests.cells.families import families_of
 from modtests.engine.wrappers import compiler, onnx_runtime
 from modtests_ci.backends import BUILT_IN
 from tests.modtests.checks import correct
-from tests.modtests.checks.planted_training import PLANTS, ROWS, SEQUENCES, integrates, then
+from tests.modtests.checks.planted_training import PLANTS, ROWS, SEQUENCES, Then, integrates, then
 
 DEAR = ["ddp", "inductor", "export", "onnx", "vmap"]
 LINEAR = Case(nn.Linear, (4, 2), inputs=ROWS)
 WIDTH, LENGTH = Dim(4), Dim(3)
 
+
+def with_own_generator():
+    module = Then(lambda m, h: h * torch.rand(4, generator=m.generator))
+    module.generator = torch.Generator().manual_seed(0)
+    return module
+
+
 SOUND = {
+    "a size that is returned": then(lambda m, h: (h, h.shape[1]), SEQUENCES),
+    "a generator of its own": Case(with_own_generator, inputs=ROWS),
     "a width that it is built for": Case(nn.Linear, (WIDTH, 2), inputs=[(1, LENGTH, WIDTH)]),
     "a size that is passed as a number": Case.of(lambda x, n: x * n, inputs=[(2, LENGTH), LENGTH]),
     "state in training": then(integrates, modes="train"),
@@ -44,6 +53,19 @@ def test_a_batch_that_export_fixes_is_only_left_out():
     assert report.ok and not report.advisories and "with batch 4" in report.skipped[0].message
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("function", "cure"),
+    [
+        (lambda m, h: h if h.sum() > 0 else -h, "torch.cond()"),
+        (lambda m, h: torch.from_numpy(h.detach().numpy()), "NumPy"),
+    ],
+)
+def test_a_refusal_by_export_has_the_cure_that_fits(function, cure):
+    [advisory] = check(then(function), checks="export").advisories
+    assert cure in advisory.cure
+
+
 def test_a_refusal_by_vmap_is_a_skip_with_its_reason():
     [skip] = check(then(lambda m, h: h * h.sum().item()), checks="vmap").skipped
     assert "vmap refuses it" in skip.message and ".item()" in skip.line
@@ -53,7 +75,8 @@ def test_a_refusal_by_vmap_is_a_skip_with_its_reason():
 def test_onnx_passes_a_sound_module_and_skips_what_it_cannot_compare():
     if onnx_runtime.missing():
         pytest.skip("ONNX Runtime is not installed")
-    sound = then(lambda m, h: F.gelu(h).softmax(1), SEQUENCES)
+    # Complex numbers, which ONNX holds as pairs; and equal values, which it ranks in its own way.
+    sound = then(lambda m, h: (torch.fft.rfft(h), h.repeat(1, 1, 3).topk(5)), SEQUENCES)
     soft = Case(nn.CrossEntropyLoss, inputs=[(3, 4), inputs.probabilities((3, 4), 1)])
     report = check(sound, soft, SOUND["noise in training"], checks="onnx")
     assert report.ok and not report.advisories, report

@@ -77,7 +77,21 @@ def test_one_pair_of_ranks_tells_each_kind_of_module_apart_and_then_ends():
     def refuses(h):
         raise ValueError("no ranks, please")
 
+    def averages_its_level(m, h):
+        y, mean = (h + m.level).tanh(), h.detach().mean(0)
+        if torch.distributed.is_initialized():
+            torch.distributed.all_reduce(mean.div_(2))
+        m.level = mean
+        return y
+
+    class Dropped(nn.Linear):
+        def forward(self, x):
+            return x if len(x) == 3 else super().forward(x)
+
     cases = {
+        "parametrized": Case.of(parametrizations.weight_norm(nn.Linear(4, 2)), inputs=ROWS),
+        "averaged": then(averages_its_level),
+        "dropped": Case(Dropped, (4, 4), inputs=ROWS),
         "local": Case(Local, (4, 2), inputs=SEQUENCES),
         "norm": Case(nn.LazyBatchNorm1d, inputs=ROWS),
         "sparse": Case(nn.Embedding, (5, 2), {"sparse": True}, inputs=[torch.arange(4)]),
@@ -99,6 +113,8 @@ def test_one_pair_of_ranks_tells_each_kind_of_module_apart_and_then_ends():
         "refuses": "advisory",
         "declared": "unchecked",
         "running": "excused",
+        "averaged": "excused",
+        "dropped": "advisory",
     }, report
     assert "exited with status 7" in found["dies"].message
     assert "no gradient to bias" in found["unused"].message
