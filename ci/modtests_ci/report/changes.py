@@ -52,6 +52,8 @@ def changes_section(comparisons: Sequence[Changes], limit: int) -> Section:
     """For a summary: one entry for each kind of change, with up to `limit` of its tests."""
     entries: list[Entry] = []
     for kind, found in _by_kind(comparisons):
+        if all(change.now == "missing" and not change.absent for change, _ in found):
+            continue  # The summary has a section of its own for those.
         lines = [_test(kind, *each) for each in found[:limit]]
         if len(found) > limit:
             lines.append(Line([Span(f"... and {len(found) - limit:,} more, in summary.json.")]))

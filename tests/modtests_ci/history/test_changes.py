@@ -116,7 +116,9 @@ def test_runs_that_are_always_filtered_are_compared_though_a_wider_one_came_betw
 
 def test_a_missing_result_is_not_fixed_and_the_one_before_it_stands(run):
     run({"t": "F", "u": "p"}, "c1")
-    assert changed(run({"t": "", "u": "p"}, "c2")) == {"missing": ["t"]}
+    lost = run({"t": "", "u": "p"}, "c2")
+    assert changed(lost) == {"missing": ["t"]}
+    assert "\nMissing\n" in printed(lost) and "What changed" not in printed(lost)
     assert changed(run(passing("t", "u"), "c3")) == {"fixed": ["t"]}
 
 
@@ -130,6 +132,7 @@ def test_other_suites_in_one_history_are_kept_apart(run, history, tmp_path):
     assert changed(merge([junit], history=history, revision=BRANCH)) == {"gone": ["s::c::b"]}
     lost = merge([junit, tmp_path / "absent.xml"], history=history, revision=BRANCH)
     assert changed(lost) == {"missing": ["s::c::b"]}
+    assert "s::c::b on cpu: passed, and now missing" in printed(lost)
 
 
 def test_a_history_of_format_1_is_compared_with(run, history):
