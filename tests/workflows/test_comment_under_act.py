@@ -1,4 +1,4 @@
-"""The caller that `modtests init` writes, on a pull request and in a merge queue."""
+"""The caller that `modtests init` writes, on a pull request."""
 
 import json
 import shlex
@@ -52,9 +52,3 @@ def test_a_pull_request_has_one_comment_that_follows_its_runs(hub):
     [comment] = comments(hub)
     assert "modtests: failed" in comment
     assert "modtests rerun --test tests/test_it.py::test_a" in comment
-
-
-def test_a_merge_queue_gets_its_report_and_no_comment(hub):
-    run = hub.run(workflow=CALLER, event="merge_group")
-    assert (run.green, run.verdicts, comments(hub)) == (True, ["passed"], [])
-    assert run.read("*-plan/plan.json")["require_device"]

@@ -14,10 +14,10 @@ from tests.workflows.hub import Hub
 pytestmark = pytest.mark.skipif(shutil.which("act") is None, reason="act is not on PATH")
 
 SUITE = """
-    import os, pathlib, time
+    import os, pathlib
 
     def test_a(): assert not os.environ.get("BREAK")
-    def test_b(): time.sleep(float(os.environ.get("SLEEP", 0)))
+    def test_b(): pass
     def test_c(): pass
     def test_d():
         if (mark := os.environ.get("FLAKE")) and not os.path.exists(mark):
@@ -86,27 +86,26 @@ def test_a_shard_that_never_uploads_is_red(hub):
     assert missing == run.shards()["cpu-2"]["tests"]
 
 
-def test_a_single_shard_with_what_init_wrote_and_real_installs(fresh_hub, tmp_path_factory):
+def test_what_init_wrote_serves_a_merge_queue_with_real_installs(fresh_hub, tmp_path_factory):
     fresh_hub.adopt(distributions(tmp_path_factory)[1], installs=True)
     fresh_hub.env = offline(wheelhouse(tmp_path_factory))
-    run = fresh_hub.run(workflow="modtests-ci.yml")
+    run = fresh_hub.run(workflow="modtests-ci.yml", event="merge_group")
     assert (run.green, run.outcomes(), list(run.shards())) == (True, ALL_PASSED, ["cpu-1"])
     assert "cuda was not tested: no runner is configured" in run.log
     assert run.summary()["untested_backends"] == ["cuda"]
+    assert run.read("*-plan/plan.json")["require_device"]
+    assert "Write the comment" not in run.log
 
 
-def test_a_flaky_test_is_green_and_history_outlives_the_cache_and_reaches_the_plan(hub, tmp_path):
-    hub.call({"target-minutes": 0.01})
-    first = hub.run(SLEEP=2, FLAKE=tmp_path / "failed-once")
+def test_a_flaky_test_is_green_and_the_spare_history_outlives_the_cache(hub, tmp_path):
+    hub.call({})
+    first = hub.run(FLAKE=tmp_path / "failed-once")
     assert (first.green, first.outcomes()) == (True, ALL_PASSED | {"test_d": "flaky"})
-    assert not first.shards()["cpu-1"]["estimates"]
 
-    shutil.rmtree(hub.store / "caches")
-    assert hub.run(id=2, SLEEP=2).green
-
-    request = hub.run(id=3, event="pull_request")
-    slow = request.shards()[shard_of(request, "test_b")]
-    assert dict(zip(slow["tests"], slow["estimates"], strict=True))["tests/test_it.py::test_b"] > 1
+    # Without the run's record too, which would bring it back as well.
+    for lost in (hub.store / "caches", *first.artifacts.glob("*+*")):
+        shutil.rmtree(lost)
+    assert hub.run(id=2).green
     [kept] = hub.histories()
     [flaky] = json.loads(hub.project.modtests("flaky", "--json", "--history", kept))
     assert (flaky["id"], flaky["runs"]) == ("tests/test_it.py::test_d", 2)
@@ -116,7 +115,8 @@ def test_the_default_branch_maps_and_a_pull_request_runs_what_it_affects(hub):
     hub.project.write("pyproject.toml", NPU)
     hub.call({"backends": "npu", "only-affected": True, "args": "--retries 0"})
     served = "--platform=npu-box=-self-hosted"
-    assert hub.run(served).outcomes() == ALL_PASSED
+    whole = hub.run(served)
+    assert (whole.outcomes(), bool(whole.shards()["npu-1"]["estimates"])) == (ALL_PASSED, False)
     hub.project.call("git", "update-ref", "refs/remotes/origin/main", "HEAD")
 
     hub.project.write("README.md", "Only words.")
@@ -128,6 +128,7 @@ def test_the_default_branch_maps_and_a_pull_request_runs_what_it_affects(hub):
     hub.project.write("tests/test_it.py", SUITE.replace("test_c(): pass", "test_c(): 1 / 0"))
     broken = hub.run(served, id=3, event="pull_request")
     assert (broken.green, broken.outcomes()) == (False, {"test_c": "failed"})
+    assert broken.shards()["npu-1"]["estimates"], "the history's durations did not reach the plan"
 
 
 def test_the_history_gains_pull_requests_overlapping_runs_and_deleted_attempts(hub):
@@ -177,9 +178,11 @@ def test_a_backend_plans_and_runs_on_its_own_runner_with_an_install_command(hub)
     hub.project.write("pyproject.toml", NPU)
     install = "echo 'def test_installed(): pass' > tests/test_more.py"
     runners = '{"npu": ["other-box"]}'
-    hub.call({"backends": "npu", "runners": runners, "plan-on-backend": True, "install": install})
+    own = {"runners": runners, "plan-on-backend": True, "no-venv": True}
+    hub.call({"backends": "npu", "install": install} | own)
     run = hub.run("--platform=other-box=-self-hosted")
     assert (run.green, run.outcomes()) == (True, ALL_PASSED | {"test_installed": "passed"})
+    assert re.findall(r"/(\w+) *\].* Run Main actions/setup-python", run.log) == ["report"]
     unserved = hub.run(id=2)
     assert (unserved.green, unserved.artifacts.exists()) == (False, False)
 
