@@ -91,8 +91,11 @@ class Report:
         kinds = {"FAILED": self.failures, "ADVISORY": self.advisories, "SKIPPED": self.skipped}
         counts = f"failures: {len(self.failures)}, advisories: {len(self.advisories)}"
         verdict = "Passed" if self.ok else "Failed" if self.failures else "Nothing was checked"
+        printed = {check for each in self.advisories for check in (each.check, *each.also)}
+        echoes = [row[0] for row in self._table if "advisory" in row[1:] and row[0] not in printed]
         return [
             *(f"{kind} {finding}" for kind, findings in kinds.items() for finding in findings),
+            *([f"Advisories that only repeat a failure: {listed(echoes)}."] if echoes else []),
             *([self._excuses()] if self.excused else []),
             f"{verdict} ({counts}).",
         ]

@@ -100,3 +100,11 @@ def test_a_page_that_is_wrong_is_caught(project):
     assert list(follow("<!-- exit 1 -->\n```sh\ntrue\nfalse\n```\n", project)) == []
     with pytest.raises(AssertionError):
         list(follow("<!-- exit 1 -->\n```sh\ntrue\n```\n", project))
+
+
+def test_the_readme_shows_its_finding_as_it_is_printed(project):
+    blocks = BLOCK.findall((PAGES[0].parents[2] / "README.md").read_text(encoding="utf-8"))
+    (_, _, module), (_, _, console) = blocks[:2]
+    project.write("layers.py", module)
+    command, _, shown = console.removeprefix("$ ").partition("\n")
+    assert first_absent(shown, project.call("sh", "-c", command, exit=1, env=READER)) is None

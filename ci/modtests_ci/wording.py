@@ -66,7 +66,7 @@ def unknown_use(use: DeviceUse) -> str:
         tests = plural(use.with_children, "test")
         sentences.append(f"{tests} had child processes, whose work is out of sight.")
     if others:
-        sentences.append(f"Of {plural(others, 'test')}, torch's counters cannot tell.")
+        sentences.append(f"torch's counters do not show it for {plural(others, 'test')}.")
     return " ".join(sentences)
 
 

@@ -261,3 +261,10 @@ def test_the_default_checks_import_neither_sympy_nor_the_compiler():
         "print(sorted(heavy & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_an_advisory_in_the_table_that_only_repeats_a_failure_is_accounted_for():
+    case = Case.of(lambda x: x + torch.arange(4, dtype=x.dtype), inputs=[(2, 4)])
+    report = check(case, checks=["forward", "half_overflow"])
+    assert report.failures and not report.advisories
+    assert "Advisories that only repeat a failure: half_overflow." in repr(report)
