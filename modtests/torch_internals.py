@@ -128,6 +128,11 @@ def address(storage_or_generator: Any) -> int:
     return int(storage_or_generator._cdata)
 
 
+def has_storage(tensor: Tensor) -> bool:
+    """Asking a lazy tensor for the storage that it lacks ends the process."""
+    return bool(torch._C._has_storage(tensor))
+
+
 def sparse_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
     return tensor._indices(), tensor._values()
 

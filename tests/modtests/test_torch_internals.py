@@ -122,6 +122,7 @@ PROBES = {
     "overloads_of": lambda: t.overloads_of(halved) == t.overloads_of(torch.ops.probes.halved) != [],
     "definition_of": lambda: t.definition_of(halved).__name__ == "halved",
     "address": lambda: t.address(torch.Generator()) and t.address(torch.ones(1).untyped_storage()),
+    "has_storage": lambda: t.has_storage(torch.ones(1)) and not t.has_storage(SPARSE),
     "sparse_parts": lambda: t.sparse_parts(SPARSE)[1].tolist() == [1, 1],
     "sparse_tensor": lambda: t.sparse_tensor(SPARSE, *t.sparse_parts(SPARSE)).to_dense().trace(),
     "is_zero_tensor": lambda: not t.is_zero_tensor(torch.zeros(1)),

@@ -17,11 +17,12 @@ from torch.overrides import TorchFunctionMode
 from modtests.engine.building import modules, trees
 from modtests.engine.building.draws import Inputs
 from modtests.engine.diagnosis.tracing import nodes_behind
+from modtests.engine.faults import Unchecked
 from modtests.engine.lines import own_line
 from modtests.engine.quirks.cudnn import waits_when_seeded, without_cudnn
 from modtests.engine.trials import runs
 from modtests.engine.trials.trial import Trial
-from modtests.torch_internals import DispatchMode, address, schema, tree_leaves
+from modtests.torch_internals import DispatchMode, address, has_storage, schema, tree_leaves
 
 READS = "values are read on the host"
 SIZES = "values decide the size of a result"
@@ -192,6 +193,8 @@ class Allocations(DispatchMode):
         for tensor in _tensors(returned):
             if tensor.layout != torch.strided or tensor.is_meta:
                 continue
+            if not has_storage(tensor):
+                raise Unchecked(f"tensors on {tensor.device.type} have no memory to count")
             storage = tensor.untyped_storage()
             if (key := address(storage)) in self._alive:
                 continue
