@@ -70,7 +70,8 @@ def repro(id: str, only: str | None, recorded_variant: str | None, out: Path) ->
         replay = f" To replay it with modtests: {test.command}" if test.command else ""
         raise UsageError(f"There is no script for {test.id}: {why}.{replay}")
     click.echo(printable(scripts[0].script).rstrip("\n"))
-    for other in scripts[1:]:
+    # Cases that fail with the same error would only repeat it.
+    for other in (each for each in scripts if first_line(each) != first_line(scripts[0])):
         say(f"report.html has a script for {other.case} too: {clip(first_line(other), 200)}")
 
 

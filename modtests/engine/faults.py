@@ -15,6 +15,7 @@ from modtests_ci.records.finding import NOT_FINITE as NOT_FINITE
 from modtests_ci.records.finding import STALE as STALE
 from modtests_ci.records.finding import WRONG_DTYPE as WRONG_DTYPE
 from modtests_ci.records.finding import Finding, Kind, raised_from
+from modtests_ci.records.operators import missing_operator
 from modtests_ci.wording import describe
 
 UNREGISTERED = "unregistered"
@@ -45,6 +46,7 @@ _CURES = {
     ),
     r"that requires grad": "Detach the tensor there.",
 }
+_LACKING = {r".": "The backend lacks this kernel. Add it, or compute that step in another way."}
 _AT_THAT_LINE = "If the case's arguments and inputs suit the module, the fault is at that line."
 _IN_BACKWARD = "Backward raised it. torch.autograd.detect_anomaly() shows the step's line."
 _IN_THE_CASE = "Check that the case's args, method and inputs suit the module."
@@ -183,7 +185,8 @@ def as_fault(error: BaseException) -> Fault:
 def cure_for(error: BaseException, cures: Cures) -> str:
     """The first of these that fits, or else a common one that does, or else where to look."""
     text = f"{type(error).__name__}: {error}"
-    for pattern, cure in (*cures.items(), *_CURES.items()):
+    common = _LACKING if missing_operator(Fault(error=error).finding()) else _CURES
+    for pattern, cure in (*cures.items(), *common.items()):
         if re.search(pattern, text):
             return cure
     if line_of(error):

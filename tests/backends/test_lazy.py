@@ -28,6 +28,7 @@ def test_its_real_faults_are_red_and_nothing_else(lazy):
     for test in failed:
         module, lacking = test["axes"]["module"], test.get("missing_operators", [])
         assert lacking == (["aten::as_strided"] if module == "GRUCell" else [])
+        assert ("The backend lacks this kernel" in str(test)) == bool(lacking)
         # Its layer_norm checks no shape before a value is read, and this test reads none.
         assert module != "LayerNorm" or "shape_that_does_not_fit" in test["id"]
     summary = lazy.summary()
@@ -37,6 +38,7 @@ def test_its_real_faults_are_red_and_nothing_else(lazy):
     assert "PixelShuffle-errors" in worded["tests"][0]
 
     script = lazy.modtests("repro", "GRUCell-forward-lazy-float32-train")
+    assert "has a script for" not in script
     assert "aten::as_strided" in lazy.call(sys.executable, lazy.write("s.py", script), exit=1)
     assert "`step`" in lazy.modtests("repro", "PixelShuffle-forward-lazy-float32-train", exit=None)
 
@@ -44,8 +46,10 @@ def test_its_real_faults_are_red_and_nothing_else(lazy):
 def test_without_its_step_sound_modules_are_red(lazy):
     table = lazy.path / "pyproject.toml"
     table.write_text(table.read_text().replace("step =", "# step ="))
-    failed = red(lazy, "Dropout", "BatchNorm1d", checks=["forward", "behaviour"])
+    failed = red(lazy, "Dropout", "BatchNorm1d", checks=["forward", "behaviour", "memory_growth"])
     assert "Dropout" in {test["axes"]["module"] for test in failed}
+    # To ask a lazy tensor for its storage would crash the worker.
+    assert {outcome for id, outcome in lazy.outcomes().items() if "memory_" in id} == {"skipped"}
 
 
 def test_each_fault_in_the_manual_shows_without_modtests(project):
