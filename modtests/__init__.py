@@ -70,9 +70,9 @@ if not TYPE_CHECKING:
         except ModuleNotFoundError as error:
             if error.name != "torch":
                 raise
-            raise ModuleNotFoundError(
-                f"modtests.{name} needs torch. Install it: pip install 'modtests[torch]'",
-                name="torch",
-            ) from None
+            from modtests.devices.presence import INSTALL_TORCH
+
+            message = f"modtests.{name} needs torch. {INSTALL_TORCH}"
+            raise ModuleNotFoundError(message, name="torch") from None
         globals()[name] = home if name == _HOMES[name] else getattr(home, name)
         return globals()[name]

@@ -76,6 +76,8 @@ def test_without_torch_a_plain_suite_runs_and_the_matrix_says_what_to_install(
     assert "pip install" in output
     assert "torch" in output
     assert "Traceback" not in output
+    output = project.call(home / SCRIPTS / "python", "-c", "from modtests import suite", exit=1)
+    assert "modtests.suite needs torch. Install it with `pip install torch numpy`" in output
 
 
 def test_the_wheel_holds_both_packages_whole_and_typed(tmp_path_factory):

@@ -12,6 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from modtests_ci.adopt.copies import Caller, text_of
 from modtests_ci.adopt.locks import describe_lock, lock_of
 from modtests_ci.adopt.marks import backend_arguments
+from modtests_ci.adopt.reading import source_of
 from modtests_ci.adopt.requirements import describe_needs
 from modtests_ci.adopt.suite import Suite, read_suite
 from modtests_ci.project import table
@@ -41,6 +42,8 @@ def propose(root: Path, repository: Path, project: dict[str, Any]) -> Proposal:
     found = [describe_needs(root, project), _whereabouts(suite), *reasons]
     if lock := lock_of(root, project):
         found.insert(0, describe_lock(lock))
+    if suite.tests and not _mentions_torch(root, suite):
+        found.append("no mention of torch. If the tests need none, add torch=None in noxfile.py")
     declared = table(project, "tool", "modtests", "backends")
     backends = dict.fromkeys(["cpu", "cuda", *arguments, *declared])
     inputs: dict[str, str | int] = {"backends": " ".join(backends)}
@@ -76,6 +79,14 @@ def _whereabouts(suite: Suite) -> str:
         return f"{files} in {listed(suite.testpaths)}, by pytest's testpaths"
     rest = f". CI leaves out those in {listed(suite.strays)}; set pytest's testpaths to do so here"
     return f"{files} in {listed(suite.folders)}{rest if suite.strays else ''}"
+
+
+def _mentions_torch(root: Path, suite: Suite) -> bool:
+    """Another package may still bring it, so this only decides what is said."""
+    names = ("pyproject.toml", "setup.*", "*requirements*.txt", "requirements/*.txt", "*lock*")
+    declared = [source_of(file) for name in names for file in root.glob(name)]
+    code = [*suite.tests.values(), *suite.conftests]
+    return any("torch" in text for text in declared + code) or any("modtests" in c for c in code)
 
 
 def _python(root: Path, project: dict[str, Any]) -> str:

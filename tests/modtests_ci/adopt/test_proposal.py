@@ -104,6 +104,21 @@ def test_the_python_is_one_that_the_project_takes(tmp_path, files, python):
     assert adopt(tmp_path, files)[1].get("python-version") == python
 
 
+@pytest.mark.parametrize(
+    ("files", "is_told"),
+    [
+        ({}, True),
+        ({"pyproject.toml": "[tool.modtests]", "blocks/notes.txt": ""}, True),
+        ({"test_a.py": "import torch"}, False),
+        ({"conftest.py": "import modtests"}, False),
+        ({"pyproject.toml": '[project]\ndependencies = ["torchvision"]'}, False),
+        ({"requirements/base.txt": "torch"}, False),
+    ],
+)
+def test_a_suite_without_torch_is_told_how_to_do_without_it(tmp_path, files, is_told):
+    assert ("add torch=None" in adopt(tmp_path, {"test_a.py": ""} | files)[0]) == is_told
+
+
 def test_a_project_in_a_subfolder_gets_its_workflows_where_github_looks(tmp_path):
     (tmp_path / ".git").mkdir()
     (tmp_path / ".gitmodules").touch()
