@@ -18,7 +18,7 @@ _KERNELS = re.compile(
     r"|(log_)?softmax|nll_loss|(linear_)?cross_entropy|adaptive_(avg|max)_pool\dd(_with_indices)?"
     r"|gelu|interpolate|norm|linalg_vector_norm|pairwise_distance|(multi|multilabel|triplet)_margin_loss"
     r"|cosine_(similarity|embedding_loss)|kl_div|(soft_margin|gaussian_nll)_loss"
-    r"|(avg|lp|fractional_max)_pool\dd(_with_indices)?"
+    r"|(avg|lp|fractional_max)_pool\dd(_with_indices)?|grid_sample"
 )
 _ATTENTION = ("scaled_dot_product_attention", "multi_head_attention_forward")
 """Their fused backward cancels in another order than the formula does, in float64 too."""

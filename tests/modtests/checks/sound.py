@@ -119,6 +119,10 @@ def covariance():
     return torch.tensor([[4.0, 1, 0.5], [1, 3, 0.2], [0.5, 0.2, 2]])
 
 
+def sampled(image, grid):
+    return F.grid_sample(image, grid, align_corners=True)
+
+
 def encoder():
     return nn.TransformerEncoderLayer(4, 2, 8, 0, batch_first=True)
 
@@ -264,6 +268,11 @@ SOUND = {
         KNOWN,
     ),
     "a cosine of zeros": (of(F.cosine_similarity, ROWS, ROWS), "finite_gradients", "exact kernel"),
+    "a position that grid_sample rounds": (
+        of(sampled, (1, 1, 1, 6), torch.tensor([[[[0.1998, 0]]]]), **FLOAT16),
+        "forward",
+        "exact",
+    ),
     "a soft margin": (
         of(lambda x: F.soft_margin_loss(x, torch.ones_like(x)), ROWS, **FLOAT32),
         "values",
