@@ -175,8 +175,8 @@ def private_names(source):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("torch"):
             yield from filter(is_private, [*node.module.split("."), *(n.name for n in node.names)])
         elif isinstance(node, ast.Attribute) and is_private(node.attr):
-            is_ours = ast.unparse(node.value) in ("self", "cls")
-            if not is_ours and node.attr not in ("_replace", "_asdict"):  # Those of a named tuple.
+            is_known = ast.unparse(node.value) in ("self", "cls", "os")  # os._exit is public.
+            if not is_known and node.attr not in ("_replace", "_asdict"):  # Those of a named tuple.
                 yield node.attr
 
 
