@@ -56,6 +56,8 @@ class Call:
     """For each input that is the very tensor of an earlier positional one, that position."""
     parts: dict[str, Part] = field(default_factory=dict)
     """The module and its submodules, by path, just before the call."""
+    ties: dict[str, str] = field(default_factory=dict)
+    """For each parameter that is the very tensor of an earlier one, that one's name."""
     places: tuple[Place, ...] = ()
     is_first: bool = True
     """Whether no earlier call can have left anything in the module."""
@@ -216,6 +218,9 @@ class Recorder:
         call.is_first = not self._of(module).is_used
         for path, part in module.named_modules():
             call.parts[path] = self._freeze.part(part, self._of(part).state)
+        names = {id(weight): name for name, weight in module.named_parameters()}
+        weights = module.named_parameters(remove_duplicate=False)
+        call.ties = {name: names[id(x)] for name, x in weights if names[id(x)] != name}
         call.places = self._places(module, callers)
         if self.is_live:
             with contextlib.suppress(Exception):

@@ -110,6 +110,11 @@ class Rebuilder:
                 yield statement
         if extra := [path for path, _ in module.named_modules() if path not in self._call.parts]:
             raise _Changed(f"{extra[0]} was taken out")
+        for name, first in self._call.ties.items():
+            if module.get_parameter(name) is not module.get_parameter(first):
+                statement = f"{_weight(module, name)} = {_weight(module, first)}"
+                self._speller.execute(statement, module=module)
+                yield statement
 
     def _edits_of(self, root: nn.Module, path: str, part: Part, is_thorough: bool) -> Iterator[str]:
         if path and _differs(_submodule(root, path), part):
@@ -189,6 +194,14 @@ def _differs(module: nn.Module | None, part: Part) -> bool:
 
 def _is_lazy(module: nn.Module) -> bool:
     return any(map(is_lazy, _own_tensors(module).values()))
+
+
+def _weight(module: nn.Module, name: str) -> str:
+    """As in `module.layers[0].bias`. It can be assigned to."""
+    path, _, own = name.rpartition(".")
+    holder = _reached("module", module, path)
+    is_listed = isinstance(module.get_submodule(path), nn.ParameterList)
+    return f"{holder}.{own}" if is_name(own) else f"{holder}[{own if is_listed else repr(own)}]"
 
 
 def _reached(code: str, module: nn.Module, path: str) -> str:

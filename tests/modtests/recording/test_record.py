@@ -111,6 +111,18 @@ def test_attributes_that_are_set_later_are_kept():
     assert torch.equal(call(case), torch.zeros(2, 7))
 
 
+def test_weights_that_are_tied_later_stay_tied():
+    def run():
+        inner = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+        residual = shop.Residual(inner)
+        inner[1].bias = inner[0].bias
+        residual(torch.randn(2, 4))
+
+    [case] = record(run)
+    first, second = Trial(case).build().inner
+    assert first.bias is second.bias and first.weight is not second.weight
+
+
 def test_a_module_from_before_the_recording_is_copied_and_left_alone():
     block = shop.Block(4)
     before = copy.deepcopy(block.state_dict())
