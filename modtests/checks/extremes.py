@@ -93,7 +93,7 @@ def half_overflow(trial: Trial) -> None:
     try:
         oracle.under_one_noise(large, _compare_with_float64)
     except Mismatch as mismatch:
-        source = experiments.source_of_infinity(large)
+        source = experiments.source_of_infinity(large, sound=trial)
         if source is None:
             trial.excuse("On large inputs the output is off, though nothing overflows.")
             return

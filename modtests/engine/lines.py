@@ -55,13 +55,14 @@ def show_line(file: str, number: int) -> str:
 
 
 def _own_frame(frames: Frames) -> tuple[FrameType, int] | None:
-    """The first of these frames that lies in the nearest module's package.
+    """The first of these frames that lies in the package of a module that is being called.
 
     A line of torch, Python or a library such as einops would not tell its author what to change.
+    Nor would that of a module that only wraps a function of the author's.
     """
     own = [(frame, number) for frame, number in frames if is_own(frame.f_code.co_filename)]
-    home = next((_package(frame) for frame, _ in own if _is_of_module(frame)), None)
-    return next((each for each in own if home in (None, _package(each[0]))), None)
+    homes = {_package(frame) for frame, _ in own if _is_of_module(frame)}
+    return next((each for each in own if not homes or _package(each[0]) in homes), None)
 
 
 def _is_of_module(frame: FrameType) -> bool:

@@ -42,14 +42,19 @@ def blame_unregistered(trial: Trial, check: Callable[[Trial], None], fault: Faul
     return fault.but(cure=f"{reason.symptom}\n{reason.cure}", cause=UNREGISTERED)
 
 
-def source_of_infinity(trial: Trial) -> Operation | None:
-    """The first operation that computes a NaN or an infinity. Masks are filled in on purpose."""
-    return trace(trial).first(
-        lambda op: (
-            not all(map(is_finite, op.values))
-            and not any(word in op.name for word in ("full", "fill", "where", "tensor", "empty"))
-            and (all(map(is_finite, op.operands)) or any(v.isnan().any() for v in op.values))
-        )
+def source_of_infinity(trial: Trial, sound: Trial | None = None) -> Operation | None:
+    """The first operation that computes a NaN or an infinity, and does not in the `sound` trial."""
+    usual = filter(_leaves_the_finite, trace(sound).operations if sound else ())
+    meant = {(op.name, op.line) for op in usual}
+    return trace(trial).first(lambda op: _leaves_the_finite(op) and (op.name, op.line) not in meant)
+
+
+def _leaves_the_finite(op: Operation) -> bool:
+    """Masks are filled in on purpose."""
+    return (
+        not all(map(is_finite, op.values))
+        and not any(word in op.name for word in ("full", "fill", "where", "tensor", "empty"))
+        and (all(map(is_finite, op.operands)) or any(v.isnan().any() for v in op.values))
     )
 
 

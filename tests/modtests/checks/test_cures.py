@@ -70,3 +70,24 @@ def test_the_cure_fits_the_fault(kind):
     report = check(replace(case, dtypes=torch.float64), checks=name, backends="cpu")
     [cure] = [finding.cure for finding in (*report.failures, *report.advisories)]
     assert fitting in cure and unfitting not in cure
+
+
+def test_an_infinity_that_ordinary_inputs_give_too_is_no_overflow():
+    def bucketed(x):
+        buckets = torch.arange(4.0, device=x.device).log().clamp(min=0).to(x.dtype)
+        return (x * x).sqrt() + buckets
+
+    [advisory] = check(of(bucketed, ROWS), checks="half_overflow", backends="cpu").advisories
+    assert "overflows in mul()" in advisory.message and "x * x" in advisory.line
+
+
+def test_a_line_is_not_that_of_another_packages_wrapper():
+    def mistaken(x):
+        return x @ x
+
+    names = {"__name__": "hub.layers", "__package__": "hub", "function": mistaken}
+    exec("def forward(self, x): return function(x)", names)
+    wrapper = type("Wrapper", (nn.Module,), {"forward": names["forward"]})()
+    case = around(wrapper, called, ROWS, dtypes=torch.float32)
+    [failure] = check(case, checks="forward", backends="cpu").failures
+    assert "x @ x" in failure.line
