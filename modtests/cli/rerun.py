@@ -249,8 +249,8 @@ def _point_to_explain(choices: Sequence[Choice], where: Sequence[str]) -> None:
             if any(attempt.failed for attempt in choice.record.attempts.get(test, ())):
                 command = shlex.join(["modtests", "explain", short_id(test), *where])
                 say(
-                    "The recorded failure did not show here. It may need the tests that ran "
-                    f"before it, which --shard {choice.record.shard.id} replays, or bad luck. "
-                    f"To find out:\n  {command}"
+                    "The recorded failure did not show here. Unless you have fixed it, it may need "
+                    f"the tests that ran before it, which --shard {choice.record.shard.id} "
+                    f"replays, or bad luck. To find out:\n  {command}"
                 )
                 return

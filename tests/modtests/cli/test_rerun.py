@@ -104,6 +104,7 @@ def test_failed_tests_are_repeated_in_fresh_processes(laptop):
 def test_a_failure_that_does_not_show_points_to_explain(laptop):
     output = laptop.modtests("rerun", "--from", "down loads", "--test", "test_it.py::test_victim")
     assert "modtests explain test_it.py::test_victim --from 'down loads'" in output
+    assert "Unless you have fixed it" in output
 
 
 def test_a_test_that_is_gone_is_not_green(laptop):
