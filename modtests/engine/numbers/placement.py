@@ -7,6 +7,7 @@ from torch import Tensor
 
 from modtests.devices.dtypes import dtype_name
 from modtests.engine.building.draws import like
+from modtests.engine.building.modules import tensors_of
 from modtests.engine.diagnosis import experiments
 from modtests.engine.faults import WRONG_DTYPE, Advisory, Fault
 from modtests.engine.trials.runs import Values
@@ -46,7 +47,15 @@ def require_outputs_placed(trial: Trial, outputs: Values, wide: Values | None = 
         if output.device != trial.device:
             trial.excuse("A 0-dim output lies on the CPU, where it mixes with any device.")
         if output.dtype != dtype and output.dtype != torch.complex32:
-            raise _wrong_dtype(trial, name, output, dtype)
+            if trial.case.reference or _is_given_dtype(trial):
+                raise _wrong_dtype(trial, name, output, dtype)
+            trial.excuse("No input or weight has this dtype, so an output need not have it.")
+
+
+def _is_given_dtype(trial: Trial) -> bool:
+    """A module without weights that takes only integers cannot know it."""
+    given = (*trial.inputs().tensors().values(), *tensors_of(trial.build()).values())
+    return any(each.dtype.to_real() == trial.dtype.to_real() for each in given)
 
 
 def _wrong_dtype(trial: Trial, name: str, output: Tensor, expected: torch.dtype) -> Fault:

@@ -207,6 +207,7 @@ SOUND = {
         GRADIENTS,
         "no longer valid",
     ),
+    "whole numbers alone": (of(lambda t: t.float().sin(), ids((3,), 9)), "forward", "need not"),
     "a type's name": (of(lambda x: x * (x > 0).type(x.type()), ROWS), "forward", ""),
     "a device's number": (
         of(lambda x: x.to(x.device if x.is_cpu else x.get_device()), ROWS),
