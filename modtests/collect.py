@@ -41,8 +41,15 @@ class Suite:
                 for family in self.families
                 for cell in cells_of(family, backends, slow or self.strict, slow)
             ]
+        # pytest 9.2 sets the brackets apart only in an id that it is given, and --lf needs that.
         return [
-            CellItem.from_parent(parent, name=f"{name}[{cell.id}]", cell=cell, strict=self.strict)
+            CellItem.from_parent(
+                parent,
+                name=(own := f"{name}[{cell.id}]"),
+                nodeid=f"{parent.nodeid}::{own}",
+                cell=cell,
+                strict=self.strict,
+            )
             for cell in cells
         ]
 

@@ -78,3 +78,10 @@ def test_slow_cells_and_those_of_an_absent_device_can_be_listed(project):
     project.write("test_layers.py", LAYERS)
     listed = project.pytest("--collect-only", "-q", "--mt-slow", "--mt-backend", "cuda")
     assert "test_layers.py::test_layers[Linear-compile-cuda-float32-train]" in listed
+
+
+def test_last_failed_picks_only_the_cells_that_failed(project):
+    project.write("test_layers.py", LAYERS)
+    project.pytest("--mt-backend", "cpu", "-k", "float32 and (Tanh or Linear)", exit=1)
+    output = project.pytest("--mt-backend", "cpu", "--lf", "--collect-only", "-q")
+    assert "Tanh-forward-cpu-float32" in output and "Linear" not in output
