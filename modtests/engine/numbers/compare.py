@@ -207,15 +207,18 @@ class Comparison:
         """Drop the gradients that are zero on both sides, up to the rounding of the largest one.
 
         The true gradient of a bias before a normalisation is zero, and what a kernel returns for
-        it is the error of a long sum.
+        it is the error of a long sum. Where values repeat, a normalisation may see only constants
+        and send back huge terms, each rounded to the dtype before they cancel.
         """
         gradients = [dense(t) for name, t in expected.items() if name.startswith(GRADIENT)]
         sizes = (t.abs().nan_to_num(0, 0).max().item() for t in gradients if t.numel())
-        floor = tolerance.rate(self._accumulator, terms) * max(sizes, default=0)
+        largest = max(sizes, default=0)
+        floor = tolerance.rate(self._accumulator, terms) * largest
+        residue = max(floor, torch.finfo(self._precision).eps * largest * self.cancels)
 
         def is_cancelled(miss: _Miss) -> bool:
-            size = miss.actual.abs().maximum(miss.expected.abs())
-            return miss.name.startswith(GRADIENT) and bool((size <= floor).all())
+            is_nil = (miss.expected.abs() <= floor) & (miss.actual.abs() <= residue)
+            return miss.name.startswith(GRADIENT) and bool(is_nil.all())
 
         return [miss for miss in misses if not is_cancelled(miss)]
 

@@ -123,6 +123,10 @@ def sampled(image, grid):
     return F.grid_sample(image, grid, align_corners=True)
 
 
+def head():
+    return nn.Sequential(nn.Linear(16, 16), nn.GELU(), nn.LayerNorm(16, 1e-12), nn.Linear(16, 40))
+
+
 def encoder():
     return nn.TransformerEncoderLayer(4, 2, 8, 0, batch_first=True)
 
@@ -273,6 +277,11 @@ SOUND = {
         of(sampled, (1, 1, 1, 6), torch.tensor([[[[0.1998, 0]]]]), **FLOAT16),
         "forward",
         "exact",
+    ),
+    "a norm of equal features": (
+        around(head(), called, (2, 7, 16), dtypes=torch.bfloat16, modes="train"),
+        "layouts",
+        "counts as 0",
     ),
     "a soft margin": (
         of(lambda x: F.soft_margin_loss(x, torch.ones_like(x)), ROWS, **FLOAT32),
