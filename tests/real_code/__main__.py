@@ -4,7 +4,7 @@ CI does not run this. Install the libraries into an environment that already has
 torchvision built for that torch, which timm imports. pip then leaves both alone:
 
     pip install transformers==5.27.1 timm==1.0.32 kornia==0.9.2 x-transformers==2.35.4 \\
-        rotary-embedding-torch==0.9.2
+        rotary-embedding-torch==0.9.2 diffusers==0.44.0 monai==1.6.2 torch_geometric==2.8.1 scipy
     python -m tests.real_code [--seed N] [--slow] [LIBRARY...]
     python -m tests.real_code.reproductions
 """

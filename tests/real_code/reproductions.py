@@ -4,11 +4,16 @@ import pickle
 
 import pytest
 import torch
+from diffusers.models.attention import FeedForward
+from diffusers.models.attention_processor import Attention
 from kornia.augmentation import ColorJiggle
+from monai import losses
+from monai.networks import blocks, layers
 from rotary_embedding_torch import RotaryEmbedding
 from timm.layers import EvoNorm2dB0, activations, filter_response_norm
 from timm.models.swin_transformer import SwinTransformerBlock
 from torch import nn
+from torch_geometric import nn as gnn
 from transformers import (
     BertConfig,
     GPT2Config,
@@ -139,6 +144,10 @@ def large_inputs_overflow_float16():
         (BertLayer(BertConfig(**SIZES)).eval(), (64, 5, 8)),
         (LlamaMLP(LlamaConfig(**SIZES)), (64, 5, 8)),
         (x_transformers.FeedForward(8, glu=True), (64, 5, 8)),
+        (FeedForward(8), (64, 5, 8)),
+        (blocks.SABlock(8, 2), (64, 5, 8)),
+        (gnn.GraphNorm(4), (7, 4)),
+        (gnn.PairNorm(), (7, 4)),
         (x_transformers.Attention(8, heads=2, dim_head=4), (64, 5, 8)),
         (filter_response_norm.FilterResponseNormTlu2d(4), (2, 4, 6, 6)),
     ):
@@ -150,13 +159,13 @@ def large_inputs_overflow_float16():
 
 def some_layers_break_the_graph():
     config = SwitchTransformersConfig(d_model=8, d_ff=8)
-    layers = [
+    broken = [
         (switch.SwitchTransformersSparseMLP(config), (2, 5, 8)),
         (ColorJiggle(0.1, 0.1, 0.1, 0.1), (2, 3, 8, 8)),
     ]
     if torch.__version__ < "2.14":
-        layers.append((x_transformers.Attention(8, flash=True), (2, 5, 8)))
-    for layer, shape in layers:
+        broken.append((x_transformers.Attention(8, flash=True), (2, 5, 8)))
+    for layer, shape in broken:
         with pytest.raises(Exception, match=r"data-dependent|returned non-Tensor"):
             torch.compile(layer, backend="aot_eager", fullgraph=True)(torch.rand(shape))
 
@@ -182,10 +191,69 @@ def an_empty_batch_raises():
         (experts(), tokens, {}),
         (T5Block(T5Config(d_model=8, d_kv=4, d_ff=16, num_heads=2), True), tokens, {}),
         (SwinTransformerBlock(8, (4, 4), num_heads=2, window_size=2), torch.zeros(0, 4, 4, 8), {}),
+        (Attention(8), tokens, {}),
+        (layers.MedianFilter(1, spatial_dims=2), torch.zeros(0, 4, 6, 6), {}),
         (x_transformers.Attention(8), tokens, {"mask": tokens[..., 0].bool()}),
     ):
         with pytest.raises(Exception, match=r"of 0 elements|with size 0|b n = 0 5"):
             layer(x, **options)
+
+
+def diffusers_attention_refuses_a_transposed_image():
+    attention, image = Attention(4, heads=1, dim_head=4), torch.randn(2, 4, 4, 4)
+    attention(image)
+    with pytest.raises(RuntimeError, match="view size"):
+        attention(image.mT)
+
+
+def an_affine_transform_raises_in_half_precision():
+    image, theta = torch.rand(2, 1, 6, 6), torch.eye(2, 3).repeat(2, 1, 1)
+    for dtype in torch.float16, torch.bfloat16:
+        with pytest.raises(TypeError, match=r"(?i)unsupported"):
+            layers.AffineTransform()(image.to(dtype), theta.to(dtype))
+
+
+def a_median_filter_cannot_be_built_on_meta():
+    with pytest.raises(RuntimeError, match="meta tensors"), torch.device("meta"):
+        layers.MedianFilter(1, spatial_dims=2)
+
+
+def a_transformer_block_has_a_norm_that_never_trains():
+    block = blocks.TransformerBlock(8, 16, 2)
+    block(torch.randn(2, 5, 8)).sum().backward()
+    unused = [name for name, weight in block.named_parameters() if weight.grad is None]
+    assert unused == ["norm_cross_attn.weight", "norm_cross_attn.bias"]
+
+
+def monai_returns_float32_from_other_dtypes():
+    logits, labels = torch.randn(2, 3, 6, 6).bfloat16(), torch.randint(3, (2, 1, 6, 6))
+    assert losses.DiceLoss(to_onehot_y=True, softmax=True)(logits, labels).dtype == torch.float32
+    assert layers.SavitzkyGolayFilter(3, 1)(logits.double()).dtype == torch.float32
+
+
+def two_graph_layers_keep_a_weight_off_meta():
+    with torch.device("meta"):
+        assert not gnn.ChebConv(4, 6, K=2).bias.is_meta
+        assert not gnn.GatedGraphConv(6, 2).weight.is_meta
+
+
+def a_relational_convolution_widens_its_output():
+    edges, kinds = torch.tensor([[0, 1], [1, 2]]), torch.tensor([0, 1])
+    output = gnn.RGCNConv(4, 4, 2).bfloat16()(torch.randn(3, 4).bfloat16(), edges, kinds)
+    assert output.dtype == torch.float32
+
+
+def a_variance_cancels_under_an_offset():
+    x, index = torch.randn(8, 4) + 32_768, torch.zeros(8, dtype=torch.long)
+    assert (gnn.aggr.VarAggregation()(x, index) - x.double().var(0, correction=0)).abs().max() > 10
+
+
+def grid_sample_rounds_a_position_into_the_next_cell():
+    image = torch.tensor([0.0, 0, 0, 0, 1, 0]).view(1, 1, 1, 6)
+    for dtype, slope in (torch.float64, 0), (torch.float16, 2.5):
+        grid = torch.tensor([[[[0.1998, 0]]]]).half().to(dtype).requires_grad_()
+        nn.functional.grid_sample(image.to(dtype), grid, align_corners=True).backward()
+        assert grid.grad.flatten()[0] == slope
 
 
 if __name__ == "__main__":
