@@ -2,9 +2,9 @@
 
 import contextlib
 import datetime
+import os
 import random
 import subprocess
-import time
 from pathlib import Path
 
 from modtests_ci.history import store
@@ -116,10 +116,10 @@ def choosing(bench):
         for number, path in enumerate(paths[:20]):
             Path(folder, path).write_text(source.replace(old, new) if number < files else source)
         with contextlib.chdir(folder):
-            start = time.perf_counter()
+            start = sum(os.times()[:4])  # With git's.
             chosen = Chooser(checkout, "HEAD", history, "").choose("cpu", collected, conditions)
-            seconds = time.perf_counter() - start
-        title = f"Choose {len(chosen.reasons):,} of {count:,} tests, after editing {what}"
+            seconds = sum(os.times()[:4]) - start
+        title = f"Choose {len(chosen.reasons):,} of {count:,} tests, after editing {what}, CPU"
         yield Figure(title, "s", seconds, target="under 2 s", met=seconds < 2)
     yield Figure("That map in the history", "MB", history.stat().st_size / 1e6)
 

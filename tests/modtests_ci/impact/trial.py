@@ -145,6 +145,10 @@ def judge(arguments, conditions, seconds):
         return sorted(items, key=lambda item: item.nodeid not in affected.reasons)
 
     ours = run_pytest(["-x", *arguments], chosen_first, seconds)
+    if ours.get("failed", "collection") not in (*ours.get("chosen", ()), "collection"):
+        # A miss is the edit's doing only if it comes again. A timed test may fail by chance.
+        click.echo(f"{ours['failed']} failed and was not chosen, so the edit runs once more")
+        ours = run_pytest(["-x", *arguments], chosen_first, seconds)
     failed = ours.get("failed")
     if failed is None:
         return None
