@@ -173,6 +173,11 @@ NOISE_NOT_DRAWN = Xfail(
     "a checkpoint stops its second call before RReLU has drawn the noise that it saves",
     match="the gradient of inputs.0. differs",
 )
+LOG_OF_ZERO = Xfail(
+    "onnx",
+    "onnxscript takes the logarithm of a sigmoid, which ONNX Runtime rounds to 0",
+    match="on inputs as large as 32, output differs.*actual -?inf",
+)
 ROUGH_SLOPE = Xfail(
     "forward",
     "on the CPU, torch's slope of 1/6 is a float32 constant in float64 too",
@@ -193,7 +198,7 @@ def cases() -> Iterator[Case]:
     main = {cls: _main_case(cls, formula, options) for cls, formula, options in SMOOTH + PIECEWISE}
     for cls, case in main.items():
         faults = [ROUGH_SLOPE] * (cls is nn.Hardsigmoid)
-        yield expecting(case, *faults)
+        yield expecting(case, *faults, *[LOG_OF_ZERO] * (cls is nn.LogSigmoid))
         yield expecting(edge(case, uniform((), 1.1, 1.4)), *faults)
         yield replace(edge(case, (0, 3)), xfail=[])
         yield replace(edge(case, HUGE), dtypes=FLOATS)

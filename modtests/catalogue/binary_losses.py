@@ -10,7 +10,7 @@ from modtests import Case, Dim, State, Xfail
 from modtests.catalogue._gpus import GPUS
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced, reduction_of
 from modtests.catalogue._variants import edge, given, known_fault, refusal, unbatched, varied
-from modtests.catalogue.activations import log1p_exp
+from modtests.catalogue.activations import LOG_OF_ZERO, log1p_exp
 from modtests.inputs import constant, log_probabilities, normal, positive, probabilities, signs
 
 CLASSES = Dim(4)
@@ -106,8 +106,9 @@ def _on_logits() -> Iterator[Case]:
     single = loss_case(nn.BCEWithLogitsLoss, bce_with_logits, xfail=[INFINITIES_CANCEL])
     multiple = loss_case(nn.MultiLabelSoftMarginLoss, multilabel_soft_margin)
     weight = positive((CLASSES,))
-    yield from each_reduction(given(single, SHAPE, SHARES, weight=weight, pos_weight=weight))
-    yield from each_reduction(given(multiple, SHAPE, SHARES, weight=weight))
+    weighted = given(single, SHAPE, SHARES, weight=weight, pos_weight=weight)
+    yield from each_reduction(weighted, LOG_OF_ZERO)
+    yield from each_reduction(given(multiple, SHAPE, SHARES, weight=weight), LOG_OF_ZERO)
     yield varied(edge(single, SHAPE, SHARES))
     yield edge(multiple, SHAPE, SHARES)
     for loss in (single, multiple):

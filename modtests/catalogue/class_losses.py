@@ -96,6 +96,14 @@ SMOOTHING_OVERFLOWS = Xfail(
     dtype=torch.float16,
     match="output differs.*actual inf",
 )
+SMOOTHING_DROPPED = Xfail(
+    "onnx", "onnxscript ignores label_smoothing", match="ONNX Runtime, output differs"
+)
+NO_MAPPED_GRADIENT = Xfail(
+    "vmap",
+    "the chunked loss asks its input for requires_grad, which is False under vmap",
+    match=r"the gradient of inputs\[0\] differs.*actual 0,",
+)
 SUM_OVERFLOWS = Xfail(
     "sizes",
     "log_softmax rounds its sum to float16, which overflows for over 65,504 likely classes",
@@ -222,7 +230,8 @@ def _cross_entropy() -> Iterator[Case]:
     options = {"weight": WEIGHT, "label_smoothing": 0.25}
     soft = [IMAGE_SCORES, probabilities(IMAGE_SCORES, 1)]
     smoothed = replace(loss, xfail=[SMOOTHING_OVERFLOWS])
-    yield from each_reduction(given(smoothed, SCORES, LABELS, ignore_index=1, **options), *OF_MEAN)
+    main = given(smoothed, SCORES, LABELS, ignore_index=1, **options)
+    yield from each_reduction(main, *OF_MEAN, SMOOTHING_DROPPED)
     yield from _on_labels(loss)
     yield replace(given(loss, *soft, **options), xfail=[replace(TOTALS_OVERFLOW, backend=())])
     yield edge(loss, *soft, reduction="none")
@@ -243,7 +252,7 @@ def _linear_cross_entropy() -> Iterator[Case]:
     smoothed = replace(
         given(loss, *inputs, label_smoothing=0.25, **options), xfail=[SMOOTHING_OVERFLOWS]
     )
-    yield from each_reduction(smoothed, *OF_MEAN)
+    yield from each_reduction(smoothed, *OF_MEAN, SMOOTHING_DROPPED)
     yield edge(loss, normal((5, 3), std=30), PADDED)
     yield edge(loss, (2, 3), IMAGE_LABELS, out_features=(2, 3), bias=True, reduction="none")
     yield edge(loss, (5, 3), probabilities(SCORES, 1))
@@ -254,7 +263,7 @@ def _linear_cross_entropy() -> Iterator[Case]:
         batch_chunk_size=BATCH // 3 + 1, chunking_method=None, allow_retain_graph=True
     )
     chunked = replace(given(loss, *inputs, options=chunks, **options), derivatives=1)
-    yield replace(chunked, xfail=[CHUNKS_SUM_IN_HALF])
+    yield replace(chunked, xfail=[CHUNKS_SUM_IN_HALF, NO_MAPPED_GRADIENT])
     yield edge(chunked, *inputs, reduction="none")
     once = Xfail(
         "calls",

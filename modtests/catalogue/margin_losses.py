@@ -55,8 +55,8 @@ UNINITIALISED = Xfail(
     match="should be 0",
 )
 COUNTS_PADDING = Xfail(
-    ("compile", "inductor"),
-    "under torch.compile, MultiLabelMarginLoss counts places that hold no label",
+    ("compile", "inductor", "onnx"),
+    "compiled or in ONNX, MultiLabelMarginLoss counts places that hold no label",
     match="output differs",
 )
 

@@ -77,6 +77,16 @@ IGNORES_PADDING_OF_ROWS = replace(
     match=r"the gradient of inputs\[0\] differs",
     when={"inputs": "transposed"},  # That makes a sequence a channels-last image of one row.
 )
+COUNTS_OVERHANG = Xfail(
+    "inductor",
+    "inductor's backward divides by the whole kernel where ceil_mode lets a window hang over",
+    match=r"the gradient of inputs\[0\] differs",
+)
+KEEPS_WINDOWS = Xfail(
+    "onnx",
+    "in ONNX, adaptive pooling keeps the length of window that it was exported with",
+    match=r"ONNX Runtime, with (depth|height|width|length) \d+, output differs",
+)
 OUTGROWS_SHARED_MEMORY = Xfail(
     ("layouts", "*"),
     "with CUDA, the channels-last backward of adaptive pooling keeps a whole row in shared memory",
@@ -238,7 +248,7 @@ def _avg_cases(dims: int) -> Iterator[Case]:
         ceil_mode=True,
     )
     faults = {1: [IGNORES_PADDING_OF_ROWS], 2: [IGNORES_PADDING]}.get(dims, [])
-    yield from _padded_cases(case, dims, *faults)
+    yield from _padded_cases(case, dims, COUNTS_OVERHANG, *faults)
     uncounted = variant(case, distinct(_rows(dims, 2)), **case.kwargs, count_include_pad=False)
     yield expecting(uncounted, *faults)
     # The sum of a window overflows float16, and its mean does not.
@@ -298,7 +308,7 @@ def _adaptive_cases(dims: int) -> Iterator[Case]:
     )
     long_row = {"inputs": "transposed" if dims == 1 else "channels-last", axes[-1].name: 8192}
     of_average = LONG_HALF_SUM if dims == 3 else replace(OUTGROWS_SHARED_MEMORY, when=long_row)
-    for case, faults in (average, [of_average]), (maximum, [EQUAL_WINDOWS] * (dims < 3)):
+    for case, faults in (average, [of_average, *[KEEPS_WINDOWS] * (dims < 3)]), (maximum, [EQUAL_WINDOWS] * (dims < 3)):
         yield expecting(case, overlaps, *faults)
         yield variant(case, distinct(_rows(dims)), output_size=1)
         one, empty = _unbatched_and_empty(case, dims)
