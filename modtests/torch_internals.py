@@ -30,6 +30,8 @@ SEED_OTHER_DEVICES = (torch.random, "_seed_custom_device")
 """`torch.manual_seed` and `torch.seed` call it."""
 DEVICE_IS_IN_USE = "_initialized"
 """The attribute of `torch.<type>` without which a checkpoint saves no random state of a device."""
+TRACE_LOGGER = "torch.__trace"
+"""It ignores `logging.disable`, and sends pytest an empty record for each step of an export."""
 RNN_WEIGHT_LIST = "_flat_weights"
 """The attribute in which an RNN lists its parameters a second time."""
 

@@ -308,7 +308,10 @@ def _adaptive_cases(dims: int) -> Iterator[Case]:
     )
     long_row = {"inputs": "transposed" if dims == 1 else "channels-last", axes[-1].name: 8192}
     of_average = LONG_HALF_SUM if dims == 3 else replace(OUTGROWS_SHARED_MEMORY, when=long_row)
-    for case, faults in (average, [of_average, *[KEEPS_WINDOWS] * (dims < 3)]), (maximum, [EQUAL_WINDOWS] * (dims < 3)):
+    for case, faults in (
+        (average, [of_average, *[KEEPS_WINDOWS] * (dims < 3)]),
+        (maximum, [EQUAL_WINDOWS] * (dims < 3)),
+    ):
         yield expecting(case, overlaps, *faults)
         yield variant(case, distinct(_rows(dims)), output_size=1)
         one, empty = _unbatched_and_empty(case, dims)

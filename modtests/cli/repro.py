@@ -82,7 +82,11 @@ def _written_now(test: Result, seed: int) -> tuple[str, str]:
 
     backend = BUILT_IN.get(test.backend) or load_config(Path.cwd()).find_backend(test.backend)
     families = (each for each in _families_in(test.id) if each.name == test.axes.get("module"))
-    cells = (cell for each in families for cell in cells_of(each, [backend], True, False))
+    cells = (
+        cell
+        for each in families
+        for cell in cells_of(each, [backend], slow=True, thorough=False, named=True)
+    )
     if not (cell := next((cell for cell in cells if cell.id == _cell(test)), None)):
         return "", "its cell has to run again, and is not found from this folder"
     results = run_cell(cell, derive_seed(seed, test.id), scripted=_FAULTS)

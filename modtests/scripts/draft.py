@@ -37,7 +37,7 @@ EXTREMES["scaled"] = "{0} *= 512 / {0}.abs().max()"
 
 _CASTS = {torch.float32: "", torch.float64: ".double()", torch.float16: ".half()"}
 _TAKEN = (
-    *("module", "twin", "output", "expected", "grad", "before", "program"),
+    *("module", "twin", "output", "expected", "grad", "before", "program", "shapes"),
     *("copy", "torch", "nn", "F", "checkpoint"),
 )
 
@@ -82,6 +82,8 @@ class Draft:
         if (self.has_history and self.call != calls.AFTER_EVAL) or self.call == calls.TWICE:
             sizes = calls.earlier_sizes(self.base, self.call, sizes_in(self.variation))
             yield from self._inputs(sizes, "_other")
+        elif self._free_places:
+            yield from self._inputs({}, "_other")
         for name, (path, end) in zip(self.gradients, self.ends.items(), strict=True):
             made = tensors.gaussian(end.shape, tensors.placing(end.dtype, end.device))
             yield f"{name} = {made}{'.zero_()' * (self.only_end not in (None, path))}"
@@ -111,7 +113,7 @@ class Draft:
         if self.tool:
             is_bare = isinstance(self.trial.call(self.trial.build()), Tensor)
             parts = *self._call_parts("module", self.passed), [*self.variables.values()]
-            yield from tools.spelled(self.tool, self.source, *parts, is_bare)
+            yield from tools.spelled(self.tool, self.source, *parts, is_bare, self._exported())
             return
         call = f"output = {self.called('module', self.passed)}"
         yield f"with torch.no_grad():\n    {call}" if self.call == NO_GRAD else call
@@ -209,7 +211,26 @@ class Draft:
         return self.trial.drawn.inputs.tensors()
 
     @cached_property
+    def _free_places(self) -> list[tuple[str, int]]:
+        """Where the inputs have another size than those with which the program is exported."""
+        if self.tool not in tools.WITHOUT_GRADIENTS:
+            return []
+        varied = (free_sizes(self.base.declared)[name] for name in sizes_in(self.variation))
+        return [place for free in varied if not free.is_argument for place in free.places]
+
+    def _exported(self) -> tuple[str, list[str]] | None:
+        axes: dict[str, list[int]] = {}
+        for name, axis in self._free_places:
+            axes.setdefault(f"{self.variables[name]}_other", []).append(axis)
+        if not axes:
+            return None
+        parts = self._call_parts("module", {}, "_other")
+        return tools.export(self.source, *parts, dynamic_shapes="shapes"), tools.free_shapes(axes)
+
+    @cached_property
     def _other(self) -> Trial:
+        if self._free_places:
+            return self.base
         sizes = calls.earlier_sizes(self.base, self.call, sizes_in(self.variation))
         return resized(self.base, sizes)
 

@@ -1,6 +1,5 @@
 """Tries scripts until one shows the fault."""
 
-import contextlib
 import itertools
 import re
 import textwrap
@@ -25,6 +24,7 @@ from modtests.engine.variations.conditions import (
     WEIGHTS,
     Variation,
 )
+from modtests.engine.wrappers.programs import quiet
 from modtests.scripts.claims import Claims, Lines
 from modtests.scripts.draft import NO_GRAD, Draft
 from modtests.scripts.execution import run, text_of
@@ -75,7 +75,7 @@ def script_for(trial: Trial, check: str, fault: Fault, headline: str) -> str:
         isolated(trial.device),
         threads_for([trial.case]),
         # The compiler would keep the stand-ins for torch's functions in its tables.
-        contextlib.nullcontext() if check in TOOLS else avoiding_crashes(lambda _: None),
+        quiet() if check in TOOLS else avoiding_crashes(lambda _: None),
     ):
         for draft in _drafts(replace(trial, remarks=[]), check, fault):
             try:

@@ -18,8 +18,12 @@ def spelled(
     kwargs: Mapping[str, str],
     tensors: list[str],
     is_bare: bool,
+    exported: tuple[str, list[str]] | None = None,
 ) -> list[str]:
-    """Lines that set `output`. `tensors` are the inputs' variables; a bare output is one tensor."""
+    """Lines that set `output`. `tensors` are the inputs' variables; a bare output is one tensor.
+
+    A program that is `exported` on other inputs comes as an expression, and the lines before it.
+    """
     call = source.call(callee, args, kwargs)
     if tool == "checkpoint":
         wrapped = source.call("checkpoint", [callee, *args], {**kwargs, "use_reentrant": "False"})
@@ -31,13 +35,29 @@ def spelled(
         stacks = ", ".join(f"torch.stack([{x}, {x}.detach().roll(1)])" for x in tensors)
         mapped = f"torch.vmap(lambda {', '.join(tensors)}: {call})({stacks})"
         return [f"output = {mapped}[0]" if is_bare else f"output = [y[0] for y in {mapped}]"]
-    example = [callee, f"({', '.join(args)}{',' * (len(args) == 1)})"]
-    named = {"kwargs": source.call("dict", [], kwargs)} if kwargs else {}
+    program, lines = exported or (export(source, callee, args, kwargs), [])
     if tool == "export":
-        program = source.call("torch.export.export", example, named)
-        return [f"program = {program}", f"output = {source.call('program.module()', args, kwargs)}"]
-    program = source.call("torch.onnx.export", example, named | {"verbose": "False"})
+        output = source.call("program.module()", args, kwargs)
+        return [*lines, f"program = {program}", f"output = {output}"]
     return [
+        *lines,
         f"program = {program}",
+        "program = torch.onnx.export(program, verbose=False)",
         f"output = {source.call('program', args, kwargs)}{'[0]' * is_bare}",
     ]
+
+
+def export(
+    source: Source, callee: str, args: list[str], kwargs: Mapping[str, str], **more: str
+) -> str:
+    example = [callee, f"({', '.join(args)}{',' * (len(args) == 1)})"]
+    named = {"kwargs": source.call("dict", [], kwargs)} if kwargs else {}
+    return source.call("torch.export.export", example, named | more)
+
+
+def free_shapes(axes: Mapping[str, list[int]]) -> list[str]:
+    """Lines that set `shapes`, in which these axes of these variables are free."""
+    lines = ["shapes = torch.export.ShapesCollection()"]
+    for x, free in axes.items():
+        lines.append(f"shapes[{x}] = {{{', '.join(f'{a}: torch.export.Dim.AUTO' for a in free)}}}")
+    return lines

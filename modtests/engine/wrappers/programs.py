@@ -20,7 +20,7 @@ from modtests.engine.numbers.compare import Comparison
 from modtests.engine.trials import runs
 from modtests.engine.trials.domains import unbounded
 from modtests.engine.trials.trial import Trial
-from modtests.engine.variations.conditions import VALUES, phrase
+from modtests.engine.variations.conditions import VALUES, Variation, phrase
 from modtests.engine.variations.sizes import FreeSize, free_sizes, resized
 from modtests.engine.wrappers.calls import on_tensors, plain_outputs, require_plain, through
 from modtests_ci.records.bulk import without_gc
@@ -82,11 +82,11 @@ def require_same(
         except Exception:  # That is for `sizes` and `values` to report.
             continue
         when = f"{comparison.when}, {call.when}".removesuffix(", ")
-        theirs = replace(comparison, trial=call.trial, when=when, cancels=call.is_large)
+        theirs = replace(comparison, trial=call.trial, when=when, cancels=VALUES in call.conditions)
         try:
             oracle.require_same(theirs, partial(programs.run, call), plain)
         except Mismatch as mismatch:
-            raise mismatch.but(conditions={VALUES: "scaled"} if call.is_large else {}) from None
+            raise mismatch.but(conditions=call.conditions) from None
         except Refusal as refusal:
             if not call.when:
                 raise
@@ -99,7 +99,7 @@ class _Call:
     trial: Trial
     when: str = ""
     is_promised: bool = True
-    is_large: bool = False
+    conditions: Variation = field(default_factory=dict)
     built_for: str = ""
     """The size, if any, for which the module is built anew."""
 
@@ -114,12 +114,13 @@ def _calls(trial: Trial) -> Iterator[_Call]:
                     resized(trial, {name: size}),
                     phrase({name: size}).replace("With", "with", 1),
                     is_promised=bool(free.dim) and size > free.own,
+                    conditions={name: size},
                     built_for=name if free.is_argument else "",
                 )
     if wide := unbounded(trial.declared):
         for peak in PEAKS:
             scaled = trial.with_each_input(lambda n, x: _scaled(x, peak) if n in wide else x)  # noqa: B023
-            yield _Call(scaled, f"on inputs as large as {abs(peak)}", is_large=True)
+            yield _Call(scaled, f"on inputs as large as {abs(peak)}", conditions={VALUES: "scaled"})
 
 
 def _other_sizes(free: FreeSize) -> list[int]:
@@ -153,7 +154,7 @@ class _Programs:
 
     def run(self, call: _Call, trial: Trial) -> runs.Run:
         """`trial` is the call's own, perhaps with its noise pinned."""
-        with _quiet():
+        with quiet():
             try:
                 try:
                     outputs = self._outputs(call, trial, free=True)
@@ -233,8 +234,8 @@ def _export(
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """An exporter that gives up prints its graph so far. Its error says all that matters."""
+def quiet() -> Iterator[None]:
+    """An exporter logs pages, and prints its graph if it gives up. Its error says enough."""
     with contextlib.redirect_stderr(io.StringIO()), contextlib.ExitStack() as undo:
         undo.callback(logging.disable, logging.root.manager.disable)
         logging.disable()

@@ -93,6 +93,10 @@ def skips_when_exported(m, h):
     return h if torch.compiler.is_exporting() else h.tanh()
 
 
+def spares_one_token(m, h):
+    return h.softmax(1) if h.shape[1] > 1 else h
+
+
 PLANTS = {
     "checkpoint": [
         (then(integrates), "(?s)checkpointing, the gradient of .* has changed level"),
@@ -111,7 +115,7 @@ PLANTS = {
         (then(lambda m, h: h if h.sum() > 0 else -h), "(?s)export refuses it.* h.sum"),
         (then(lambda m, h: h / len(h[0]), SEQUENCES), "refuses a call with length 6"),
         (
-            then(lambda m, h: h.softmax(1) if h.shape[1] > 1 else h, SEQUENCES),
+            then(spares_one_token, SEQUENCES),
             "with length 1, output differs",
         ),
     ],

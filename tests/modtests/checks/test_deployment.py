@@ -116,13 +116,22 @@ def test_a_strict_run_has_no_dear_cell_and_a_slow_one_those_that_apply(backend, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "words"),
-    [("checkpoint", "use_reentrant"), ("export", "program"), ("vmap", "vmap")],
+    ("name", "plant", "words"),
+    [
+        ("checkpoint", 0, "use_reentrant"),
+        ("export", 0, "program"),
+        ("export", 3, "dynamic_shapes"),
+        ("onnx", 1, "torch.onnx.export"),
+        ("vmap", 0, "vmap"),
+    ],
 )
-def test_a_script_shows_the_fault_without_modtests(name, words):
-    case = replace(PLANTS[name][0][0], only=name)
+def test_a_script_shows_the_fault_without_modtests(name, plant, words, caplog):
+    if name == "onnx" and onnx_runtime.missing():
+        pytest.skip("ONNX Runtime is not installed")
+    case = replace(PLANTS[name][plant][0], only=name)
     [cell] = cells_of(families_of([case])[0], [BUILT_IN["cpu"]], slow=True, thorough=True)
     [result] = run_cell(cell, 0, scripted=["failure"])
     assert words in result.finding.script, result.no_script
+    assert not caplog.records
     with pytest.raises(AssertionError, match="not close"):
         exec(result.finding.script, {})
