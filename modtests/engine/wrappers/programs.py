@@ -23,6 +23,7 @@ from modtests.engine.trials.trial import Trial
 from modtests.engine.variations.conditions import VALUES, Variation, phrase
 from modtests.engine.variations.sizes import FreeSize, free_sizes, resized
 from modtests.engine.wrappers.calls import on_tensors, plain_outputs, require_plain, through
+from modtests.torch_internals import TRACE_LOGGER
 from modtests_ci.records.bulk import without_gc
 
 Runner = Callable[[list[Tensor]], list[Tensor]]
@@ -239,4 +240,7 @@ def quiet() -> Iterator[None]:
     with contextlib.redirect_stderr(io.StringIO()), contextlib.ExitStack() as undo:
         undo.callback(logging.disable, logging.root.manager.disable)
         logging.disable()
+        trace = logging.getLogger(TRACE_LOGGER)
+        undo.callback(setattr, trace, "disabled", trace.disabled)
+        trace.disabled = True
         yield

@@ -70,3 +70,13 @@ def test_only_the_script_goes_to_standard_output(run, args, kind):
 def test_what_has_no_script_says_why(run, args, words):
     with pytest.raises(UsageError, match=words):
         run(*args)
+
+
+@pytest.mark.slow
+def test_a_cell_that_only_a_slow_run_has_is_found_again(tmp_path):
+    test = "modtests/suites/test_modules.py::test_modules[Tanh-vmap-cpu-float32-eval]"
+    findings = (Finding("known", "It differs.", check="vmap"),)
+    plan = make_plan({"cpu-1": [test]}, {test: {"module": "Tanh"}})
+    write_run(tmp_path, plan, {test: [attempt("x", findings=findings)]})
+    with pytest.raises(UsageError, match="passed when it ran again"):
+        CliRunner().invoke(repro, ["--from", str(tmp_path), test], catch_exceptions=False)
