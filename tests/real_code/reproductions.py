@@ -16,6 +16,7 @@ from torch import nn
 from torch_geometric import nn as gnn
 from transformers import (
     BertConfig,
+    BertForMaskedLM,
     GPT2Config,
     LlamaConfig,
     MambaConfig,
@@ -23,6 +24,7 @@ from transformers import (
     MixtralConfig,
     SwitchTransformersConfig,
     T5Config,
+    T5ForConditionalGeneration,
 )
 from transformers.models.bert.modeling_bert import BertLayer
 from transformers.models.gpt2.modeling_gpt2 import GPT2Block
@@ -197,6 +199,15 @@ def an_empty_batch_raises():
     ):
         with pytest.raises(Exception, match=r"of 0 elements|with size 0|b n = 0 5"):
             layer(x, **options)
+
+
+def two_language_models_refuse_labels_that_are_a_slice():
+    words = torch.randint(20, (2, 6))
+    config = T5Config(vocab_size=20, d_model=8, d_kv=4, d_ff=8, decoder_start_token_id=0)
+    for model in BertForMaskedLM(BertConfig(**SIZES)), T5ForConditionalGeneration(config):
+        model(words[:, 1:], labels=words[:, 1:].contiguous())
+        with pytest.raises(RuntimeError, match="view size"):
+            model(words[:, 1:], labels=words[:, 1:])
 
 
 def diffusers_attention_refuses_a_transposed_image():
