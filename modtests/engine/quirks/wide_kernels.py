@@ -20,12 +20,12 @@ _KERNELS = re.compile(
     r"|cosine_(similarity|embedding_loss)|kl_div|(soft_margin|gaussian_nll)_loss"
     r"|(avg|lp|fractional_max)_pool\dd(_with_indices)?|grid_sample"
 )
-_ATTENTION = ("scaled_dot_product_attention", "multi_head_attention_forward")
+ATTENTION = ("scaled_dot_product_attention", "multi_head_attention_forward")
 """Their fused backward cancels in another order than the formula does, in float64 too."""
 
 
 def is_widened(name: str) -> bool:
-    return name in _ATTENTION or bool(_KERNELS.fullmatch(name))
+    return name in ATTENTION or bool(_KERNELS.fullmatch(name))
 
 
 class WideKernels(TorchFunctionMode):
@@ -39,7 +39,7 @@ class WideKernels(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         given, name = (args, kwargs or {}), getattr(func, "__name__", "")
-        if name in _ATTENTION or (self._dtype != torch.float64 and _KERNELS.fullmatch(name)):
+        if name in ATTENTION or (self._dtype != torch.float64 and _KERNELS.fullmatch(name)):
             leaves = trees.flatten(given, "").values()
             tensors = [each for each in leaves if isinstance(each, torch.Tensor)]
             # With no tensor for an index, the result is a view, and has to stay one.

@@ -19,7 +19,7 @@ from modtests.engine.numbers.compare import Comparison
 from modtests.engine.numbers.oracle import Reference, WideRun
 from modtests.engine.numbers.tolerance import Rounding, from_exact_inputs, underflowing
 from modtests.engine.quirks import amx
-from modtests.engine.quirks.wide_kernels import WideKernels
+from modtests.engine.quirks.wide_kernels import ATTENTION, WideKernels
 from modtests.engine.trials import runs
 from modtests.engine.trials.runs import Run, Values
 from modtests.engine.trials.trial import Trial
@@ -200,11 +200,27 @@ class Verdict:
         run = made.run if calls.is_about_gradients(self._call) else replace(made.run, state={})
         try:
             oracle.require_close(comparison, *self._defined(trial, run, plain), WideRun(trial))
-        except Mismatch:
+        except Mismatch as mismatch:
+            if not self.is_known(mismatch) and self._is_fused_attentions(trial, comparison):
+                trial.excuse("torch's fused attention loses digits. With its formula, it is right.")
+                return
             resized = self._call.startswith((calls.AFTER_LARGER, calls.AFTER_SMALLER))
             if not resized or not self._fails(dict(self.variation) | {CALL: calls.AGAIN}):
                 raise
             trial.leave_out("a second call at another size, since any call changes the next")
+
+    def _is_fused_attentions(self, trial: Trial, comparison: Comparison) -> bool:
+        """Which tensors want a gradient decides whether torch takes that kernel."""
+        if not (calls.is_about_gradients(self._call) and oracle.may_blame_torch(trial)):
+            return False
+        formula = WideKernels(trial.dtype)
+        with contextlib.suppress(Mismatch):
+            with formula:
+                mended, plain = run_pass(self.base, trial.but(), self.variation), runs.run(trial)
+            if formula.names.intersection(ATTENTION):
+                comparison.require(*self._defined(trial, mended.run, plain))
+                return True
+        return False
 
     def _pass(self, trial: Trial) -> Pass:
         """Timed in CPU seconds, so that a busy machine ends no walk early."""

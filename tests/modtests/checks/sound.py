@@ -127,6 +127,13 @@ def head():
     return nn.Sequential(nn.Linear(16, 16), nn.GELU(), nn.LayerNorm(16, 1e-12), nn.Linear(16, 40))
 
 
+def biased_attention(layer, x):
+    """All but two of its queries see no key."""
+    sees = torch.arange(48, device=x.device)[:, None] < 2
+    bias = torch.where(sees, layer.weight, torch.finfo(x.dtype).min)
+    return F.scaled_dot_product_attention(x, x, x, bias)
+
+
 def encoder():
     return nn.TransformerEncoderLayer(4, 2, 8, 0, batch_first=True)
 
@@ -282,6 +289,11 @@ SOUND = {
         around(head(), called, (2, 7, 16), dtypes=torch.bfloat16, modes="train"),
         "layouts",
         "counts as 0",
+    ),
+    "a row that attention hides": (
+        around(nn.Embedding(48, 48), biased_attention, (2, 1, 48, 4), **FLOAT32),
+        "calls",
+        "fused attention",
     ),
     "a soft margin": (
         of(lambda x: F.soft_margin_loss(x, torch.ones_like(x)), ROWS, **FLOAT32),
