@@ -112,21 +112,26 @@ def _keys(finding: Finding, axes: Axes) -> Iterator[Hashable]:
 def _sources(located: Sequence[Located], ranked: Sequence[int]) -> dict[int, int]:
     """For each echo, the finding in the same case of another check that explains it."""
     first: dict[tuple[str | None, ...], int] = {}
+    shown: set[Hashable] = set()
     for index in ranked:
         finding, axes = located[index]
         if finding.check and finding.cause != WRONG_DTYPE:
             where = axes.get("module"), finding.case, finding.check
             first.setdefault(where, index)
             first.setdefault((*where, axes.get("dtype")), index)
+            shown.add((*where, finding.varies, axes.get("dtype")))
 
     def root(index: int, seen: tuple[int, ...]) -> int:
         finding, axes = located[index]
         fails = finding.kind == "failure"
         for check in finding.echoes:
             where = axes.get("module"), finding.case, check
-            # An advisory explains no failure. A fault in another dtype explains no advisory, and a
-            # plain call's explains no failure that takes a variation.
-            crosses = fails and (not finding.varies or check in finding.varies)
+            if where not in first:
+                continue
+            # An advisory explains no failure. A fault in another dtype explains no advisory, and no
+            # failure that takes a variation, unless that variation fails in its dtype too.
+            there = *where[:2], finding.check, finding.varies, located[first[where]][1].get("dtype")
+            crosses = fails and (not finding.varies or check in finding.varies or there in shown)
             for source in (first.get((*where, axes.get("dtype"))), first.get(where))[: 1 + crosses]:
                 if source is None or source in seen:
                     continue

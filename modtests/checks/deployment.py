@@ -86,7 +86,7 @@ def inductor(trial: Trial) -> None:
     mode="deployed",
     slow=True,
     dear=True,
-    echoes=("forward", "sizes"),
+    echoes=("forward", "sizes", "compile"),
 )
 def export(trial: Trial) -> None:
     """The program of torch.export gives the same outputs, on other inputs and sizes too."""

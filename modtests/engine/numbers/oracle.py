@@ -17,7 +17,7 @@ from modtests.engine.building.state import State
 from modtests.engine.diagnosis.tracing import narrowest_dtype
 from modtests.engine.faults import Fault, Mismatch, Unchecked
 from modtests.engine.numbers.compare import Comparison, changes
-from modtests.engine.numbers.tolerance import Rounding
+from modtests.engine.numbers.tolerance import Rounding, underflowing
 from modtests.engine.quirks.same_noise import SameNoise
 from modtests.engine.quirks.thresholds import RoundedThresholds
 from modtests.engine.quirks.wide_kernels import WideKernels
@@ -193,12 +193,13 @@ def require_close(comparison: Comparison, actual: Values, expected: Values, wide
             raise
     if comparison.rounded == 2 or trial.dtype == torch.float64:  # Neither side is the more exact.
         comparison = replace(comparison, scatter=scatter_of(trial))
+    noise = underflowing(wide.noise) if comparison.saturates else wide.noise
     try:
-        comparison.require(actual, expected, wide.noise)
+        comparison.require(actual, expected, noise)
     except Mismatch:
         if trial.case.reference or trial.dtype.to_real() != torch.float64:
             raise
-        replace(comparison, dtype=narrowest_dtype(trial)).require(actual, expected, wide.noise)
+        replace(comparison, dtype=narrowest_dtype(trial)).require(actual, expected, noise)
         trial.excuse("A step inside is less exact than float64, and sets the tolerance.")
 
 

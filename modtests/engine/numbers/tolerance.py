@@ -81,7 +81,8 @@ class Rounding(DispatchMode):
         self.samples = 48 if real.itemsize == 2 else 12
         self._real = real
         self._step = round(torch.finfo(grid).eps / torch.finfo(torch.float64).eps)
-        self._least = torch.finfo(real).tiny * torch.finfo(real).eps
+        # Kernels flush subnormal numbers to 0, except those of float16.
+        self._least = torch.finfo(real).tiny * (torch.finfo(real).eps if real == torch.half else 1)
         self._generator = torch.Generator().manual_seed(seed)
 
     def allow_for_cancellation(self) -> None:
