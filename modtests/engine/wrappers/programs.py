@@ -203,7 +203,10 @@ class _Programs:
             for axis, size in enumerate(() if tensor.is_nested else tensor.shape)
             if not (free and (name, axis) in self._places)
         )
-        return (*plain, *sizes)
+        # A lazy module takes the shapes of its weights from its first input.
+        module = trial.build()
+        weights = (tuple(each.shape) for each in (*module.parameters(), *module.buffers()))
+        return (*plain, *sizes, *weights)
 
 
 @without_gc()

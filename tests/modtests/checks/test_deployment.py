@@ -135,3 +135,10 @@ def test_a_script_shows_the_fault_without_modtests(name, plant, words, caplog):
     assert not caplog.records
     with pytest.raises(AssertionError, match="not close"):
         exec(result.finding.script, {})
+
+
+@pytest.mark.slow
+def test_a_lazy_module_is_exported_anew_for_each_size_that_it_learns():
+    case = Case(nn.LazyLinear, (3,), inputs=[(2, Dim(4))])
+    report = check(case, checks="export", backends="cpu")
+    assert (report.ok, report.advisories) == (True, [])
