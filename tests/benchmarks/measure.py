@@ -66,7 +66,7 @@ def measure(command, cwd, *, env=None, exits=(0,)):
         log.seek(0)
         output = log.read().decode(errors="replace")
     if process.returncode not in exits:
-        raise RuntimeError(f"{command} exited {process.returncode}:\n{output[-4000:]}")
+        raise RuntimeError(f"{command} exited {process.returncode}:\n{output[-40_000:]}")
     unit = 1 if sys.platform == "darwin" else 1024
     return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e6, output)
 

@@ -17,6 +17,7 @@ from torch_geometric import nn as gnn
 from transformers import (
     BertConfig,
     BertForMaskedLM,
+    Conv1D,
     GPT2Config,
     LlamaConfig,
     MambaConfig,
@@ -208,6 +209,11 @@ def two_language_models_refuse_labels_that_are_a_slice():
         model(words[:, 1:], labels=words[:, 1:].contiguous())
         with pytest.raises(RuntimeError, match="view size"):
             model(words[:, 1:], labels=words[:, 1:])
+
+
+def gpt2s_conv1d_refuses_a_transposed_input():
+    with pytest.raises(RuntimeError, match="view size"):
+        Conv1D(8, 8)(torch.randn(5, 2, 8).transpose(0, 1))
 
 
 def diffusers_attention_refuses_a_transposed_image():

@@ -109,7 +109,8 @@ class Verdict:
         except Exception as error:
             if isinstance(error, Mismatch) and self._is_spread_by_amx(trial, error):
                 return trial.excuse(amx.SPREADS_NAN)
-            if not retrials.meets_known_fault(trial, self._pass_of):
+            is_declared = self.is_known(as_fault(error))  # An excuse would turn its Xfail red.
+            if is_declared or not retrials.meets_known_fault(trial, self._pass_of):
                 raise
             try:
                 return retrials.apart_from_torch(trial, self._judge, as_fault(error))

@@ -3,6 +3,7 @@
 import importlib.util
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import torch
 from torch import nn
 
 from modtests import Case, Dim, Trial, check
+from modtests.catalogue import ctc
 from modtests.engine.trials.batches import batch_size
 from modtests.inputs import ids, mask
 from tests.modtests.checks.sound import FAULTY, ROWS, SOUND, around, of, only_cuda
@@ -182,3 +184,9 @@ def test_sorted_lengths_stay_sorted_in_a_larger_batch():
     case = of(packed, (3, 5, 2), torch.tensor([5, 3, 2]), dtypes=torch.float64, modes="eval")
     report = check(case, checks="sizes")
     assert report.ok and not report.advisories, report
+
+
+def test_a_declared_fault_of_torch_stays_known_in_a_variation_and_is_not_excused():
+    [case] = [each for each in ctc.cases() if ctc.IGNORES_STRIDE in each.xfail]
+    report = check(replace(case, dtypes=[torch.float32]), checks="layouts", backends="cpu")
+    assert report.ok and "xfail" in repr(report), report
