@@ -214,6 +214,8 @@ class Verdict:
         """Which tensors want a gradient decides whether torch takes that kernel."""
         if not (calls.is_about_gradients(self._call) and oracle.may_blame_torch(trial)):
             return False
+        if retrials.meets_known_fault(trial, self._pass_of):  # That has an excuse of its own.
+            return False
         formula = WideKernels(trial.dtype)
         with contextlib.suppress(Mismatch):
             with formula:
