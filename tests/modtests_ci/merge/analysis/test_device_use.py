@@ -23,7 +23,7 @@ def merged(out, first, second, device="cuda", only_shard=None, **fields):
     [
         (UNUSED, UNUSED, "No test used the device of gpu."),
         (UNUSED, CHILD, "No test was seen to use the device of gpu. 1 test had child processes"),
-        (UNUSED, UNKNOWN, "No test was seen to use the device of gpu. Of 1 test, torch's"),
+        (UNUSED, UNKNOWN, "No test was seen to use the device of gpu. torch's counters do"),
     ],
 )
 def test_a_run_without_the_device_says_so_and_is_incomplete_if_that_is_required(

@@ -4,11 +4,12 @@ import pytest
 
 from tests.modtests_ci.run.helpers import attempts, counts, messages, results, suite, traces
 
+# Well over half of the scheduler's FREE_SECONDS, so that it can afford only one fresh worker.
 DEAR = """
         @pytest.fixture(scope="session", autouse=True)
         def model():
             trace("up")
-            time.sleep(1.5)
+            time.sleep(2)
 """
 
 
