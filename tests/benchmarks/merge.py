@@ -38,8 +38,9 @@ def run(bench):
     # With one file the peer does least: it counts everything again after each file.
     single = _write_junit(bench.scratch / "single", tests, shards=1)
     yield _beside_peer("The same in one file", *_with_peer(bench.scratch, single))
-    yield _matrix(bench, tests)
+    # A child's peak memory starts from this process's, which building the matrix swells.
     yield _vast_output(bench)
+    yield _matrix(bench, tests)
 
     many = _write_junit(bench.scratch / "large", 10 * tests)
     small, large = best(lambda: _merge(bench.scratch, files), lambda: _merge(bench.scratch, many))
