@@ -18,10 +18,13 @@ with contextlib.suppress(ModuleNotFoundError):
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
     settings.load_profile("seeded")
 
+# A scratch project inherits no variable whose name starts so. Under CI or BUILD_NUMBER, for one,
+# pytest words a failed assertion differently. A test that is about such a variable sets it.
 _OUTSIDE = (
     "RUNNER_",
     "GITHUB_",
-    "CI_",
+    "CI",
+    "BUILD_NUMBER",
     "BUILDKITE",
     "PYTEST_",
     "MODTESTS_",
