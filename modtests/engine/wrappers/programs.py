@@ -203,10 +203,13 @@ class _Programs:
             for axis, size in enumerate(() if tensor.is_nested else tensor.shape)
             if not (free and (name, axis) in self._places)
         )
-        # A lazy module takes the shapes of its weights from its first input.
-        module = trial.build()
-        weights = (tuple(each.shape) for each in (*module.parameters(), *module.buffers()))
-        return (*plain, *sizes, *weights)
+        return (*plain, *sizes, *trial.once("weight shapes", partial(_weight_shapes, trial)))
+
+
+def _weight_shapes(trial: Trial) -> list[tuple[int, ...]]:
+    """A lazy module takes them from its first input."""
+    module = trial.build()
+    return [tuple(each.shape) for each in (*module.parameters(), *module.buffers())]
 
 
 @without_gc()
