@@ -98,11 +98,11 @@ def export(trial: Trial) -> None:
         cure = cure_for(refusal.error, _FOR_EXPORT)
         raise Advisory("torch.export refuses it", cure, error=refusal.error) from refusal.error
     _leave_out([each for each in refusals if not each.is_promised], trial)
-    for each in (each for each in refusals if each.is_promised):
+    if promised := next((each for each in refusals if each.is_promised), None):
         cure = (
             "Write x.shape[0] for len(x), and neither loop nor branch on a size; or narrow the Dim."
         )
-        raise Advisory(f"Exported, it refuses a call {each.when}", cure, error=each.error)
+        raise Advisory(f"Exported, it refuses a call {promised.when}", cure, error=promised.error)
 
 
 def _exports(trial: Trial) -> None:

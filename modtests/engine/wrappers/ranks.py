@@ -68,10 +68,10 @@ class Pair:
         answers: dict[int, Any] = {}
         try:
             self._collect(requests, seconds, answers)
-            for rank in (rank for rank, each in answers.items() if isinstance(each, EOFError)):
-                raise RankLost(f"rank {rank} {self._last_words(rank)}")
-            for answer in (each for each in answers.values() if isinstance(each, Raised)):
-                raise RankRaised(answer)
+            if lost := [rank for rank, each in answers.items() if isinstance(each, EOFError)]:
+                raise RankLost(f"rank {lost[0]} {self._last_words(lost[0])}")
+            if raised := [each for each in answers.values() if isinstance(each, Raised)]:
+                raise RankRaised(raised[0])
             if silent := [f"rank {rank}" for rank in range(2) if rank not in answers]:
                 raise RankLost(f"{' and '.join(silent)} gave no answer in {seconds:.0f} s")
         except BaseException:
