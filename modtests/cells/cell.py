@@ -76,9 +76,10 @@ def cells_of(
 
     The dear checks also need a thorough run, or one in which checks are `named`.
     """
+    affordable = {"cheap": True, "slow": slow, "dear": slow and (thorough or named)}
     for check in family.checks:
         chosen = [backend for backend in backends if check.runs_on(backend)]
-        if not chosen or (check.slow and not slow) or (check.dear and not (thorough or named)):
+        if not chosen or not affordable[check.cost]:
             continue
         places = _places(check, family.cases)
         for backend in chosen:

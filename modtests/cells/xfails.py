@@ -12,9 +12,6 @@ from modtests.engine.trials.trial import Known, Trial
 from modtests_ci.known import KnownFailure
 from modtests_ci.records.finding import type_name
 
-_TRANSFORMS = {"autocast", "compile", "checkpoint", "ddp", "inductor", "export", "onnx", "vmap"}
-"""No variation runs under these, so what fails there is another fault."""
-
 
 def known_failures(cell: Cell, trial: Trial) -> Iterator[KnownFailure]:
     """Those that hold for the check as a whole."""
@@ -32,8 +29,9 @@ def predictions(cell: Cell, trial: Trial) -> Iterator[str]:
 
 def known_in_variations(cell: Cell, trial: Trial) -> Iterator[Known]:
     """An Xfail of any check covers the same error in a check that varies the case."""
+    wrapping = {check.name for check in cell.family.checks if check.wraps}
     for xfail in _applying(cell, trial):
-        if xfail.check and set(as_tuple(xfail.check)) <= _TRANSFORMS:
+        if xfail.check and set(as_tuple(xfail.check)) <= wrapping:
             continue
         named, covers = _names(xfail, cell), _covering(xfail, cell)
         if not (named or xfail.when or xfail.raises or xfail.match):

@@ -75,6 +75,7 @@ _IN_FLOAT32 = "Do that step under torch.autocast(enabled=False), on float32 inpu
     needs=("autocast", "float16"),
     dtypes=(torch.float32,),
     mode="one",
+    wraps=True,
     echoes=("forward", "autocast"),
 )
 @only_advises

@@ -52,8 +52,8 @@ _FOR_EXPORT = {
     needs=("compile",),
     dtypes="one",
     mode="one",
-    slow=True,
-    dear=True,
+    cost="dear",
+    wraps=True,
     echoes=("forward", "compile"),
 )
 def inductor(trial: Trial) -> None:
@@ -84,8 +84,8 @@ def inductor(trial: Trial) -> None:
     needs=("compile",),
     dtypes="one",
     mode="deployed",
-    slow=True,
-    dear=True,
+    cost="dear",
+    wraps=True,
     echoes=("forward", "sizes", "compile"),
 )
 def export(trial: Trial) -> None:
@@ -114,8 +114,8 @@ def _exports(trial: Trial) -> None:
     needs=("compile",),
     dtypes="one",
     mode="deployed",
-    slow=True,
-    dear=True,
+    cost="dear",
+    wraps=True,
     echoes=("forward", "export"),
 )
 def onnx(trial: Trial) -> None:
@@ -156,8 +156,8 @@ def _leave_out(refusals: list[programs.Refusal], trial: Trial) -> None:
     on=is_real,
     dtypes="one",
     mode="deployed",
-    slow=True,
-    dear=True,
+    cost="dear",
+    wraps=True,
     echoes=("forward",),
 )
 def vmap(trial: Trial) -> None:

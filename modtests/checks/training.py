@@ -46,6 +46,7 @@ def _takes_gradients(case: Case) -> bool:
     needs=("autograd",),
     dtypes="one",
     mode="one",
+    wraps=True,
     cpu_suffices=True,
     echoes=_STATE_ECHOES,
 )
@@ -114,8 +115,8 @@ _DDP = "Under DistributedDataParallel"
     needs=("autograd",),
     dtypes="one",
     mode="train",
-    slow=True,
-    dear=True,
+    cost="dear",
+    wraps=True,
     echoes=("forward", "unused_parameters"),
 )
 def ddp(trial: Trial) -> None:

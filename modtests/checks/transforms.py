@@ -19,7 +19,13 @@ from modtests.engine.toolkit import (
 )
 
 
-@check(needs=("autocast", "bfloat16"), dtypes=(torch.float32,), mode="one", echoes=("forward",))
+@check(
+    needs=("autocast", "bfloat16"),
+    dtypes=(torch.float32,),
+    mode="one",
+    wraps=True,
+    echoes=("forward",),
+)
 def autocast(trial: Trial) -> None:
     """Under autocast it runs forward and backward, and keeps bfloat16's precision."""
     if not torch.amp.is_autocast_available(trial.device.type):
@@ -52,7 +58,8 @@ _BACKEND = "aot_eager"
     needs=("compile",),
     dtypes="one",
     mode="one",
-    slow=True,
+    cost="slow",
+    wraps=True,
     echoes=("forward",),
 )
 def compiled(trial: Trial) -> None:

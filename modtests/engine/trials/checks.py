@@ -37,9 +37,11 @@ class Check:
     dtype, and each dtype at least one case."""
     varied: bool = False
     """It tries many variations of a case, and goes on past those that are known to fail."""
-    slow: bool = False
-    dear: bool = False
-    """A slow check that a strict run does not add: it takes `--slow`, or its name."""
+    cost: Literal["cheap", "slow", "dear"] = "cheap"
+    """A strict run adds the slow checks. A dear one takes `--slow`, or its name."""
+    wraps: bool = False
+    """It calls the module through one of torch's tools, such as autocast. No variation does, so an
+    `Xfail` that names only such checks covers no variation."""
     traces: bool = False
     """It hands the call to torch's compiler, as each slow check may."""
     cpu_suffices: bool = False
@@ -47,6 +49,10 @@ class Check:
     devices: int = 1
     echoes: tuple[str, ...] = ()
     """The checks whose failure would make this one fail too."""
+
+    @property
+    def slow(self) -> bool:
+        return self.cost != "cheap"
 
     def runs_on(self, backend: Backend) -> bool:
         return backend.lacks.isdisjoint(self.needs) and (self.on is None or self.on(backend))

@@ -215,6 +215,12 @@ class TestKnownFailures:
         assert self.with_xfail(case, ("sizes", "*"), **star).ok
         assert not self.with_xfail(case, ("sizes", "*"), **star | {"when": {"width": 500}}).ok
 
+    @pytest.mark.parametrize("name", ["autocast", "autocast_float16", "checkpoint", "export"])
+    def test_one_on_a_tool_of_torch_hides_no_fault_of_a_plain_call(self, name):
+        assert self.with_xfail(self.WIDE, "forward", match="output differs").ok
+        [finding] = self.with_xfail(self.WIDE, name, match="output differs").failures
+        assert finding.check == "sizes"
+
     def test_a_misspelt_size_is_named(self):
         [finding] = self.with_xfail(self.WIDE, "sizes", when={"with": 600}).failures
         assert "Its free sizes are batch, width" in finding.message
