@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 import modtests
+from modtests.cli import options
 from modtests.devices.presence import INSTALL_TORCH, has_torch
 from modtests_ci.errors import UsageError, suggest
 
@@ -78,11 +79,7 @@ class _Command(click.Command):
 @click.option(
     "--strict", is_flag=True, help="Count advisories as failures, and add the compile check."
 )
-@click.option(
-    "--slow",
-    is_flag=True,
-    help="Add the checks that take seconds each, such as compile, export and ddp.",
-)
+@options.slow
 @click.option(
     "--seed", type=int, default=0, metavar="N", help="The seed for the weights and inputs."
 )

@@ -294,22 +294,15 @@ out = click.option(
     metavar="DIR",
     help="The results folder, which holds the plan, the shards' results and the reports.",
 )
-source = click.option(
+_from = partial(
+    click.option,
     "--from",
-    "source",
     type=click.Path(path_type=Path),
-    metavar="DIR",
-    show_default="the folder of --out",
-    help="The results folder of the recorded run. It may come from another machine.",
-)
-recorded = click.option(
-    "--from",
-    "out",  # So that the configured `out` is its default.
-    type=click.Path(path_type=Path),
-    default="test-results",
     metavar="DIR",
     help="The results folder of the recorded run. It may come from another machine.",
 )
+source = _from("source", show_default="the folder of --out")
+recorded = _from("out", default="test-results")  # So that the configured `out` is its default.
 history = click.option(
     "--history",
     type=click.Path(dir_okay=False, path_type=Path),
