@@ -24,7 +24,7 @@ from modtests.engine.faults import (
 )
 from modtests.engine.numbers import oracle
 from modtests.engine.quirks.mends import MENDS, Mend, Mending
-from modtests.engine.quirks.posing import AsCuda
+from modtests.engine.quirks.posing import AsCuda, ByNumber
 from modtests.engine.quirks.symmetry import KEEP_SYMMETRIC
 from modtests.engine.quirks.thresholds import same_epsilon
 from modtests.engine.quirks.wide_kernels import WideKernels, is_widened
@@ -45,6 +45,8 @@ def reconsider(trial: Trial, attempt: Attempt, fault: Fault, is_varied: bool) ->
         trial.excuse(f"{name} is kept constant: it is a target, and its gradient is not finite.")
         behind = _fault_of(attempt, trial)
         return reconsider(trial, attempt, behind, is_varied) if behind else None
+    if trial.backend.device == "sim" and not fault.conditions:
+        _require_no_device_number(trial, attempt)
     if fault.error and not fault.conditions:
         _require_inputs_held(trial, fault)
         _require_not_only_cuda(trial, attempt, fault)
@@ -107,20 +109,28 @@ def _fault_of(attempt: Attempt, trial: Trial) -> Fault | None:
     return None
 
 
+def _call(trial: Trial) -> None:
+    runs.outputs_of(trial, trial.build())
+
+
 def _require_inputs_held(trial: Trial, fault: Fault) -> None:
     """bfloat16 makes 1,000 of a timestep of 999, which is no longer an index into 1,000 steps."""
     if trial.dtype.itemsize > 2:
         return
-
-    def call(each: Trial) -> None:
-        runs.outputs_of(each, each.build())
-
     wide = trial.but(dtype=torch.float32)
     rounded = wide.with_each_input(lambda _, x: x.to(like(trial.dtype, x)).to(x.dtype))
-    again = _fault_of(call, rounded)
-    if again and again.finding().line == fault.finding().line and not _fault_of(call, wide):
+    again = _fault_of(_call, rounded)
+    if again and again.finding().line == fault.finding().line and not _fault_of(_call, wide):
         reason = f"its inputs, once rounded to {dtype_name(trial.dtype)}, are no longer valid"
         raise Unchecked(reason, error=again.error)
+
+
+def _require_no_device_number(trial: Trial, attempt: Attempt) -> None:
+    """What torch makes of one depends on its build and on the machine, so no message tells."""
+    with contextlib.suppress(Unchecked), ByNumber() as numbers:
+        _fault_of(attempt, trial.but(tried=set(), remarks=[]))
+    if numbers.was_met and not _fault_of(_call, replace(trial, device=torch.device("cpu"))):
+        raise Unchecked("it names a device by its bare number, which sim does not simulate")
 
 
 def _require_not_only_cuda(trial: Trial, attempt: Attempt, fault: Fault) -> None:

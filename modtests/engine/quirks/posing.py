@@ -59,6 +59,23 @@ class AsCuda(TorchFunctionMode):
         return True
 
 
+class ByNumber(TorchFunctionMode):
+    """A bare number, as from `x.get_device()`, means the accelerator that torch was built for.
+
+    Here it means a device of sim's. Afterwards `was_met` says whether the module gave one.
+    """
+
+    was_met = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is Tensor.to and len(args) > 1 and type(args[1]) is int:
+            self.was_met, args = True, (args[0], _place(args[1]), *args[2:])
+        if type(kwargs.get("device")) is int:
+            self.was_met, kwargs = True, kwargs | {"device": _place(kwargs["device"])}
+        return func(*args, **kwargs)
+
+
 def _place(device: Any) -> Any:
     if type(device) is int:
         return torch.device(DEVICE_TYPE, device)

@@ -223,7 +223,12 @@ SOUND = {
     "a device's number": (
         of(lambda x: x.to(x.device if x.is_cpu else x.get_device()), ROWS),
         "forward",
-        "does not simulate",
+        "by its bare number",
+    ),
+    "a device's number, by keyword": (
+        of(lambda x: x + x.new_ones(4, device=x.device if x.is_cpu else x.get_device()), ROWS),
+        "forward",
+        "by its bare number",
     ),
     "compressed rows": (
         of(lambda x: x * x.detach().to_sparse_csr().to_dense(), ROWS),
@@ -377,6 +382,7 @@ FAULTY = {
         "IndexError",
     ),
     "the CPU's type": (of(lambda x: x * x.type("torch.FloatTensor"), ROWS), "forward", "device"),
+    "a device's number, on the CPU too": (of(lambda x: x.to(99), ROWS), "forward", "Error"),
     "no device, after is_cuda": (of(without_device, ROWS), "forward", "same device"),
     "half of a symmetric matrix": (
         of(lambda x: torch.linalg.cholesky(x.tril()), covariance),
