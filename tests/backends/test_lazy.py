@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 SOUND = ("Dropout", "BatchNorm1d", "Linear", "LayerNorm")
 CHECKS = ("forward", "cpu_gpu_parity", "errors", "save_load", "meta_init", "behaviour")
@@ -56,4 +57,6 @@ def test_each_fault_in_the_manual_shows_without_modtests(project):
     root = Path(__file__).parents[2]
     output = project.call(sys.executable, "-m", "tests.backends.lazy.faults", cwd=root)
     assert "differs pixel_shuffle" in output
-    assert "same " not in output
+    sound = [line.split()[1] for line in output.splitlines() if line.startswith("same ")]
+    # The manual's list is from torch 2.13, and 2.11 lacks one of its faults.
+    assert sound == [] or (torch.__version__ < "2.13" and sound == ["group_norm_in_float16"])

@@ -43,7 +43,9 @@ SOUND = {
 @pytest.mark.parametrize("kind", SOUND)
 def test_a_sound_module_is_exported_and_mapped(kind):
     report = check(SOUND[kind], checks=["export", "vmap"])
-    assert report.ok and not report.advisories, report
+    assert report.ok, report
+    for advisory in report.advisories:  # torch 2.11 really cannot export a generator.
+        assert torch.__version__ < "2.13" and "torch._C.Generator" in advisory.message, report
     assert [each for each in report.skipped if each.check == "export"] == []
 
 
