@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from modtests import Case, Dim, State, Xfail
+from modtests import Case, Dim, State, Trial, Xfail
 from modtests.catalogue._reduction import each_reduction, loss_case, reduced
 from modtests.catalogue._variants import WITH_COMPLEX, edge, given, refusal, unbatched
 from modtests.inputs import Maker, constant, normal, positive, uniform
@@ -22,6 +23,11 @@ SQUARES_OVERFLOW = Xfail(
     when={"values": "huge", "batch": 1024},
     dtype=torch.float16,
     match="actual -?inf",
+)
+TERM_OVERFLOWS = Xfail(
+    "mean_fits",
+    "PoissonNLLLoss overflows to inf where one term is out of range, though the mean would fit",
+    match=r"'(large|huge)'.*output differs.*expected \d.*actual inf|The mean is inf",
 )
 
 
@@ -93,11 +99,21 @@ def _distance(loss: Case, **options: float) -> Iterator[Case]:
     yield refusal(loss, RuntimeError, MISMATCH, SHAPE, (3, 5))
 
 
+def mean_fits(trial: Trial) -> None:
+    """One term of 12 is e times the largest number. Few seeds draw so narrow an overflow."""
+    zeros = torch.zeros(12, device=trial.device, dtype=trial.dtype)
+    peak = torch.tensor([math.log(torch.finfo(trial.dtype).max) + 1] + [0] * 11).to(zeros)
+    mean = trial.build()(peak, zeros).item()
+    assert math.isfinite(mean), f"The mean is {mean}, but should be within the dtype's range."
+
+
 def _poisson() -> Iterator[Case]:
     loss = loss_case(nn.PoissonNLLLoss, poisson_nll)
     table = torch.tensor([[0.0, 1, 2, 5], [3, 0, 1, 9], [1, 4, 0, 2]])
     counts = constant(Maker(lambda: table[:, torch.randperm(FEATURES) % 4], "counts"))
-    yield from each_reduction(given(loss, SHAPE, positive(SHAPE)))
+    mean, *others = each_reduction(given(loss, SHAPE, positive(SHAPE)))
+    yield replace(mean, checks=[mean_fits], xfail=[TERM_OVERFLOWS])
+    yield from others
     yield given(loss, positive(SHAPE), counts, log_input=False, eps=0.25, full=True)
     yield edge(loss, positive(SHAPE), counts, log_input=False, reduction="none")
     yield edge(loss, uniform(SHAPE, -9, 9), counts, full=True, reduction="none")
