@@ -3,6 +3,7 @@
 Run as `standins.py NAME`. Artifacts and caches are folders under $STORE.
 """
 
+import contextlib
 import fnmatch
 import io
 import itertools
@@ -12,7 +13,6 @@ import shutil
 import sys
 import time
 import zipfile
-import zlib
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -32,6 +32,7 @@ def upload_artifact(inputs):
     target = _artifacts(os.environ["GITHUB_RUN_ID"]) / name
     if inputs["overwrite"] == "true":
         shutil.rmtree(target, ignore_errors=True)
+    give_id(target)
     target.mkdir(parents=True)
     for file in files:
         _copy(file, target / file.relative_to(base))
@@ -101,6 +102,15 @@ def start_run(store, id, branch="main", fork=False):
     (store / "runs" / str(id)).write_text(json.dumps(run))
 
 
+def give_id(artifact):
+    """Each upload gets a higher id than any before, also when it replaces one or jobs race."""
+    (ids := Path(os.environ["STORE"], "ids")).mkdir(parents=True, exist_ok=True)
+    for id in itertools.count(1):
+        with contextlib.suppress(FileExistsError):
+            (ids / str(id)).symlink_to(artifact)
+            return
+
+
 def _listed(artifact):
     run = Path(os.environ["STORE"], "runs", artifact.parent.name)
     return {
@@ -114,8 +124,8 @@ def _listed(artifact):
 
 
 def _id(artifact):
-    """It rises with time, and an artifact that is replaced gets a new one."""
-    return artifact.stat().st_mtime_ns // 1000 * 1000 + zlib.crc32(bytes(artifact)) % 1000
+    links = Path(os.environ["STORE"], "ids").iterdir()
+    return max(int(link.name) for link in links if link.readlink() == artifact)
 
 
 def _output(name, value):

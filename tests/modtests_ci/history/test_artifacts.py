@@ -36,6 +36,8 @@ class GitHub:
         merge([out], history=out / "own.db", record_in=record)
         (folder / "name+runs").mkdir(exist_ok=True)
         (folder / "name+runs" / commit).touch()
+        standins.give_id(record)
+        standins.give_id(folder / "name+runs")
         return record
 
     def fetch(self, **environ):
