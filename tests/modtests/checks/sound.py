@@ -159,6 +159,26 @@ class Once(torch.autograd.Function):
         return gradient * context.slope
 
 
+class Cancelling(torch.autograd.Function):
+    """The identity, as a difference of large terms that torch does not see, like a fused kernel.
+
+    Other layouts take other terms, and are `off` by so much. Each step is a single product or
+    difference, which all processors round alike.
+    """
+
+    @staticmethod
+    def forward(context, x, off):
+        values, (a, b, off) = (
+            x.cpu().numpy(),
+            (137, 163, 0) if x.is_contiguous() else (141, 179, off),
+        )
+        return torch.from_numpy(values * a + values * b - values * (a + b - 1) + off).to(x.device)
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient, None
+
+
 LAYOUTS = ("non_contiguous_tensors", "memory_format")
 GRADIENTS = ("forward", "grad")
 KNOWN, CONSTANT = "A known fault of torch", "is kept constant"
@@ -168,7 +188,9 @@ SEQUENCES = {"batch_dim": 1, "dtypes": torch.float64}
 ONE_VALUE = nn.LayerNorm([1, 1, 1])
 
 SOUND = {
-    "a norm of one value": (around(gate(ONE_VALUE), gated, IMAGES, **FLOAT32), LAYOUTS, "digit"),
+    # Which rule excuses it depends on the processor's vector instructions.
+    "a norm of one value": (around(gate(ONE_VALUE), gated, IMAGES, **FLOAT32), LAYOUTS, ""),
+    "a fused cancellation": (of(Cancelling.apply, IMAGES, 0, **FLOAT32), LAYOUTS, "last digit"),
     "a scale that a norm undoes": (
         around(rescaled(nn.BatchNorm2d(4)), called, lambda: torch.rand(IMAGES), **FLOAT32),
         LAYOUTS,
@@ -324,6 +346,11 @@ SOUND = {
 }
 
 FAULTY = {
+    "beside a fused cancellation": (
+        of(Cancelling.apply, IMAGES, 0.01, **FLOAT32),
+        LAYOUTS,
+        "differs",
+    ),
     "beside a norm of one value": (
         around(
             nn.Sequential(rescaled(nn.Identity()), gate(ONE_VALUE)),
