@@ -30,6 +30,7 @@ from modtests.engine.quirks.thresholds import same_epsilon
 from modtests.engine.quirks.wide_kernels import WideKernels, is_widened
 from modtests.engine.trials import runs
 from modtests.engine.trials.domains import targets
+from modtests.engine.trials.randomness import CPU
 from modtests.engine.trials.trial import Trial
 from modtests_ci.wording import listed
 
@@ -45,7 +46,7 @@ def reconsider(trial: Trial, attempt: Attempt, fault: Fault, is_varied: bool) ->
         trial.excuse(f"{name} is kept constant: it is a target, and its gradient is not finite.")
         behind = _fault_of(attempt, trial)
         return reconsider(trial, attempt, behind, is_varied) if behind else None
-    if trial.backend.device == "sim" and not fault.conditions:
+    if trial.backend.device == "sim" and not fault.conditions and not isinstance(fault, Mismatch):
         _require_no_device_number(trial, attempt)
     if fault.error and not fault.conditions:
         _require_inputs_held(trial, fault)
@@ -129,7 +130,7 @@ def _require_no_device_number(trial: Trial, attempt: Attempt) -> None:
     """What torch makes of one depends on its build and on the machine, so no message tells."""
     with contextlib.suppress(Unchecked), ByNumber() as numbers:
         _fault_of(attempt, trial.but(tried=set(), remarks=[]))
-    if numbers.was_met and not _fault_of(_call, replace(trial, device=torch.device("cpu"))):
+    if numbers.was_met and not _fault_of(_call, replace(trial, device=CPU)):
         raise Unchecked("it names a device by its bare number, which sim does not simulate")
 
 

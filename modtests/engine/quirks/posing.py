@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -44,9 +44,7 @@ class AsCuda(TorchFunctionMode):
         if name == "cuda":
             place = [*args[1:], kwargs.get("device")][0]
             return args[0].to(DEVICE_TYPE if place is None else _place(place))
-        if name == "to" and len(args) > 1:
-            args = (args[0], _place(args[1]), *args[2:])
-        return func(*args, **{k: _place(v) if k == "device" else v for k, v in kwargs.items()})
+        return _call_placed(func, args, kwargs, _place)
 
     def _is_asked(self, tensor: Tensor) -> bool:
         """By the module. torch would go on to call CUDA's libraries."""
@@ -68,12 +66,20 @@ class ByNumber(TorchFunctionMode):
     was_met = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is Tensor.to and len(args) > 1 and type(args[1]) is int:
-            self.was_met, args = True, (args[0], _place(args[1]), *args[2:])
-        if type(kwargs.get("device")) is int:
-            self.was_met, kwargs = True, kwargs | {"device": _place(kwargs["device"])}
-        return func(*args, **kwargs)
+        return _call_placed(func, args, kwargs or {}, self._place)
+
+    def _place(self, device: Any) -> Any:
+        if type(device) is not int:
+            return device
+        self.was_met = True
+        return _place(device)
+
+
+def _call_placed(func: Any, args: Any, kwargs: Any, place: Callable[[Any], Any]) -> Any:
+    """Call `func`, with `place` applied to the argument that may name a device."""
+    if func is Tensor.to and len(args) > 1:
+        args = (args[0], place(args[1]), *args[2:])
+    return func(*args, **{k: place(v) if k == "device" else v for k, v in kwargs.items()})
 
 
 def _place(device: Any) -> Any:
