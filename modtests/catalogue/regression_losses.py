@@ -111,8 +111,8 @@ def _poisson() -> Iterator[Case]:
     loss = loss_case(nn.PoissonNLLLoss, poisson_nll)
     table = torch.tensor([[0.0, 1, 2, 5], [3, 0, 1, 9], [1, 4, 0, 2]])
     counts = constant(Maker(lambda: table[:, torch.randperm(FEATURES) % 4], "counts"))
-    mean, *others = each_reduction(given(loss, SHAPE, positive(SHAPE)))
-    yield replace(mean, checks=[mean_fits], xfail=[TERM_OVERFLOWS])
+    mean, *others = each_reduction(given(loss, SHAPE, positive(SHAPE)), TERM_OVERFLOWS)
+    yield replace(mean, checks=[mean_fits])
     yield from others
     yield given(loss, positive(SHAPE), counts, log_input=False, eps=0.25, full=True)
     yield edge(loss, positive(SHAPE), counts, log_input=False, reduction="none")
