@@ -44,7 +44,7 @@ SOUND = {
 def test_a_sound_module_is_exported_and_mapped(kind):
     report = check(SOUND[kind], checks=["export", "vmap"])
     assert report.ok, report
-    for advisory in report.advisories:  # torch 2.11 really cannot export a generator.
+    for advisory in report.advisories:  # torch 2.11 and 2.12 cannot export a generator.
         assert torch.__version__ < "2.13" and "torch._C.Generator" in advisory.message, report
     assert [each for each in report.skipped if each.check == "export"] == []
 
