@@ -1,12 +1,15 @@
 """What `modtests.check` found: one finding a cause, and a table of checks by dtype."""
 
 import html
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from modtests.cells.execution import Result
 from modtests.devices.dtypes import dtype_name
+from modtests.engine.variations.walks import PAST_BUDGET
 from modtests_ci.grouping import group_findings, repeats
 from modtests_ci.records.finding import Kind
 from modtests_ci.wording import describe, listed
@@ -19,6 +22,7 @@ _WORDS: dict[Kind | None, str] = {
     "unchecked": "skip",
 }
 """A place in the table shows the first of these that any of its results has."""
+_SIZE = re.compile(r"(?<= )(\d+(?:,\d{3})*)(?=, |$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +92,8 @@ class Report:
         return f"<p><b>{html.escape(self._title)}</b></p><table>{rows}</table>{notes}"
 
     def _paragraphs(self) -> list[str]:
-        kinds = {"FAILED": self.failures, "ADVISORY": self.advisories, "SKIPPED": self.skipped}
+        skipped = _with_walks_joined(self.skipped)
+        kinds = {"FAILED": self.failures, "ADVISORY": self.advisories, "SKIPPED": skipped}
         counts = f"failures: {len(self.failures)}, advisories: {len(self.advisories)}"
         verdict = "Passed" if self.ok else "Failed" if self.failures else "Nothing was checked"
         printed = {check for each in self.advisories for check in (each.check, *each.also)}
@@ -158,6 +163,24 @@ def _by_reason(results: Sequence[Result], kind: Kind) -> list[Finding]:
         if result.finding and result.finding.kind == kind:
             groups.setdefault((result.case, describe(result.finding)), []).append(result)
     return [_finding(group) for group in groups.values()]
+
+
+def _with_walks_joined(skipped: Sequence[Finding]) -> Iterator[Finding]:
+    """Each dtype and mode ends a walk elsewhere. One paragraph gives the sizes that all reached."""
+    groups: dict[object, list[Finding]] = {}
+    for number, each in enumerate(skipped):
+        walk = (each.check, each.case, _SIZE.sub("", each.message))
+        groups.setdefault(walk if PAST_BUDGET in each.message else number, []).append(each)
+    for first, *others in groups.values():
+        parts = _SIZE.split(first.message)
+        for other in others:
+            pairs = zip(parts[1::2], _SIZE.findall(other.message), strict=True)
+            parts[1::2] = [min(pair, key=lambda size: int(size.replace(",", ""))) for pair in pairs]
+        axes: dict[str, Any] = {
+            axis: _distinct(name for each in (first, *others) for name in getattr(each, axis))
+            for axis in ("backends", "dtypes", "modes", "also")
+        }
+        yield replace(first, message="".join(parts), **axes)
 
 
 def _finding(group: list[Result]) -> Finding:

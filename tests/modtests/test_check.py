@@ -2,6 +2,7 @@
 
 import gc
 import random
+import re
 import subprocess
 import sys
 import warnings
@@ -13,7 +14,7 @@ import torch
 from lxml import html
 from torch import nn
 
-from modtests import Case, Xfail, check
+from modtests import Case, Dim, Xfail, check
 from modtests_ci.errors import UsageError
 from tests.modtests.checks import correct, faulty
 from tests.modtests.checks.planted import ROWS, applying, calling, linear, pair
@@ -268,3 +269,17 @@ def test_an_advisory_in_the_table_that_only_repeats_a_failure_is_accounted_for()
     report = check(case, checks=["forward", "half_overflow"])
     assert report.failures and not report.advisories
     assert "Advisories that only repeat a failure: half_overflow." in repr(report)
+
+
+def test_walks_that_stop_short_are_printed_once_with_the_sizes_that_all_reached():
+    case = Case(nn.ReLU, inputs=[(Dim(2), 48, Dim(8, min=3, name="1st side"))])
+    report = check(case, checks="sizes", backends="cpu", dtypes=["float64", "bfloat16"])
+    reached = re.compile(r"at least to batch ([\d,]+), 1st side ([\d,]+)")
+
+    def sizes(text):
+        return [[int(size.replace(",", "")) for size in pair] for pair in reached.findall(text)]
+
+    each = sizes("\n".join(skip.message for skip in report.skipped))
+    assert len(each) > 1, report.skipped
+    assert sizes(repr(report)) == [[min(column) for column in zip(*each, strict=True)]]
+    assert "SKIPPED sizes (cpu; float64, bfloat16; train, eval)" in repr(report)

@@ -22,6 +22,7 @@ _REWARDING = 4
 _PATIENCE = 12
 
 _SHORT = 128
+PAST_BUDGET = "sizes past its budget. It got at least to"
 _SHARED = 2**12
 """Sizes under the first share a call, up to this product. A call costs more than they do."""
 
@@ -53,7 +54,7 @@ def walk_all(search: Search) -> None:
         for _ in range(8 if search.trial.thorough else 2 if search.is_new("together") else 1):
             _together(search)
     if short:
-        search.trial.leave_out(f"sizes past its budget. It got at least to {', '.join(short)}")
+        search.trial.leave_out(f"{PAST_BUDGET} {', '.join(short)}")
 
 
 def walk_under(search: Search, free: FreeSize, conditions: Sequence[Variation]) -> None:
