@@ -58,5 +58,5 @@ def test_each_fault_in_the_manual_shows_without_modtests(project):
     output = project.call(sys.executable, "-m", "tests.backends.lazy.faults", cwd=root)
     assert "differs pixel_shuffle" in output
     sound = [line.split()[1] for line in output.splitlines() if line.startswith("same ")]
-    # The manual's list is from torch 2.13, and 2.11 and 2.12 lack one of its faults.
-    assert sound == [] or (torch.__version__ < "2.13" and sound == ["group_norm_in_float16"])
+    # The manual's list is from torch 2.13. One of its faults is not in 2.11, 2.12 or 2.14.
+    assert sound == ([] if torch.__version__.startswith("2.13.") else ["group_norm_in_float16"])
