@@ -22,9 +22,10 @@ _REWARDING = 4
 _PATIENCE = 12
 
 _SHORT = 128
-PAST_BUDGET = "sizes past its budget. It got at least to"
 _SHARED = 2**12
 """Sizes under the first share a call, up to this product. A call costs more than they do."""
+
+PAST_BUDGET = "sizes past its budget. It got at least to"
 
 
 def walk_all(search: Search) -> None:
