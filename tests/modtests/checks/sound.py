@@ -168,10 +168,8 @@ class Cancelling(torch.autograd.Function):
 
     @staticmethod
     def forward(context, x, off):
-        values, (a, b, off) = (
-            x.cpu().numpy(),
-            (137, 163, 0) if x.is_contiguous() else (141, 179, off),
-        )
+        values = x.cpu().numpy()
+        a, b, off = (137, 163, 0) if x.is_contiguous() else (141, 179, off)
         return torch.from_numpy(values * a + values * b - values * (a + b - 1) + off).to(x.device)
 
     @staticmethod
@@ -189,7 +187,11 @@ ONE_VALUE = nn.LayerNorm([1, 1, 1])
 
 SOUND = {
     # Which rule excuses it depends on the processor's vector instructions.
-    "a norm of one value": (around(gate(ONE_VALUE), gated, IMAGES, **FLOAT32), LAYOUTS, ""),
+    "a norm of one value": (
+        around(gate(ONE_VALUE), gated, IMAGES, **FLOAT32),
+        LAYOUTS,
+        "digit|mere rounding",
+    ),
     "a fused cancellation": (of(Cancelling.apply, IMAGES, 0, **FLOAT32), LAYOUTS, "last digit"),
     "a scale that a norm undoes": (
         around(rescaled(nn.BatchNorm2d(4)), called, lambda: torch.rand(IMAGES), **FLOAT32),

@@ -24,7 +24,8 @@ def test_a_sound_module_has_no_finding_and_its_excuse_is_told(kind):
     case, checks, says = SOUND[kind]
     report = check(case, checks=checks)
     assert not report.failures and not report.advisories, report
-    assert says in "".join(each.message for each in (*report.excused, *report.skipped)), report
+    told = "".join(each.message for each in (*report.excused, *report.skipped))
+    assert re.search(says, told), report
 
 
 @pytest.mark.parametrize("kind", FAULTY)
