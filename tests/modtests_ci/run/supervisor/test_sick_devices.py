@@ -11,9 +11,19 @@ import pytest
 from modtests_ci.errors import UsageError
 
 def is_sick(way):
-    return way == os.environ["WAY"] and os.environ["FAKE_DEVICES"].startswith("bad") and (
+    sick = way == os.environ["WAY"] and os.environ["FAKE_DEVICES"].startswith("bad") and (
         os.environ.get("ONSET", "") == "" or Path("sick.flag").exists()
     )
+    if sick:
+        with Path("symptoms.flag").open("a") as symptoms:
+            symptoms.write("x")
+    return sick
+
+def await_symptoms():
+    # The tests take no time, so a healthy worker could end them all before a sick one starts.
+    flag, wanted = Path("symptoms.flag"), int(os.environ.get("SYMPTOMS", 0))
+    while wanted and not (flag.exists() and flag.stat().st_size >= wanted):
+        time.sleep(0.01)
 
 if is_sick("conftest"):
     os._exit(3)
@@ -43,6 +53,7 @@ def kernel(context):
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
     time.sleep(600 * is_sick("hang"))
     assert not is_sick("wrong")
+    await_symptoms()
 """
 
 TOTAL = 40
@@ -72,18 +83,18 @@ def run(project):
 
 
 @pytest.mark.parametrize(
-    ("way", "options", "said"),
+    ("way", "options", "symptoms", "said"),
     [
-        ("crash", "--workers 4", "Worker crashed"),
-        ("sticky", "--retries 0 --workers 1", "illegal memory access"),
-        ("synchronize", "--retries 0 --workers 1", "ECC error"),
-        ("hang", "--retries 0 --workers 1 --timeout 2", "Timeout"),
-        ("wrong", "--retries 0 --workers 1", "AssertionError"),
-        ("absent", "", "no worker can start on it: It has fallen off the bus"),
+        ("crash", "--workers 4", 1, "Worker crashed"),
+        ("sticky", "--retries 0 --workers 1", 0, "illegal memory access"),
+        ("synchronize", "--retries 0 --workers 1", 0, "ECC error"),
+        ("hang", "--retries 0 --workers 1 --timeout 2", 0, "Timeout"),
+        ("wrong", "--retries 0 --workers 1", 0, "AssertionError"),
+        ("absent", "", 2, "no worker can start on it: It has fallen off the bus"),
     ],
 )
-def test_a_sick_device_is_named_and_costs_no_test(project, run, way, options, said):
-    output = run(way, *options.split())
+def test_a_sick_device_is_named_and_costs_no_test(project, run, way, options, symptoms, said):
+    output = run(way, *options.split(), SYMPTOMS=str(symptoms))
     assert counts(project) == {"passed": TOTAL}
     assert {tuple(attempts(test)) for test in results(project).values()} == {("passed",)}
     (note,) = messages(project, "notes").split("Took device ")[1:]
