@@ -2,28 +2,26 @@
 
 import pytest
 
-from tests.modtests_ci.run.helpers import FAKE_GPUS, attempts, counts, messages, results, suite
+from tests.modtests_ci.run.helpers import (
+    FAKE_GPUS,
+    PRELUDE,
+    attempts,
+    counts,
+    messages,
+    results,
+    suite,
+)
 
 CONFTEST = """
-import os, time
-from pathlib import Path
-import pytest
 from modtests_ci.errors import UsageError
 
 def is_sick(way):
     sick = way == os.environ["WAY"] and os.environ["FAKE_DEVICES"].startswith("bad") and (
         os.environ.get("ONSET", "") == "" or Path("sick.flag").exists()
     )
-    if sick:
-        with Path("symptoms.flag").open("a") as symptoms:
-            symptoms.write("x")
+    if sick and not first_time("symptom"):
+        first_time("second-symptom")
     return sick
-
-def await_symptoms():
-    # The tests take no time, so a healthy worker could end them all before a sick one starts.
-    flag, wanted = Path("symptoms.flag"), int(os.environ.get("SYMPTOMS", 0))
-    while wanted and not (flag.exists() and flag.stat().st_size >= wanted):
-        time.sleep(0.01)
 
 if is_sick("conftest"):
     os._exit(3)
@@ -53,7 +51,9 @@ def kernel(context):
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
     time.sleep(600 * is_sick("hang"))
     assert not is_sick("wrong")
-    await_symptoms()
+    # The tests take no time, so a healthy worker could end them all before a sick one starts.
+    if awaited := os.environ.get("AWAITED"):
+        wait_for(awaited)
 """
 
 TOTAL = 40
@@ -72,7 +72,7 @@ TESTS = """
 @pytest.fixture
 def run(project):
     project.write("pyproject.toml", FAKE_GPUS)
-    project.write("conftest.py", CONFTEST)
+    project.write("conftest.py", PRELUDE + CONFTEST)
     suite(project, TESTS)
 
     def run(way, *args, mask="bad,good", exit=0, **env):
@@ -83,18 +83,18 @@ def run(project):
 
 
 @pytest.mark.parametrize(
-    ("way", "options", "symptoms", "said"),
+    ("way", "options", "awaited", "said"),
     [
-        ("crash", "--workers 4", 1, "Worker crashed"),
-        ("sticky", "--retries 0 --workers 1", 0, "illegal memory access"),
-        ("synchronize", "--retries 0 --workers 1", 0, "ECC error"),
-        ("hang", "--retries 0 --workers 1 --timeout 2", 0, "Timeout"),
-        ("wrong", "--retries 0 --workers 1", 0, "AssertionError"),
-        ("absent", "", 2, "no worker can start on it: It has fallen off the bus"),
+        ("crash", "--workers 4", "symptom", "Worker crashed"),
+        ("sticky", "--retries 0 --workers 1", "", "illegal memory access"),
+        ("synchronize", "--retries 0 --workers 1", "", "ECC error"),
+        ("hang", "--retries 0 --workers 1 --timeout 2", "", "Timeout"),
+        ("wrong", "--retries 0 --workers 1", "", "AssertionError"),
+        ("absent", "", "second-symptom", "no worker can start on it: It has fallen off the bus"),
     ],
 )
-def test_a_sick_device_is_named_and_costs_no_test(project, run, way, options, symptoms, said):
-    output = run(way, *options.split(), SYMPTOMS=str(symptoms))
+def test_a_sick_device_is_named_and_costs_no_test(project, run, way, options, awaited, said):
+    output = run(way, *options.split(), AWAITED=awaited)
     assert counts(project) == {"passed": TOTAL}
     assert {tuple(attempts(test)) for test in results(project).values()} == {("passed",)}
     (note,) = messages(project, "notes").split("Took device ")[1:]
